@@ -1,0 +1,124 @@
+// Package policy holds the operator's decisions for one tenant, with every default, override and
+// template already resolved. Nothing in it comes from the tenant's own objects.
+package policy
+
+import (
+	"net/netip"
+
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// Policy is everything the operator has decided about one tenant.
+type Policy struct {
+	Kubeconfig Kubeconfig
+	VMs        VMs
+	Services   Services
+	Endpoints  Endpoints
+	Nodes      Nodes
+	Limits     Limits
+	// Takeover opts the tenant in to being taken over from cloud-provider-kubevirt.
+	Takeover bool
+}
+
+// Kubeconfig says where the tenant's kubeconfig is and where it may lead.
+type Kubeconfig struct {
+	// SecretName and SecretKey replace the provider's own, unless empty.
+	SecretName, SecretKey string
+	// Server replaces the kubeconfig's server URL, unless empty. The certificate is still checked
+	// against the name that the kubeconfig gives.
+	Server string
+	// AllowedCIDRs narrows the addresses that may be dialled. Empty allows all but link-local ones.
+	AllowedCIDRs []netip.Prefix
+}
+
+// VMs says which VirtualMachineInstances are the tenant's, and which of their addresses count.
+type VMs struct {
+	// Namespace holds the VMs and the twins.
+	Namespace string
+	// Labels are on every VM of the tenant. They are never empty.
+	Labels map[string]string
+	// WorkerLabels join Labels in the selector of a twin that has one.
+	WorkerLabels map[string]string
+	// Network names the entry of spec.networks to take addresses from. Empty picks one.
+	Network string
+	// CIDRs bound the addresses that a VM may report. Empty allows all.
+	CIDRs []netip.Prefix
+}
+
+// Services says what reaches a twin.
+type Services struct {
+	// TenantClass is a loadBalancerClass that is served besides Services with none.
+	TenantClass string
+	// InfraClass is the loadBalancerClass of new twins.
+	InfraClass string
+	// AllowedAnnotations match the annotation keys that are copied.
+	AllowedAnnotations []Glob
+	// Annotations and Labels are forced on every twin.
+	Annotations, Labels map[string]string
+	// AllowedAddresses and AllowedPools list what a tenant may request.
+	AllowedAddresses []netip.Prefix
+	AllowedPools     []string
+	// MaxLoadBalancers caps the tenant's twins, unless nil.
+	MaxLoadBalancers *int
+	// AllocateNodePorts sets allocateLoadBalancerNodePorts on twins, unless nil.
+	AllocateNodePorts *bool
+	// ForceClusterPolicy gives Local twins the policy Cluster, over the same filtered endpoints.
+	ForceClusterPolicy bool
+}
+
+// Backends says who names a twin's endpoints.
+type Backends string
+
+const (
+	// BySelector leaves the endpoints to Kubernetes, which selects the workers' launcher Pods.
+	BySelector Backends = "Selector"
+	// ByPods lists the VMs that hold a pod of the Service.
+	ByPods Backends = "Pods"
+	// ByNodes lists the VMs of all ready Nodes.
+	ByNodes Backends = "Nodes"
+	// External leaves a selectorless twin for another controller to fill.
+	External Backends = "External"
+)
+
+// Endpoints gives the Backends for each externalTrafficPolicy of a tenant Service.
+type Endpoints struct {
+	// Local is ByPods or External.
+	Local Backends
+	// Cluster is BySelector, ByNodes or External.
+	Cluster Backends
+}
+
+// Nodes says what is written on the tenant's Nodes.
+type Nodes struct {
+	// ZoneAndRegion copies the infra node's zone and region when a Node is initialised.
+	ZoneAndRegion bool
+	// HostLabels and VMILabels are label keys kept in step with the infra node and the VMI.
+	HostLabels, VMILabels []string
+}
+
+// Limits bound what one tenant can cost.
+type Limits struct {
+	Services, EndpointSlices, Nodes int
+	// CacheBytes bounds what is kept of the tenant's objects, ResponseBytes one answer of its server.
+	CacheBytes, ResponseBytes int64
+	// WritesPerSecond and WriteBurst pace the writes made for the tenant.
+	WritesPerSecond, WriteBurst int
+}
+
+// Default returns the policy of a tenant about which the operator has said nothing.
+func Default(id tenant.ID) *Policy {
+	return &Policy{
+		VMs: VMs{
+			Namespace:    id.Namespace,
+			Labels:       map[string]string{"cluster.x-k8s.io/cluster-name": id.Name},
+			WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
+		},
+		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
+		Nodes:     Nodes{ZoneAndRegion: true},
+		Limits: Limits{
+			Services: 20_000, EndpointSlices: 50_000, Nodes: 10_000,
+			CacheBytes: 64 << 20, ResponseBytes: 32 << 20,
+			WritesPerSecond: 50, WriteBurst: 1000,
+		},
+	}
+}
