@@ -1,0 +1,61 @@
+# The least that kvfleet's credential needs in a tenant cluster. Apply this there, and give kvfleet
+# a kubeconfig whose client certificate or token is for the user "kvfleet".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kvfleet
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [services/status, nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+# This Lease tells whether cloud-provider-kubevirt has served the tenant, and whether it still does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kvfleet
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kvfleet
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kvfleet
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: kvfleet
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kvfleet
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kvfleet
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: kvfleet
