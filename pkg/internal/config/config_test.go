@@ -1,0 +1,247 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+const header = "apiVersion: kvfleet.io/v1alpha1\nkind: Config\n"
+
+var blue = tenant.ID{Namespace: "team", Name: "blue"}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func write(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func load(t *testing.T, sources Sources) *Config {
+	t.Helper()
+	config, err := Load(sources)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return config
+}
+
+// wantPolicy compares a tenant's policy with the built-in one after change.
+func wantPolicy(t *testing.T, config *Config, id tenant.ID, change func(*policy.Policy)) {
+	t.Helper()
+	got, err := config.Policy(id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := policy.Default(id)
+	change(want)
+	if diff := cmp.Diff(want, got, cmp.Exporter(func(reflect.Type) bool { return true })); diff != "" {
+		t.Errorf("policy of %s (-want +got):\n%s", id, diff)
+	}
+}
+
+func globs(patterns ...string) []policy.Glob {
+	return convert(patterns, func(pattern string) policy.Glob { return must(policy.ParseGlob(pattern)) })
+}
+
+func cidrs(texts ...string) []netip.Prefix { return convert(texts, netip.MustParsePrefix) }
+
+func everyKeyForBlue(p *policy.Policy) {
+	*p = policy.Policy{
+		Kubeconfig: policy.Kubeconfig{
+			SecretName: "blue-admin", SecretKey: "admin.svc",
+			Server: "https://api.team.svc:6443", AllowedCIDRs: cidrs("10.96.0.0/12"),
+		},
+		VMs: policy.VMs{
+			Namespace:    "team-vms",
+			Labels:       map[string]string{"example.com/cluster": "blue"},
+			WorkerLabels: map[string]string{"example.com/worker": "true"},
+			Network:      "tenant", CIDRs: cidrs("10.0.0.0/8", "fd00::/8"),
+		},
+		Services: policy.Services{
+			TenantClass: "example.com/inner", InfraClass: "example.com/team",
+			AllowedAnnotations: globs("example.com/*"),
+			Annotations:        map[string]string{"metallb.io/address-pool": "team"},
+			Labels:             map[string]string{"example.com/owner": "blue"},
+			AllowedAddresses:   cidrs("192.0.2.7/32", "198.51.100.0/28", "2001:db8::1/128"),
+			AllowedPools:       []string{"public", "blue"},
+			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
+		},
+		Endpoints: policy.Endpoints{Local: policy.External, Cluster: policy.ByNodes},
+		Nodes:     policy.Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
+		Limits: policy.Limits{
+			Services: 1, EndpointSlices: 2, Nodes: 3, CacheBytes: 3 << 19, ResponseBytes: 4096,
+			WritesPerSecond: 4, WriteBurst: 5,
+		},
+		Takeover: true,
+	}
+}
+
+func TestEveryKeyReachesThePolicyHoweverTheFileIsSaved(t *testing.T) {
+	plain := string(must(os.ReadFile("testdata/every-key.yaml")))
+	compact := must(yaml.YAMLToJSON([]byte(plain)))
+	var tabbed bytes.Buffer
+	if err := json.Indent(&tabbed, compact, "", "\t"); err != nil {
+		t.Fatal(err)
+	}
+	for name, content := range map[string]string{
+		"plain":                 plain,
+		"CRLF":                  strings.ReplaceAll(plain, "\n", "\r\n"),
+		"BOM":                   "\ufeff" + plain,
+		"comments":              "# top\n" + strings.ReplaceAll(plain, "\n", " # beside\n# below\n"),
+		"document markers":      "# top\n---\n" + plain + "---\n",
+		"JSON":                  string(compact),
+		"JSON with tabs":        tabbed.String(),
+		"JSON saved on Windows": "\ufeff" + strings.ReplaceAll(tabbed.String(), "\n", "\r\n"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			wantPolicy(t, load(t, Sources{File: write(t, content)}), blue, everyKeyForBlue)
+		})
+	}
+}
+
+func TestLayers(t *testing.T) {
+	for _, test := range []struct {
+		name, file, cloud string
+		allow             []string
+		want              func(*policy.Policy)
+	}{{
+		name: "empty files and empty keys change nothing",
+		file: "defaults:\n  vms:\n    labels:\noverrides:",
+		want: func(*policy.Policy) {},
+	}, {
+		name: "a tenant override wins over a namespace override wherever it stands, and a later one over an earlier",
+		file: `
+defaults: {limits: {services: 1, endpointSlices: 1, nodes: 1, writeBurst: 1}}
+overrides:
+- {tenant: team/blue, policy: {limits: {services: 4}}}
+- {namespace: "*", policy: {limits: {services: 2, endpointSlices: 2, nodes: 2}}}
+- {namespace: te*, policy: {limits: {services: 3, endpointSlices: 3}}}
+- {namespace: tea, policy: {limits: {writeBurst: 9}}}
+- {tenant: other/blue, policy: {limits: {writeBurst: 9}}}`,
+		want: func(p *policy.Policy) {
+			p.Limits.Services, p.Limits.EndpointSlices, p.Limits.Nodes, p.Limits.WriteBurst = 4, 3, 2, 1
+		},
+	}, {
+		name: "lists and VM labels are replaced, and empty values undo inherited ones",
+		file: `
+defaults:
+  vms: {labels: {a: b}, network: lan}
+  services: {allowedPools: [a], allowedAddresses: [192.0.2.1], infraClass: a/b}
+  takeover: true
+overrides:
+- namespace: team
+  policy:
+    vms: {labels: {c: d}, workerLabels: {}, network: ""}
+    services: {allowedPools: [b], allowedAddresses: [], infraClass: ""}
+    takeover: false`,
+		want: func(p *policy.Policy) {
+			p.VMs.Labels, p.VMs.WorkerLabels = map[string]string{"c": "d"}, nil
+			p.Services.AllowedPools = []string{"b"}
+		},
+	}, {
+		name: "forced annotations merge by key, and null removes one",
+		file: `
+defaults: {services: {annotations: {kept: a, changed: a, removed: a}}}
+overrides: [{namespace: team, policy: {services: {annotations: {changed: b, removed: null, added: ""}}}}]`,
+		want: func(p *policy.Policy) {
+			p.Services.Annotations = map[string]string{"kept": "a", "changed": "b", "added": ""}
+		},
+	}, {
+		name: "an alias stands for its anchor",
+		file: "overrides: [{namespace: other, policy: &shared {takeover: true}}, {namespace: team, policy: *shared}]",
+		want: func(p *policy.Policy) { p.Takeover = true },
+	}, {
+		name:  "the flag's globs join the defaults",
+		file:  "defaults: {services: {allowedAnnotations: [a/*]}}",
+		allow: []string{"b/*"},
+		want:  func(p *policy.Policy) { p.Services.AllowedAnnotations = globs("a/*", "b/*") },
+	}, {
+		name:  "an override replaces the flag's globs",
+		file:  "overrides: [{namespace: team, policy: {services: {allowedAnnotations: []}}}]",
+		allow: []string{"b/*"},
+		want:  func(*policy.Policy) {},
+	}, {
+		name:  "the cloud config is the lowest layer",
+		cloud: "infraLabels: {a: cloud, b: cloud}\nloadBalancer: {selectorless: true}\ninstancesV2: {zoneAndRegionEnabled: no}",
+		file:  "defaults: {services: {labels: {b: file}}, endpoints: {local: Pods}}",
+		want: func(p *policy.Policy) {
+			p.Services.Labels = map[string]string{"a": "cloud", "b": "file"}
+			p.Endpoints.Cluster, p.Nodes.ZoneAndRegion = policy.External, false
+		},
+	}, {
+		name:  "the cloud config's keys with no effect are accepted",
+		cloud: "loadBalancer: {enableEPSController: true, creationPollInterval: 5, creationPollTimeout: 60}",
+		want:  func(*policy.Policy) {},
+	}} {
+		t.Run(test.name, func(t *testing.T) {
+			sources := Sources{File: write(t, header+test.file), CloudConfig: write(t, test.cloud), AllowAnnotations: test.allow}
+			wantPolicy(t, load(t, sources), blue, test.want)
+		})
+	}
+}
+
+func TestAnOverrideDoesNotLeakToTheNextTenant(t *testing.T) {
+	config := load(t, Sources{File: write(t, header+`
+defaults: {services: {labels: {a: default}}}
+overrides: [{tenant: team/blue, policy: {services: {labels: {a: blue}}}}]`)})
+	for _, name := range []string{"blue", "default"} {
+		wantPolicy(t, config, tenant.ID{Namespace: "team", Name: name}, func(p *policy.Policy) {
+			p.Services.Labels = map[string]string{"a": name}
+		})
+	}
+}
+
+func TestCloudConfigSettings(t *testing.T) {
+	type settings struct {
+		kubeconfig, namespace string
+		noBalancers, noNodes  bool
+	}
+	for content, want := range map[string]settings{
+		"":                                    {},
+		"kubeconfig: /infra\nnamespace: team": {kubeconfig: "/infra", namespace: "team"},
+		"loadBalancer: {enabled: false}":      {noBalancers: true},
+		"instancesV2: {enabled: false}":       {noNodes: true},
+	} {
+		c := load(t, Sources{CloudConfig: write(t, content)})
+		if got := (settings{c.Kubeconfig, c.Namespace, c.LoadBalancersDisabled, c.NodesDisabled}); got != want {
+			t.Errorf("%q gives %+v, want %+v", content, got, want)
+		}
+	}
+}
+
+func TestDiscoveredTenant(t *testing.T) {
+	config := load(t, Sources{File: "testdata/every-key.yaml"})
+	if name, ok := config.DiscoveredTenant("cluster-x7", "admin-kubeconfig"); !ok || name != "x7" {
+		t.Errorf("got %q, %v, want the tenant x7", name, ok)
+	}
+	for why, found := range map[string]func() (string, bool){
+		"another Secret":  func() (string, bool) { return config.DiscoveredTenant("cluster-x7", "other") },
+		"an invalid name": func() (string, bool) { return config.DiscoveredTenant("cluster--x", "admin-kubeconfig") },
+		"no discovery":    func() (string, bool) { return load(t, Sources{}).DiscoveredTenant("team", "") },
+	} {
+		if name, ok := found(); ok {
+			t.Errorf("%s announces the tenant %q", why, name)
+		}
+	}
+}

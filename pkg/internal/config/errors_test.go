@@ -1,0 +1,134 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+func wantError(t *testing.T, err error, prefix string) {
+	t.Helper()
+	if err == nil || !strings.HasPrefix(err.Error(), prefix) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got error %v, want one line that starts with %s", err, prefix)
+	}
+}
+
+func TestBadPolicies(t *testing.T) {
+	for _, test := range []struct{ section, entry, want string }{
+		{"vms", "netwrk: a", `: unknown key "netwrk"; the keys here are namespace, labels,`},
+		{"vms", "{network: a, network: b}", `: duplicate key "network", first on line 5`},
+		{"vms", "labels: {a: b, a: c}", `.labels: duplicate key "a"`},
+		{"vms", "<<: {network: a}", `: a key must be plain text`},
+		{"vms", "[a]", `: want a mapping, got a list`},
+		{"vms", "network: [a]", `.network: want text, got a list`},
+		{"vms", "cidrs: 10.0.0.0/8", `.cidrs: want a list, got the text "10.0.0.0/8"`},
+		{"vms", "cidrs: [10.0.0.0/8, 10.0.0.0/33]", `.cidrs[1]: "10.0.0.0/33" is not a CIDR`},
+		{"vms", "cidrs: [10.0.0.1/8]", `.cidrs[0]: "10.0.0.1/8" has bits set past its length; the whole range is 10.0.0.0/8`},
+		{"vms", `cidrs: ["::ffff:10.0.0.0/104"]`, `.cidrs[0]: "::ffff:10.0.0.0/104" is not a CIDR`},
+		{"vms", "cidrs: [null]", `.cidrs[0]: want text, got nothing`},
+		{"vms", "labels: {}", `.labels: must not be empty`},
+		{"vms", "labels: {a: }", `.labels.a: want text, got nothing`},
+		{"vms", "labels: {a b: c}", `.labels: "a b" is not a valid key`},
+		{"vms", `labels: {a: "b\nc"}`, `.labels.a: "b\nc" is not a valid label value`},
+		{"vms", `namespace: ""`, `.namespace: "" is not a valid namespace`},
+		{"vms", "namespace: {{.Name}}", `.namespace: want text, got a mapping; put quotes around a template`},
+		{"vms", `namespace: "{{.Name"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: unclosed action`},
+		{"vms", `namespace: "{{.UID}}"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: at <.UID>`},
+		{"vms", `namespace: "{{.Name}}_vms"`, `.namespace: for tenant example-namespace/example, "example_vms" is not a valid namespace`},
+		{"kubeconfig", "server: http://api", `.server: "http://api" is not a valid server`},
+		{"kubeconfig", "secretName: A", `.secretName: "A" is not a valid Secret name`},
+		{"kubeconfig", "secretKey: a/b", `.secretKey: "a/b" is not a valid Secret key`},
+		{"services", `allowedAnnotations: ["a["]`, `.allowedAnnotations[0]: "a[" is not a valid glob`},
+		{"services", "allowedAddresses: [10.0.0.1-10.0.0.9]", `.allowedAddresses[0]: "10.0.0.1-10.0.0.9" is neither`},
+		{"services", `allowedPools: ["*"]`, `.allowedPools[0]: "*" is not a valid pool name`},
+		{"services", "infraClass: a b", `.infraClass: "a b" is not a valid loadBalancerClass`},
+		{"services", "annotations: {kvfleet.io/x: a}", `.annotations: "kvfleet.io/x" cannot be forced`},
+		{"services", "labels: {cluster.x-k8s.io/tenant-service-name: a}", `.labels: "cluster.x-k8s.io/tenant-service-name" cannot be forced`},
+		{"services", "maxLoadBalancers: -1", `.maxLoadBalancers: -1 is less than 0`},
+		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got "1.5"`},
+		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got the text "3"`},
+		{"services", "maxLoadBalancers: 18446744073709551615", `.maxLoadBalancers: want a whole number`},
+		{"services", "forceClusterPolicy: 1", `.forceClusterPolicy: want true or false, got "1"`},
+		{"endpoints", "local: Selector", `.local: "Selector" is not one of ["Pods" "External"]`},
+		{"endpoints", "cluster: Pods", `.cluster: "Pods" is not one of`},
+		{"limits", "nodes: 0", `.nodes: 0 is less than 1`},
+		{"limits", "cacheBytes: 64m", `.cacheBytes: "64m" is not a size`},
+		{"limits", "cacheBytes: 64MB", `.cacheBytes: "64MB" is not a size`},
+	} {
+		t.Run(test.entry, func(t *testing.T) {
+			path := write(t, fmt.Sprintf("%sdefaults:\n  %s:\n    %s\n", header, test.section, test.entry))
+			_, err := Load(Sources{File: path})
+			wantError(t, err, path+": line 5: defaults."+test.section+test.want)
+		})
+	}
+}
+
+func TestBadFiles(t *testing.T) {
+	aliasBomb := header + "overrides: [&o {namespace: a, policy: {nodes: {hostLabels: [" +
+		strings.Repeat("a,", 50_000) + "]}}}" + strings.Repeat(",*o", 50_000) + "]"
+	for name, test := range map[string]struct{ content, want string }{
+		"empty":           {"", `line 1: the file must have "apiVersion: kvfleet.io/v1alpha1" and "kind: Config"`},
+		"another version": {"apiVersion: v1", `line 1: apiVersion: "v1" is not one of`},
+		"another kind":    {"kind: Secret", `line 1: kind: "Secret" is not one of`},
+		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token"},
+		"second document": {header + "---\n" + header, "line 3: a second document starts here"},
+		"too large":       {header + strings.Repeat("#", maxFileBytes), "the file is larger than 1 MiB"},
+		"alias bomb":      {aliasBomb, "line 3: overrides[3].policy.nodes.hostLabels["},
+		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0]: want a mapping, got a list"},
+		"half discovery":  {header + "discovery: {secretName: a}", "line 3: discovery: set both"},
+		"no target":       {header + "overrides: [{policy: {}}]", "line 3: overrides[0]: set exactly one"},
+		"two targets":     {header + "overrides: [{namespace: a, tenant: a/b}]", "line 3: overrides[0]: set exactly one"},
+		"bare tenant":     {header + "overrides: [{tenant: a}]", `line 3: overrides[0].tenant: "a" is not a tenant`},
+		"misplaced":       {header + "overrides: [{namespace: a/b}]", `line 3: overrides[0].namespace: "a/b" matches no namespace`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := write(t, test.content)
+			_, err := Load(Sources{File: path})
+			wantError(t, err, path+": "+test.want)
+		})
+	}
+}
+
+func TestOtherBadSources(t *testing.T) {
+	missing, templated := filepath.Join(t.TempDir(), "missing"), write(t, `infraLabels: {a: "{{.Name}}"}`)
+	misspelt := write(t, "loadBalancer:\n  enable: true")
+	for want, sources := range map[string]Sources{
+		"open " + missing + ": no such file":                                {File: missing},
+		`--allow-annotation: "[" is not a valid glob`:                       {AllowAnnotations: []string{"["}},
+		misspelt + `: line 2: loadBalancer: unknown key "enable"`:           {CloudConfig: misspelt},
+		templated + `: line 1: infraLabels.a: "{{.Name}}" is not a valid l`: {CloudConfig: templated},
+	} {
+		_, err := Load(sources)
+		wantError(t, err, want)
+	}
+}
+
+func TestPoliciesThatFailForOneTenant(t *testing.T) {
+	path := write(t, header+`defaults: {vms: {namespace: "{{.Name}}"}}
+overrides: [{tenant: team/wide, policy: {vms: {workerLabels: {cluster.x-k8s.io/cluster-name: blue}}}}]`)
+	config := load(t, Sources{File: path})
+	for name, want := range map[string]string{
+		"a.b":  path + `: line 3: defaults.vms.namespace: for tenant team/a.b, "a.b" is not a valid namespace`,
+		"wide": `vms.labels and vms.workerLabels give "cluster.x-k8s.io/cluster-name" different values`,
+	} {
+		_, err := config.Policy(tenant.ID{Namespace: "team", Name: name})
+		wantError(t, err, want)
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(string(must(os.ReadFile("testdata/every-key.yaml"))))
+	f.Fuzz(func(t *testing.T, content string) {
+		path := write(t, content)
+		config, err := Load(Sources{File: path})
+		if err != nil {
+			wantError(t, err, path+": ")
+		} else if p, err := config.Policy(blue); err == nil && len(p.VMs.Labels) == 0 {
+			t.Error("the policy selects every VM of the namespace")
+		}
+	})
+}
