@@ -1,0 +1,32 @@
+package lab
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func (s *Server) events(namespace, objectName string) ([]corev1.Event, error) {
+	var list corev1.EventList
+	err := s.List(s.lab.ctx, &list, client.InNamespace(namespace), client.MatchingFields{"involvedObject.name": objectName})
+	return list.Items, err
+}
+
+func hasEvent(list func() ([]corev1.Event, error), reason, fragment string) Check {
+	return func() error {
+		events, err := list()
+		if err != nil {
+			return err
+		}
+		var seen []string
+		for _, event := range events {
+			if event.Reason == reason && strings.Contains(event.Message, fragment) {
+				return nil
+			}
+			seen = append(seen, event.Reason+": "+event.Message)
+		}
+		return fmt.Errorf("no Event %s with %q among %q", reason, fragment, seen)
+	}
+}

@@ -1,0 +1,60 @@
+package lab
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Fault handles a request in the API server's place. It may pass the request on to server.
+type Fault func(w http.ResponseWriter, r *http.Request, server http.Handler)
+
+// Hang never answers.
+func Hang(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }
+
+// LoseReply lets the server act on a request and then resets the stream. Watches pass.
+func LoseReply(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	if ParseRequest(r).Verb == "watch" {
+		server.ServeHTTP(w, r)
+		return
+	}
+	server.ServeHTTP(httptest.NewRecorder(), r)
+	panic(http.ErrAbortHandler)
+}
+
+// Status answers with an HTTP status code, in the form that an API server gives it.
+func Status(code int) Fault {
+	return func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		status := apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{}, "", "injected fault", 0, false).ErrStatus
+		status.APIVersion, status.Kind = "v1", "Status"
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(code)
+		_ = json.NewEncoder(w).Encode(status)
+	}
+}
+
+// When limits the fault to the requests that match.
+func (f Fault) When(match func(Request) bool) Fault {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if match(ParseRequest(r)) {
+			f(w, r, server)
+		} else {
+			server.ServeHTTP(w, r)
+		}
+	}
+}
+
+// On limits the fault to one verb and resource.
+func (f Fault) On(verb, resource string) Fault {
+	return f.When(func(r Request) bool { return r.Verb == verb && r.Resource == resource })
+}
+
+// Times limits the fault to the first n requests that reach it.
+func (f Fault) Times(n int64) Fault {
+	var seen atomic.Int64
+	return f.When(func(Request) bool { return seen.Add(1) <= n })
+}

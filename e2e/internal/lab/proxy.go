@@ -1,0 +1,182 @@
+package lab
+
+import (
+	"crypto/rand"
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// Proxy is kvfleet's only way to an API server. It records requests and injects faults. Clients
+// present the proxy's own token, which it swaps for the credential that the server authorises.
+type Proxy struct {
+	fleet   *Fleet
+	server  *httptest.Server
+	forward http.Handler
+
+	mu       sync.Mutex
+	token    string
+	fault    Fault
+	requests Requests
+	denied   Requests
+}
+
+// NewProxy opens a proxy to the server of upstream, with its credential, until the fleet ends.
+func (f *Fleet) NewProxy(upstream *rest.Config) *Proxy {
+	return f.newProxy(upstream, func(*url.URL) {})
+}
+
+func (f *Fleet) newProxy(upstream *rest.Config, rewrite func(*url.URL)) *Proxy {
+	target, err := url.Parse(upstream.Host)
+	f.Must(err)
+	transport, err := rest.TransportFor(upstream)
+	f.Must(err)
+	silent := log.New(io.Discard, "", 0)
+	p := &Proxy{fleet: f, token: rand.Text()}
+	p.forward = &httputil.ReverseProxy{
+		Transport: transport, FlushInterval: -1, ErrorLog: silent,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			r.Out.Header.Del("Authorization")
+			rewrite(r.Out.URL)
+		},
+		ModifyResponse: func(response *http.Response) error {
+			if response.StatusCode == http.StatusForbidden {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.denied = append(p.denied, ParseRequest(response.Request))
+			}
+			return nil
+		},
+	}
+	p.server = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
+	p.server.EnableHTTP2, p.server.Config.ErrorLog = true, silent
+	p.server.StartTLS()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.proxies = append(f.proxies, p)
+	return p
+}
+
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
+	p.mu.Lock()
+	p.requests = append(p.requests, ParseRequest(r))
+	token, fault := p.token, p.fault
+	p.mu.Unlock()
+	switch {
+	case r.Header.Get("Authorization") != "Bearer "+token:
+		Status(http.StatusUnauthorized)(w, r, p.forward)
+	case fault != nil:
+		fault(w, r, p.forward)
+	default:
+		p.forward.ServeHTTP(w, r)
+	}
+}
+
+// URL returns the proxy's address.
+func (p *Proxy) URL() string { return p.server.URL }
+
+// Kubeconfig returns a kubeconfig for the proxy, after edits.
+func (p *Proxy) Kubeconfig(edits ...func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) []byte {
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
+	config := kubeconfig(p.URL(), ca, p.Token())
+	for _, edit := range edits {
+		edit(config.Clusters[KubeconfigEntry], config.AuthInfos[KubeconfigEntry])
+	}
+	data, err := clientcmd.Write(*config)
+	p.fleet.Must(err)
+	return data
+}
+
+// KubeconfigFile writes Kubeconfig to a file and returns its path.
+func (p *Proxy) KubeconfigFile() string { return p.fleet.File("kubeconfig", string(p.Kubeconfig())) }
+
+// Token returns the bearer token that the proxy accepts.
+func (p *Proxy) Token() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.token
+}
+
+// Inject applies fault to every later request; nil lifts it. Open watches go on until Cut.
+func (p *Proxy) Inject(fault Fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.fault = fault
+}
+
+// Cut drops every open connection.
+func (p *Proxy) Cut() { p.server.CloseClientConnections() }
+
+// Down makes the server look unavailable until Up.
+func (p *Proxy) Down() {
+	p.Inject(Status(http.StatusServiceUnavailable))
+	p.Cut()
+}
+
+// Up lifts any fault.
+func (p *Proxy) Up() { p.Inject(nil) }
+
+// Revoke invalidates every kubeconfig given out so far.
+func (p *Proxy) Revoke() {
+	p.mu.Lock()
+	p.token = rand.Text()
+	p.mu.Unlock()
+	p.Cut()
+}
+
+// Requests returns what the proxy has received since ResetRequests.
+func (p *Proxy) Requests() Requests {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.requests)
+}
+
+// ResetRequests forgets the requests so far.
+func (p *Proxy) ResetRequests() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.requests = nil
+}
+
+// Denied returns the requests that the API server itself answered with 403.
+func (p *Proxy) Denied() Requests {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.denied)
+}
+
+// close does not wait for handlers, as httptest's Close would for a request that hangs.
+func (p *Proxy) close() { _ = p.server.Config.Close() }
+
+// tenantLabel says which tenant of a shared API server a Node belongs to.
+const tenantLabel = "lab.kvfleet.io/tenant"
+
+// confine presents one namespace of a shared API server as a whole cluster: its Services, slices
+// and Pods are all there are, its Leases are those of kube-system, and Nodes are told by a label.
+func confine(namespace string) func(*url.URL) {
+	return func(u *url.URL) {
+		switch u.Path {
+		case "/api/v1/services", "/api/v1/pods", "/api/v1/endpoints", "/apis/discovery.k8s.io/v1/endpointslices":
+			at := strings.LastIndex(u.Path, "/")
+			u.Path = u.Path[:at] + "/namespaces/" + namespace + u.Path[at:]
+		case "/api/v1/nodes":
+			query := u.Query()
+			query.Set("labelSelector", strings.Join(append(query["labelSelector"], tenantLabel+"="+namespace), ","))
+			u.RawQuery = query.Encode()
+		default:
+			u.Path = strings.Replace(u.Path, "/namespaces/kube-system/leases", "/namespaces/"+namespace+"/leases", 1)
+		}
+	}
+}

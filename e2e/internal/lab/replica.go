@@ -1,0 +1,205 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+// Replica is one running `kvfleet run`. One that ends unasked, or reports a data race, fails T.
+type Replica struct {
+	*Process
+	// ID is its --replica-id.
+	ID string
+	// MetricsURL and ProbeURL have no path.
+	MetricsURL, ProbeURL string
+
+	fleet   *Fleet
+	stopped atomic.Bool
+}
+
+// Flags returns the flags that lead any kvfleet command to this fleet.
+func (f *Fleet) Flags() []string {
+	flags := []string{"--kubeconfig=" + f.Infra.KubeconfigFile(), "--instance=" + f.Instance}
+	if f.managementProxy != nil {
+		flags = append(flags, "--management-kubeconfig="+f.managementProxy.KubeconfigFile())
+	}
+	return flags
+}
+
+// Config writes a config file with body after its header, and returns the flag that names it.
+func (f *Fleet) Config(body string) string {
+	return "--config=" + f.File("config", "apiVersion: kvfleet.io/v1alpha1\nkind: Config\n"+body)
+}
+
+// Run starts a replica with one shard and a grace of 2 s, and does not wait for it. Flags come
+// last, so they override those.
+func (f *Fleet) Run(flags ...string) *Replica {
+	f.T.Helper()
+	metrics, probes := FreeAddress(), FreeAddress()
+	r := &Replica{fleet: f, ID: f.Lab.Unique("replica"), MetricsURL: "http://" + metrics, ProbeURL: "http://" + probes}
+	args := []string{
+		"run", "--lease-namespace=" + SystemNamespace, "--replica-id=" + r.ID, "--shards=1", "--offboard-grace=2s",
+		"--metrics-bind-address=" + metrics, "--health-probe-bind-address=" + probes,
+	}
+	hasNamespaces := slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--namespaces") })
+	if !f.ClusterWide && !hasNamespaces {
+		args = append(args, "--namespaces="+strings.Join(f.Namespaces(), ","))
+	}
+	binary, err := f.Lab.KvfleetBinary()
+	f.Must(err)
+	r.Process, err = f.Lab.Spawn("kvfleet", binary, slices.Concat(args, f.Flags(), flags)...)
+	f.Must(err)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.replicas = append(f.replicas, r)
+	return r
+}
+
+// Result is the outcome of a command.
+type Result struct {
+	Stdout, Stderr string
+	ExitCode       int
+}
+
+// Exec runs kvfleet with exactly these arguments until it ends.
+func (f *Fleet) Exec(args ...string) Result {
+	f.T.Helper()
+	binary, err := f.Lab.KvfleetBinary()
+	f.Must(err)
+	ctx, cancel := context.WithTimeout(f.Context(), 2*Patience)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+		f.T.Fatalf("%s: %v\n%s", cmd, errors.Join(ctx.Err(), err), &stderr)
+	}
+	return Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+}
+
+// Stop shuts the replica down with SIGTERM and requires a clean exit.
+func (r *Replica) Stop() {
+	r.fleet.T.Helper()
+	r.stopped.Store(true)
+	r.Signal(syscall.SIGTERM)
+	r.Signal(syscall.SIGCONT)
+	select {
+	case <-r.Done():
+		if state := r.Exited(); !state.Success() {
+			r.fleet.T.Errorf("%s after SIGTERM: %v", r.ID, state)
+		}
+	case <-time.After(Patience):
+		r.fleet.T.Errorf("%s still runs %v after SIGTERM", r.ID, Patience)
+		r.Kill()
+	}
+}
+
+// Kill ends the replica as a crash would.
+func (r *Replica) Kill() {
+	r.stopped.Store(true)
+	r.Process.Kill()
+}
+
+func (r *Replica) finish() {
+	t := r.fleet.T
+	if state := r.Exited(); state != nil && !r.stopped.Load() {
+		t.Errorf("%s ended by itself: %v", r.ID, state)
+	}
+	r.Kill()
+	if _, report, found := strings.Cut(r.Log(), "WARNING: DATA RACE"); found {
+		t.Errorf("%s has a data race:%.6000s", r.ID, report)
+	}
+	if t.Failed() {
+		t.Logf("the log of %s ends:\n%s", r.ID, r.logTail())
+	}
+}
+
+// Ready holds when /readyz answers 200.
+func (r *Replica) Ready() error {
+	_, err := fetch(r.ProbeURL + "/readyz")
+	return err
+}
+
+// Logged holds when one line of the log contains all the fragments.
+func (r *Replica) Logged(fragments ...string) Check {
+	return func() error {
+		for line := range strings.Lines(r.Log()) {
+			if !slices.ContainsFunc(fragments, func(fragment string) bool { return !strings.Contains(line, fragment) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no line of the log has %q", fragments)
+	}
+}
+
+// Metrics is one scrape, by family name.
+type Metrics map[string]*dto.MetricFamily
+
+// Metrics scrapes the replica.
+func (r *Replica) Metrics() (Metrics, error) {
+	body, err := fetch(r.MetricsURL + "/metrics")
+	if err != nil {
+		return nil, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	return parser.TextToMetricFamilies(bytes.NewReader(body))
+}
+
+// Sum adds up the series of a family that have all the labels, each written "key=value".
+// A histogram counts its observations.
+func (m Metrics) Sum(name string, labels ...string) (sum float64) {
+	for _, series := range m[name].GetMetric() {
+		matched := 0
+		for _, label := range series.GetLabel() {
+			if slices.Contains(labels, label.GetName()+"="+label.GetValue()) {
+				matched++
+			}
+		}
+		if matched == len(labels) {
+			sum += series.GetGauge().GetValue() + series.GetCounter().GetValue() + float64(series.GetHistogram().GetSampleCount())
+		}
+	}
+	return sum
+}
+
+// Reports holds when Sum gives want.
+func (r *Replica) Reports(want float64, name string, labels ...string) Check {
+	return func() error {
+		metrics, err := r.Metrics()
+		if err != nil {
+			return err
+		}
+		return Equal(fmt.Sprint(name, labels), metrics.Sum(name, labels...), want)
+	}
+}
+
+// HasTenants holds when the replica counts so many tenants in a state, such as "engaged".
+func (r *Replica) HasTenants(count int, state string) Check {
+	return r.Reports(float64(count), "kvfleet_tenants", "state="+state)
+}
+
+func fetch(url string) ([]byte, error) {
+	response, err := (&http.Client{Timeout: 10 * time.Second}).Get(url)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", url, response.Status)
+	}
+	return io.ReadAll(response.Body)
+}
