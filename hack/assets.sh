@@ -11,6 +11,7 @@ kubernetes=1.34.3
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvfleet
 prefix=$cache/kubernetes-$kubernetes
 cd "$(dirname "$0")/../tools"
+unset GOFLAGS # -race is meant for kvfleet, not for its tools
 
 if [[ ! -x $prefix/bin/kube-apiserver ]]; then
 	if ! conda=$(command -v micromamba || command -v conda); then
