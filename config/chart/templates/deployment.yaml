@@ -1,0 +1,94 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Values.instance }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "kvfleet.labels" . }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{ include "kvfleet.labels" . }}
+  template:
+    metadata:
+      labels: {{ include "kvfleet.labels" . }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Values.instance }}
+      enableServiceLinks: false
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ include "kvfleet.labels" . }}
+          matchLabelKeys: [pod-template-hash]
+      containers:
+        - name: kvfleet
+          image: {{ quote .Values.image }}
+          args:
+            - run
+            - --config=/etc/kvfleet/config.yaml
+            {{- if ne .Values.instance "kvfleet" }}
+            - --instance={{ .Values.instance }}
+            {{- end }}
+            {{- with .Values.namespaces }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- if .Values.metrics.secure }}
+            - --metrics-secure
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: probes, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/kvfleet, readOnly: true}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "kvfleet.configName" . }}}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Values.instance }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "kvfleet.labels" . }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ include "kvfleet.labels" . }}

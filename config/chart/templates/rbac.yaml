@@ -1,0 +1,67 @@
+{{- define "kvfleet.namespacedRules" }}
+  - {apiGroups: [""], resources: [endpoints], verbs: [delete, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [create, delete, get, list, patch, watch]}
+  - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete, list, update, watch]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances, virtualmachines], verbs: [list, watch]}
+{{- end }}
+{{- $name := .Values.instance -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "kvfleet.labels" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "kvfleet.labels" . }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, delete, get, list, update]}
+---
+{{ include "kvfleet.binding" (list . "Role" $name .Release.Namespace $name) }}
+{{- range .Values.namespaces }}
+{{- $role := print $name "-tenants" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $role }}
+  namespace: {{ quote . }}
+  labels: {{ include "kvfleet.labels" $ }}
+rules:
+  {{- include "kvfleet.namespacedRules" $ }}
+---
+{{ include "kvfleet.binding" (list $ "Role" $role . $role) }}
+{{- else }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{ include "kvfleet.labels" . }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  {{- include "kvfleet.namespacedRules" . }}
+---
+{{ include "kvfleet.binding" (list . "ClusterRole" $name "" $name) }}
+{{- end }}
+{{- if .Values.metrics.secure }}
+---
+{{ include "kvfleet.binding" (list . "ClusterRole" (print $name "-auth-delegator") "" "system:auth-delegator") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-metrics-reader
+  labels: {{ include "kvfleet.labels" . }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+{{- end }}

@@ -1,0 +1,43 @@
+# No image is published: build and push one, as docs/install.md shows, and name it here.
+image: kvfleet:dev
+imagePullSecrets: []
+
+# Names the objects, and is passed as --instance. Change it only for a second installation.
+instance: kvfleet
+
+replicas: 2
+
+# The --config file, described in docs/configuration.md. apiVersion and kind may be left out.
+config: {}
+
+# Serve only these namespaces, with Roles in place of the ClusterRole. Empty serves all.
+namespaces: []
+
+# More flags for "kvfleet run", such as --shards=32.
+extraArgs: []
+
+# For files that flags name, such as --management-kubeconfig.
+extraVolumes: []
+extraVolumeMounts: []
+
+metrics:
+  # Serve HTTPS, to callers bound to the ClusterRole <instance>-metrics-reader.
+  secure: false
+  serviceMonitor:
+    enabled: false
+    # Labels that your Prometheus selects ServiceMonitors by.
+    labels: {}
+    # Used when secure is true. Empty accepts the certificate that each Pod signs for itself.
+    tlsConfig: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

@@ -1,0 +1,2 @@
+apiVersion: kvfleet.io/v1alpha1
+kind: Config

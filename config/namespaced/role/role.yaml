@@ -1,0 +1,23 @@
+# The ClusterRole of config/rbac, less Nodes, which have no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kvfleet-tenants
+rules:
+  - {apiGroups: [""], resources: [endpoints], verbs: [delete, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [create, delete, get, list, patch, watch]}
+  - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete, list, update, watch]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances, virtualmachines], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kvfleet-tenants
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvfleet-tenants}
+subjects:
+  - {kind: ServiceAccount, name: kvfleet, namespace: kvfleet-system}

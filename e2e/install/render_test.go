@@ -1,0 +1,175 @@
+package install
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
+)
+
+// manifests is a stream of YAML documents.
+type manifests string
+
+// objects are unstructured, since the Prometheus Operator's kinds have no Go type here.
+func (m manifests) objects(t *testing.T) (objects []*unstructured.Unstructured) {
+	t.Helper()
+	for documents := yaml.NewYAMLToJSONDecoder(strings.NewReader(string(m))); ; {
+		object := &unstructured.Unstructured{}
+		err := documents.Decode(object)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		must(t, err)
+		objects = append(objects, object)
+	}
+}
+
+func typed[T any](t *testing.T, object *unstructured.Unstructured) *T {
+	t.Helper()
+	result := new(T)
+	must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, result))
+	return result
+}
+
+func find[T any](t *testing.T, m manifests, kind string) *T {
+	t.Helper()
+	for _, object := range m.objects(t) {
+		if object.GetKind() == kind {
+			return typed[T](t, object)
+		}
+	}
+	t.Fatalf("the manifests hold no %s", kind)
+	return nil
+}
+
+// kustomize builds an overlay, as a user would write it, over a copy of config/.
+func kustomize(t *testing.T, overlay string) manifests {
+	t.Helper()
+	dir := t.TempDir()
+	must(t, os.CopyFS(filepath.Join(dir, "config"), os.DirFS(filepath.Join(root, "config"))))
+	writeFile(t, dir, "kustomization.yaml", []byte(overlay))
+	return manifests(run(t, tool(t, "kustomize"), "build", dir))
+}
+
+func chartArgs(t *testing.T, values string) []string {
+	return []string{"kvfleet", "config/chart", "--values", writeFile(t, t.TempDir(), "values.yaml", []byte(values))}
+}
+
+func helm(t *testing.T, values string) manifests {
+	t.Helper()
+	return manifests(run(t, tool(t, "helm"), append([]string{"template", "--namespace", lab.SystemNamespace}, chartArgs(t, values)...)...))
+}
+
+var configHash = regexp.MustCompile(`kvfleet-config-\w{10}`)
+
+// byIdentity returns the objects without what may differ: the hash in the ConfigMap's
+// name, how a role groups its rules, and the Namespace, which Helm leaves to its caller.
+func (m manifests) byIdentity(t *testing.T) map[string]map[string]any {
+	result := map[string]map[string]any{}
+	for _, object := range manifests(configHash.ReplaceAllString(string(m), "kvfleet-config")).objects(t) {
+		if strings.HasSuffix(object.GetKind(), "Role") {
+			object.Object["rules"] = grants(typed[rbacv1.ClusterRole](t, object).Rules)
+		}
+		if object.GetKind() != "Namespace" {
+			result[fmt.Sprint(object.GetKind(), " ", object.GetNamespace(), "/", object.GetName())] = object.Object
+		}
+	}
+	return result
+}
+
+func grants(rules []rbacv1.PolicyRule) (lines []string) {
+	for _, rule := range rules {
+		for _, target := range slices.Concat(rule.Resources, rule.NonResourceURLs) {
+			for _, verb := range rule.Verbs {
+				lines = append(lines, fmt.Sprint(verb, rule.APIGroups, target, rule.ResourceNames))
+			}
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func TestChartAndKustomizeGiveTheSameObjects(t *testing.T) {
+	t.Parallel()
+	for name, variant := range map[string]struct{ overlay, values string }{
+		"default":    {"resources: [config/default]", ""},
+		"Roles only": {"resources: [config/namespaced]", "namespaces: [team-a, team-b]"},
+		"scraped": {
+			"{resources: [config/default], components: [config/prometheus]}",
+			"metrics: {serviceMonitor: {enabled: true}}",
+		},
+		"scraped over HTTPS": {
+			"{resources: [config/default], components: [config/prometheus, config/secure-metrics]}",
+			"metrics: {secure: true, serviceMonitor: {enabled: true}}",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			want := kustomize(t, variant.overlay).byIdentity(t)
+			if want["Deployment kvfleet-system/kvfleet"] == nil {
+				t.Fatal("kustomize gives no Deployment")
+			}
+			if diff := cmp.Diff(want, helm(t, variant.values).byIdentity(t)); diff != "" {
+				t.Errorf("-kustomize +chart:\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestAConfigChangeRollsThePods(t *testing.T) {
+	t.Parallel()
+	for name, renders := range map[string][2]manifests{
+		"chart": {helm(t, ""), helm(t, "config: {defaults: {takeover: true}}")},
+		"kustomize": {kustomize(t, "resources: [config/default]"), kustomize(t, `
+resources: [config/default]
+configMapGenerator:
+  - {name: kvfleet-config, namespace: kvfleet-system, behavior: merge, files: [config.yaml=config/samples/cozystack.yaml]}`)},
+	} {
+		mounted := func(m manifests) string {
+			return find[appsv1.Deployment](t, m, "Deployment").Spec.Template.Spec.Volumes[0].ConfigMap.Name
+		}
+		before, after := mounted(renders[0]), mounted(renders[1])
+		if configMap := find[corev1.ConfigMap](t, renders[1], "ConfigMap"); after == before || after != configMap.Name {
+			t.Errorf("%s: the Pods mounted %s and now mount %s, and the config is in %s", name, before, after, configMap.Name)
+		}
+	}
+}
+
+func TestChartRefusesBadValues(t *testing.T) {
+	t.Parallel()
+	for values, named := range map[string]string{
+		"replica: 3":              "replica",
+		"replicas: many":          "replicas",
+		"namespaces: [Team_A]":    "namespaces",
+		"config: {default: {}}":   "default",
+		"metrics: {secured: yes}": "secured",
+	} {
+		_, err := output(t.Context(), tool(t, "helm"), append([]string{"template"}, chartArgs(t, values)...)...)
+		if err == nil || !strings.Contains(err.Error(), "schema") || !strings.Contains(err.Error(), named) {
+			t.Errorf("%s: got %v, want the schema to refuse %s", values, err, named)
+		}
+	}
+}
+
+func TestInstallYAMLNamesTheImage(t *testing.T) {
+	t.Parallel()
+	const image = "example.com:5000/kvfleet:v1"
+	deployment := find[appsv1.Deployment](t, manifests(run(t, "hack/manifests.sh", image)), "Deployment")
+	if got := deployment.Spec.Template.Spec.Containers[0].Image; got != image {
+		t.Errorf("the image is %s, want %s", got, image)
+	}
+}

@@ -1,0 +1,134 @@
+# Unit tests of config/monitoring/alerts.yaml, for "promtool test rules". Samples are a minute apart.
+rule_files: [rules.yaml]
+tests:
+  - name: one replica is enough, and none is not
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_build_info{job="k", instance="a"}', values: 1x5 stale}
+      - {series: 'kvfleet_build_info{job="k", instance="b"}', values: 1x20 stale}
+    alert_rule_test:
+      - {alertname: KvfleetDown, eval_time: 24m}
+      - alertname: KvfleetDown
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No kvfleet replica can be scraped, so endpoints may not follow pods and migrations."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetdown
+  - name: a handover is not an outage
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_shards{job="k", instance="a"}', values: 16x20}
+      - {series: 'kvfleet_shards{job="k", instance="b"}', values: 16x20}
+      - {series: 'kvfleet_shards_owned{job="k", instance="a"}', values: 8x20}
+      - {series: 'kvfleet_shards_owned{job="k", instance="b"}', values: 8 8 8 0 0 8 8 8 5x10}
+    alert_rule_test:
+      - {alertname: KvfleetShardsUnowned, eval_time: 4m}
+      - alertname: KvfleetShardsUnowned
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: k, severity: critical}
+            exp_annotations:
+              summary: "No replica serves the tenants of 3 shards."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetshardsunowned
+  - name: only the stale tenant is named
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_staleness_seconds{job="k", tenant="a/down"}', values: 0+60x10}
+      - {series: 'kvfleet_tenant_staleness_seconds{job="k", tenant="a/up"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: KvfleetTenantUnreachable, eval_time: 5m}
+      - alertname: KvfleetTenantUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: k, tenant: a/down, severity: warning}
+            exp_annotations:
+              summary: "Tenant a/down has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunreachable
+  - name: refused tenants are summed over the replicas
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenants{job="k", instance="a", state="refused"}', values: 1x20}
+      - {series: 'kvfleet_tenants{job="k", instance="b", state="refused"}', values: 2x20}
+      - {series: 'kvfleet_tenants{job="k", instance="b", state="engaged"}', values: 50x20}
+    alert_rule_test:
+      - {alertname: KvfleetTenantRefused, eval_time: 9m}
+      - alertname: KvfleetTenantRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "3 tenants have a bad kubeconfig or are over a limit."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantrefused
+  - name: a burst passes, and a flood does not
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_throttled{job="k", tenant="a/flood"}', values: 1x20}
+      - {series: 'kvfleet_tenant_throttled{job="k", tenant="a/burst"}', values: 1x5 0x15}
+    alert_rule_test:
+      - {alertname: KvfleetTenantThrottled, eval_time: 14m}
+      - alertname: KvfleetTenantThrottled
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: k, tenant: a/flood, severity: warning}
+            exp_annotations:
+              summary: "Tenant a/flood changes faster than its write limit allows."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantthrottled
+  - name: a refused Service is not a pending one
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_services{job="k", state="pending"}', values: 2x20}
+      - {series: 'kvfleet_services{job="k", state="refused"}', values: 5x20}
+    alert_rule_test:
+      - {alertname: KvfleetServicesPending, eval_time: 14m}
+      - alertname: KvfleetServicesPending
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "2 Services wait for an address."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
+  - name: conflicts and tenants' errors do not count
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_writes_total{job="k", target="infra", result="success"}', values: 0+40x50}
+      - {series: 'kvfleet_writes_total{job="k", target="infra", result="conflict"}', values: 0+20x50}
+      - {series: 'kvfleet_writes_total{job="k", target="infra", result="error"}', values: 0x20 20+20x29}
+      - {series: 'kvfleet_writes_total{job="k", target="tenant", result="error"}', values: 0+500x50}
+    alert_rule_test:
+      - {alertname: KvfleetWritesFailing, eval_time: 20m}
+      - alertname: KvfleetWritesFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "25% of the writes to the infra cluster fail."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetwritesfailing
+  - name: one slow change in 200 passes, and one in 20 does not
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_propagation_seconds_bucket{job="k", le="1"}', values: 0+199x20 4170+190x29}
+      - {series: 'kvfleet_propagation_seconds_bucket{job="k", le="5"}', values: 0+200x50}
+      - {series: 'kvfleet_propagation_seconds_bucket{job="k", le="+Inf"}', values: 0+200x50}
+    alert_rule_test:
+      - {alertname: KvfleetPropagationSlow, eval_time: 20m}
+      - alertname: KvfleetPropagationSlow
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "More than 1% of the changes take over a second to reach the infra endpoints."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpropagationslow
+  - name: only a new panic counts
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_panics_total{job="k"}', values: 3x20 4x5}
+    alert_rule_test:
+      - {alertname: KvfleetPanics, eval_time: 20m}
+      - alertname: KvfleetPanics
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "kvfleet contained a panic, which is a bug to report."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpanics

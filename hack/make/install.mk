@@ -1,0 +1,20 @@
+IMG ?=
+IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
+DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: image deploy dist manifest-tools
+
+image: ## Build the image for amd64 and arm64 with Docker, and push it to IMG
+	$(if $(IMG),,$(error set IMG=REGISTRY/kvfleet:TAG))
+	docker buildx build --platform=$(IMAGE_PLATFORMS) --build-arg=VERSION=$(VERSION) --tag=$(IMG) --push .
+
+deploy: ## Install kvfleet, with the image IMG, in kubectl's current cluster
+	@manifests=$$(hack/manifests.sh '$(IMG)') && kubectl apply -f - <<<"$$manifests"
+
+dist: ## Write archives, install.yaml for the image IMG, and checksums to dist/ (DIST_PLATFORMS)
+	hack/dist.sh '$(or $(VERSION),dev)' '$(or $(IMG),kvfleet:dev)' $(DIST_PLATFORMS)
+
+test: manifest-tools
+
+manifest-tools:
+	@for tool in helm kustomize promtool; do hack/tool.sh $$tool >/dev/null || exit; done
