@@ -1,0 +1,212 @@
+package desired
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+)
+
+// Endpoint is one VM behind a twin.
+type Endpoint struct {
+	VM      string
+	UID     types.UID
+	Host    string
+	Address netip.Addr
+	// Draining is set when the VM holds only terminating pods.
+	Draining bool
+}
+
+// Skip says why a Node, or the VM under it, is no endpoint.
+type Skip struct {
+	Node, VM string
+	Finding
+}
+
+// Routine reports whether the skip is only the tenant's own wish, which nobody needs to be told of.
+func (s Skip) Routine() bool {
+	return s.Reason == names.PodsNotReady || s.Reason == names.NodeNotReady || s.Reason == names.NodeExcluded
+}
+
+// ReadEndpoint reads an entry of an infra slice. The VM is empty if kvfleet did not write the entry.
+func ReadEndpoint(e *discoveryv1.Endpoint) Endpoint {
+	read := Endpoint{Host: ptr.Deref(e.NodeName, ""), Draining: !ptr.Deref(e.Conditions.Ready, true)}
+	if len(e.Addresses) > 0 {
+		read.Address, _ = netip.ParseAddr(e.Addresses[0]) // the API server has validated it
+	}
+	if e.TargetRef != nil {
+		read.VM, read.UID = e.TargetRef.Name, e.TargetRef.UID
+	}
+	return read
+}
+
+// endpointSet gathers the endpoints of one family, and the reasons for those left out.
+type endpointSet struct {
+	View
+	family  corev1.IPFamily
+	written map[string]Endpoint
+	chosen  map[string]Endpoint
+	skips   []Skip
+}
+
+func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice) *endpointSet {
+	set := &endpointSet{View: v, family: family, written: map[string]Endpoint{}, chosen: map[string]Endpoint{}}
+	for _, slice := range written {
+		for i := range slice.Endpoints {
+			if e := ReadEndpoint(&slice.Endpoints[i]); e.VM != "" && corev1.IPFamily(slice.AddressType) == family {
+				set.written[e.VM] = e
+			}
+		}
+	}
+	return set
+}
+
+// followWritten keeps the VMs last written and only follows their moves and deletions, so that not
+// knowing where the pods are cuts no traffic.
+func (s *endpointSet) followWritten() {
+	for _, e := range s.written {
+		if vmi := s.OwnVMI(e.VM); vmi != nil && vmi.UID == e.UID {
+			s.add("", vmi, e.Draining)
+		}
+	}
+}
+
+// followPods chooses each running VM that holds a ready or draining pod.
+func (s *endpointSet) followPods() {
+	var placements []model.Placement
+	for _, pods := range s.Pods {
+		if pods.Family == s.family {
+			placements = append(placements, pods.Placements...)
+		}
+	}
+	placements = model.Fittest(placements)
+	if s.Backends() == policy.ByNodes || OnlyPlaceholders(placements) {
+		s.followNodes()
+		return
+	}
+	var silent []string
+	for _, p := range placements {
+		switch {
+		case p.Health == model.Unready:
+			s.skip(p.Node, "", Findingf(names.PodsNotReady, "no pod on Node %s is ready", p.Node))
+			silent = append(silent, p.Node)
+		case p.Node == "":
+			s.skip("", "", Findingf(names.PodWithoutNode, "an endpoint names no Node"))
+		default:
+			s.addNode(p.Node, p.Health == model.Draining)
+		}
+	}
+	s.keepLastIfSilent(silent)
+}
+
+// OnlyPlaceholders reports whether there are ready endpoints and none of them names a Node. Cilium's
+// Gateway and Ingress write such an endpoint for a Service that every Node answers.
+func OnlyPlaceholders(placements []model.Placement) bool {
+	found := false
+	for _, p := range placements {
+		if p.Health == model.Ready {
+			if p.Node != "" {
+				return false
+			}
+			found = true
+		}
+	}
+	return found
+}
+
+// followNodes chooses the VM of each ready Node.
+func (s *endpointSet) followNodes() {
+	var silent []string
+	for _, node := range s.Inventory.Nodes() {
+		switch {
+		case node.Excluded:
+			s.skip(node.Name, "", Findingf(names.NodeExcluded, "Node %s is excluded from load balancers", node.Name))
+		case node.Ready != corev1.ConditionTrue:
+			s.skip(node.Name, "", Findingf(names.NodeNotReady, "Node %s is not ready", node.Name))
+			silent = append(silent, node.Name)
+		default:
+			s.addNode(node.Name, false)
+		}
+	}
+	s.keepLastIfSilent(silent)
+}
+
+// keepLastIfSilent saves a twin that would have no endpoint left. When kubelets lose their API
+// server, their Nodes turn Unknown and their pods unready, though they most likely still serve.
+func (s *endpointSet) keepLastIfSilent(nodes []string) {
+	if len(s.chosen) > 0 {
+		return
+	}
+	kept := map[string]bool{}
+	for _, name := range nodes {
+		node, vmi := s.Inventory.Node(name), s.VMIOf(name)
+		if node == nil || node.Ready != corev1.ConditionUnknown || vmi == nil {
+			continue
+		}
+		if last := s.written[vmi.Key.Name]; last.UID == vmi.UID {
+			s.add(name, vmi, last.Draining)
+			kept[name] = true
+		}
+	}
+	s.skips = slices.DeleteFunc(s.skips, func(skip Skip) bool { return skip.Routine() && kept[skip.Node] })
+}
+
+func (s *endpointSet) addNode(node string, draining bool) {
+	if vmi := s.VMIOf(node); vmi != nil {
+		s.add(node, vmi, draining)
+	} else {
+		s.skip(node, "", noVM(node))
+	}
+}
+
+func noVM(node string) Finding {
+	return Findingf(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)
+}
+
+func (s *endpointSet) add(node string, vmi *model.VMI, draining bool) {
+	name := vmi.Key.Name
+	if other, twice := s.chosen[name]; twice { // two Nodes in one VM
+		draining = draining && other.Draining
+	}
+	last := s.written[name]
+	if last.UID != vmi.UID {
+		last = Endpoint{}
+	}
+	switch {
+	case vmi.Unreadable && last.VM != "":
+		last.Draining = draining
+		s.chosen[name] = last
+	case vmi.Unreadable:
+		s.skip(node, name, Findingf(names.VMUnreadable, "the state of VM %s cannot be read", name))
+	case !vmi.Running:
+		s.skip(node, name, Findingf(names.VMNotRunning, "VM %s is not running", name))
+	default:
+		if address, refusal := s.addressOf(vmi, s.family, last.Address); refusal.Exists() {
+			s.skip(node, name, refusal)
+		} else {
+			s.chosen[name] = Endpoint{VM: name, UID: vmi.UID, Host: vmi.Host, Address: address, Draining: draining}
+		}
+	}
+}
+
+func (s *endpointSet) skip(node, vm string, why Finding) {
+	s.skips = append(s.skips, Skip{Node: node, VM: vm, Finding: why})
+}
+
+func (s *endpointSet) result() FamilyPlan {
+	slices.SortFunc(s.skips, func(a, b Skip) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM)) })
+	return FamilyPlan{
+		Family:    s.family,
+		Endpoints: slices.SortedFunc(maps.Values(s.chosen), func(a, b Endpoint) int { return cmp.Compare(a.VM, b.VM) }),
+		Skips:     s.skips,
+	}
+}

@@ -1,0 +1,130 @@
+package desired
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+// loadBalancerIPKey lets spec.loadBalancerIP be handled like the annotations that replace it. With
+// its space it cannot be the key of a real one.
+const loadBalancerIPKey = "spec loadBalancerIP"
+
+// The keys with which MetalLB and Cilium are told where to place a Service.
+var (
+	addressKeys = []string{loadBalancerIPKey, "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"}
+	poolKeys    = []string{"metallb.io/address-pool", "metallb.universe.tf/address-pool"}
+	sharingKeys = []string{"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key"}
+)
+
+func isPlacementKey(key string) bool {
+	return slices.Contains(addressKeys, key) || slices.Contains(poolKeys, key) || slices.Contains(sharingKeys, key)
+}
+
+// request is what a tenant asks for under one group of placement keys.
+type request struct {
+	subject string
+	keys    []string
+	// ledger is the annotation that holds the digest of the request last seen.
+	ledger string
+	// values are as they would stand on the twin.
+	values  map[string]string
+	refusal Finding
+}
+
+// setPlacement passes on the address, pool and sharing key. An allocator moves a Service when one of
+// them changes, so on a served twin only the tenant's own edit changes them: never adoption or policy.
+func (p *TwinPlan) setPlacement(v View) {
+	asked := map[string]string{}
+	maps.Copy(asked, v.Service.Balancer.Annotations)
+	asked[loadBalancerIPKey] = v.Service.Balancer.RequestedIP
+	maps.DeleteFunc(asked, func(_, value string) bool { return value == "" })
+
+	annotations := p.Twin.Annotations
+	setOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
+	for _, r := range []request{v.addressRequest(asked), v.sharingRequest(asked)} {
+		want, seen := r.values, digest(r.values)
+		if len(want) == 0 {
+			want, seen = model.Pick(v.Policy.Services.Annotations, r.keys), ""
+		}
+		edited := !v.adopting() && annotations[r.ledger] != seen
+		setOrDelete(annotations, r.ledger, seen)
+		switch {
+		case r.refusal.Exists():
+			p.Refusal = r.refusal
+		case maps.Equal(want, model.Pick(annotations, r.keys)):
+		case len(p.Twin.Status.LoadBalancer.Ingress) > 0 && !edited:
+			p.note(names.PlacementKept, "the load balancer keeps its earlier %s, since a change could move its address; recreate the Service to apply the present one", r.subject)
+		default:
+			for _, key := range r.keys {
+				setOrDelete(annotations, key, want[key])
+			}
+		}
+	}
+	p.Twin.Spec.LoadBalancerIP = annotations[loadBalancerIPKey]
+	delete(annotations, loadBalancerIPKey)
+
+	if len(p.Twin.Spec.ExternalIPs) > 0 {
+		p.note(names.PlacementKept, "the load balancer keeps externalIPs that would not be passed on today")
+	}
+}
+
+// addressRequest takes address and pool together, so that an address replaces the default pool,
+// which need not hold it.
+func (v View) addressRequest(asked map[string]string) request {
+	r := request{subject: "address or pool", keys: slices.Concat(addressKeys, poolKeys), ledger: names.AddressRequest}
+	r.values = model.Pick(asked, r.keys)
+	rules := v.Policy.Services
+	defaultPools := slices.Collect(maps.Values(model.Pick(rules.Annotations, poolKeys)))
+	for _, key := range r.keys {
+		value, isAsked := r.values[key]
+		switch {
+		case !isAsked:
+		case slices.Contains(poolKeys, key):
+			if !slices.Contains(rules.AllowedPools, value) && !slices.Contains(defaultPools, value) {
+				r.refusal = Findingf(names.PoolNotAllowed, "the pool %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it", value, key)
+			}
+		default:
+			for field := range strings.SplitSeq(value, ",") {
+				if ip, err := netip.ParseAddr(strings.TrimSpace(field)); err != nil || !within(rules.AllowedAddresses, ip) {
+					r.refusal = Findingf(names.AddressNotAllowed, "the address %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it",
+						field, strings.ReplaceAll(key, " ", "."))
+				}
+			}
+		}
+	}
+	return r
+}
+
+// sharingRequest makes each key private to the tenant. MetalLB lets Local Services share only if
+// their selectors are equal, and it takes all selectorless twins for equal, so the key does that check.
+func (v View) sharingRequest(asked map[string]string) request {
+	r := request{subject: "sharing key", keys: sharingKeys, ledger: names.SharingRequest, values: model.Pick(asked, sharingKeys)}
+	scope := map[string]string{"tenant": v.ID.String()}
+	if b := v.Service.Balancer; b.Local {
+		scope["namespace"], scope["selector"] = v.Service.Key.Namespace, b.Selector
+		if b.Selector == "" {
+			scope["service"] = v.Service.Key.Name
+		}
+	}
+	for key, value := range r.values {
+		scope["key"] = value
+		r.values[key] = "kvfleet-" + digest(scope)
+	}
+	return r
+}
+
+// digest is stored on twins, so its result for given entries must never change.
+func digest(entries map[string]string) string {
+	hash := sha256.New()
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		hash.Write(fmt.Appendf(nil, "%s=%d:%s", key, len(entries[key]), entries[key]))
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:16])
+}

@@ -1,0 +1,123 @@
+package desired
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+)
+
+// SlicePlan is what a twin's slices should hold. The zero plan changes nothing.
+type SlicePlan struct {
+	Families []FamilyPlan
+	// Ports is nil when each slice is to keep the ports that it has.
+	Ports []discoveryv1.EndpointPort
+	// Editable are the written slices that hold the endpoints. Those of other families go.
+	Editable []*discoveryv1.EndpointSlice
+	// Obsolete are written slices to delete once the endpoints are in place.
+	Obsolete []*discoveryv1.EndpointSlice
+	// DropEndpointsObject asks to delete the Endpoints object that a selector left behind.
+	DropEndpointsObject bool
+}
+
+// FamilyPlan is the endpoints of one IP family, sorted by VM.
+type FamilyPlan struct {
+	Family    corev1.IPFamily
+	Endpoints []Endpoint
+	Skips     []Skip
+}
+
+// Slices plans the endpoints of the view's twin. Whenever the job passes between kvfleet, a
+// selector and another controller, the old slices stay until the new ones exist.
+func Slices(v View) SlicePlan {
+	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil {
+		return SlicePlan{}
+	}
+	written := v.sortSlices()
+	if v.Service == nil {
+		return v.follow(written.own)
+	}
+	ours := slices.Concat(written.own, written.adoptable)
+	backends, hasSelector := v.Backends(), len(v.Twin.Spec.Selector) > 0
+	switch {
+	case hasSelector != (backends == policy.BySelector): // the twin is yet to be changed
+		return v.follow(written.own)
+	case backends == policy.BySelector && slices.ContainsFunc(written.selected, managedBy(names.SelectorManager)):
+		return SlicePlan{Obsolete: ours}
+	case backends == policy.External && len(written.foreign) > 0:
+		return SlicePlan{Obsolete: slices.Concat(written.own, written.selected), DropEndpointsObject: true}
+	case backends == policy.BySelector, backends == policy.External:
+		return v.follow(written.own)
+	}
+	plan := SlicePlan{Ports: slicePorts(v.Twin), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
+	for _, family := range v.Twin.Spec.IPFamilies {
+		if slices.Contains(v.Service.Balancer.Families, family) {
+			set := newEndpointSet(v, family, ours)
+			set.followPods()
+			plan.Families = append(plan.Families, set.result())
+		}
+	}
+	return plan
+}
+
+func (v View) follow(own []*discoveryv1.EndpointSlice) SlicePlan {
+	plan := SlicePlan{Editable: own}
+	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
+		if slices.ContainsFunc(own, func(s *discoveryv1.EndpointSlice) bool { return corev1.IPFamily(s.AddressType) == family }) {
+			set := newEndpointSet(v, family, own)
+			set.followWritten()
+			plan.Families = append(plan.Families, set.result())
+		}
+	}
+	return plan
+}
+
+// writtenSlices are a twin's slices by who they belong to.
+type writtenSlices struct {
+	own []*discoveryv1.EndpointSlice
+	// adoptable are cloud-provider-kubevirt's, and kvfleet's own with edited labels.
+	adoptable []*discoveryv1.EndpointSlice
+	// selected come from a selector, or mirror the Endpoints object that one left.
+	selected []*discoveryv1.EndpointSlice
+	foreign  []*discoveryv1.EndpointSlice
+}
+
+func (v View) sortSlices() (written writtenSlices) {
+	for _, slice := range v.Written {
+		manager, marked := slice.Labels[discoveryv1.LabelManagedBy], slice.Labels[names.InstanceLabel] == v.Instance
+		namedByUs := strings.HasPrefix(slice.Name, v.Twin.Name+"-ipv")
+		switch {
+		case v.Manages(slice):
+			written.own = append(written.own, slice)
+		// Kubernetes copies a Service's labels to its Endpoints object, and from there to the mirror.
+		case manager == names.SelectorManager, manager == names.MirrorManager && slice.Labels[names.ServiceNameLabel] != "":
+			written.selected = append(written.selected, slice)
+		case manager == names.KCCMSliceManager, manager == names.SliceManager, namedByUs && (marked || manager == ""):
+			written.adoptable = append(written.adoptable, slice)
+		default:
+			written.foreign = append(written.foreign, slice)
+		}
+	}
+	return written
+}
+
+// Manages reports whether this installation wrote the slice.
+func (i Installation) Manages(slice *discoveryv1.EndpointSlice) bool {
+	return managedBy(names.SliceManager)(slice) && slice.Labels[names.InstanceLabel] == i.Instance
+}
+
+func managedBy(manager string) func(*discoveryv1.EndpointSlice) bool {
+	return func(slice *discoveryv1.EndpointSlice) bool { return slice.Labels[discoveryv1.LabelManagedBy] == manager }
+}
+
+func slicePorts(twin *corev1.Service) []discoveryv1.EndpointPort {
+	ports := make([]discoveryv1.EndpointPort, len(twin.Spec.Ports))
+	for i, p := range twin.Spec.Ports {
+		ports[i] = discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &p.TargetPort.IntVal, AppProtocol: p.AppProtocol}
+	}
+	return ports
+}

@@ -1,0 +1,180 @@
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+)
+
+// TwinPlan is what a twin should be.
+type TwinPlan struct {
+	// Twin is the whole object, with all that others have put on it. It is nil when nothing may be
+	// written.
+	Twin *corev1.Service
+	// Refusal is why the Service gets no twin, or not the one that it asks for.
+	Refusal Finding
+	// Notes are differences that are reported and not mended.
+	Notes []Finding
+	// Withheld are the keys of the annotations that policy does not let through, sorted.
+	Withheld []string
+}
+
+// Twin plans the infra Service of the view's Service. An existing twin is only ever edited, so
+// that it keeps its UID and its address.
+func Twin(v View) TwinPlan {
+	if !v.Twins || v.Service == nil {
+		return TwinPlan{}
+	}
+	if refusal := v.unservable(); refusal.Exists() {
+		return TwinPlan{Refusal: refusal}
+	}
+	if v.Twin != nil && v.Twin.DeletionTimestamp != nil {
+		return TwinPlan{}
+	}
+	plan := TwinPlan{Twin: v.Twin.DeepCopy()}
+	if v.Twin == nil {
+		plan.Twin = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: v.Policy.VMs.Namespace, Name: v.Service.Twin}}
+	}
+	plan.setMetadata(v)
+	plan.setPlacement(v)
+	if v.Twin == nil && plan.Refusal.Exists() {
+		return TwinPlan{Refusal: plan.Refusal}
+	}
+	plan.setClass(v)
+	plan.setPorts(v)
+	plan.setFamilies(v.Service.Balancer)
+	plan.setTraffic(v)
+	return plan
+}
+
+// Conflict is the refusal of a Service whose twin's name is taken. It does not say by whom.
+func Conflict(service *model.Service) Finding {
+	return Findingf(names.NameConflict, "the infra name %s, which follows from the Service's UID, belongs to something else; recreate the Service", service.Twin)
+}
+
+func (v View) unservable() Finding {
+	service, limit := v.Service, min(ptr.Deref(v.Policy.Services.MaxLoadBalancers, v.Policy.Limits.Services), v.Policy.Limits.Services)
+	switch {
+	case service.Twin == "":
+		return Findingf(names.InvalidService, "the Service's UID is not one that an API server would assign")
+	case len(validation.IsDNS1123Label(service.Key.Name)) > 0 || len(validation.IsDNS1123Label(service.Key.Namespace)) > 0:
+		return Findingf(names.InvalidService, "the Service's name and namespace must be DNS labels")
+	case len(service.Balancer.Families) == 0:
+		return Findingf(names.InvalidService, "the Service has no IP family")
+	case v.Twin != nil && !v.HasTwin():
+		return Conflict(service)
+	case !slices.ContainsFunc(service.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 }):
+		return Findingf(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
+	case v.Twin == nil && v.TwinCount >= limit:
+		return Findingf(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", limit)
+	}
+	return Finding{}
+}
+
+func (p *TwinPlan) note(reason names.Reason, format string, args ...any) {
+	p.Notes = append(p.Notes, Findingf(reason, format, args...))
+}
+
+func (p *TwinPlan) setClass(v View) {
+	spec, want := &p.Twin.Spec, v.Policy.Services.InfraClass
+	if spec.Type != corev1.ServiceTypeLoadBalancer {
+		spec.Type = corev1.ServiceTypeLoadBalancer
+		if want != "" {
+			spec.LoadBalancerClass = &want
+		}
+	}
+	// With no class in the policy, the twin may have one from an admission webhook.
+	if got := ptr.Deref(spec.LoadBalancerClass, ""); want != "" && got != want {
+		p.note(names.ImmutableField, "the load balancer keeps its class %q instead of %q; recreate the Service to change it", got, want)
+	}
+}
+
+func (p *TwinPlan) setPorts(v View) {
+	type number struct {
+		port     int32
+		protocol corev1.Protocol
+	}
+	allocated := map[number]int32{}
+	for _, port := range p.Twin.Spec.Ports {
+		allocated[number{port.Port, port.Protocol}] = port.NodePort
+	}
+	var unreachable []string
+	p.Twin.Spec.Ports = nil
+	for _, port := range v.Service.Balancer.Ports {
+		if port.NodePort == 0 {
+			unreachable = append(unreachable, fmt.Sprint(port.Port))
+			continue
+		}
+		port.Protocol = cmp.Or(port.Protocol, corev1.ProtocolTCP)
+		port.TargetPort = intstr.FromInt32(port.NodePort)
+		port.NodePort = allocated[number{port.Port, port.Protocol}]
+		p.Twin.Spec.Ports = append(p.Twin.Spec.Ports, port)
+	}
+	if len(unreachable) > 0 {
+		p.note(names.NoNodePorts, "ports without a node port are not served: %s", text.List(unreachable, 5))
+	}
+	if allocate := v.Policy.Services.AllocateNodePorts; allocate != nil {
+		p.Twin.Spec.AllocateLoadBalancerNodePorts = allocate
+	}
+}
+
+// setFamilies never gives the twin a family that the Service lacks: its address would be a black hole.
+func (p *TwinPlan) setFamilies(b *model.Balancer) {
+	spec := &p.Twin.Spec
+	if len(spec.IPFamilies) == 0 {
+		spec.IPFamilies = []corev1.IPFamily{b.Families[0]}
+	}
+	primary, dual := spec.IPFamilies[0], len(b.Families) > 1
+	if primary != b.Families[0] && (!dual || b.RequireDualStack) {
+		p.note(names.ImmutableField, "the load balancer keeps its primary family %s instead of %s; recreate the Service to change it", primary, b.Families[0])
+	}
+	// Under both dual-stack policies the infra API server adds the second family itself.
+	switch {
+	case dual && b.RequireDualStack:
+		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
+	case dual:
+		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
+	case primary == b.Families[0]:
+		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicySingleStack)
+		spec.IPFamilies, spec.ClusterIPs = spec.IPFamilies[:1], spec.ClusterIPs[:min(1, len(spec.ClusterIPs))]
+	}
+}
+
+func (p *TwinPlan) setTraffic(v View) {
+	spec, b := &p.Twin.Spec, v.Service.Balancer
+	spec.SessionAffinity, spec.SessionAffinityConfig = cmp.Or(b.Affinity, corev1.ServiceAffinityNone), b.AffinityConfig
+	spec.LoadBalancerSourceRanges = b.SourceRanges
+	spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	if !b.Local || v.Policy.Services.ForceClusterPolicy {
+		spec.ExternalTrafficPolicy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+	}
+	if v.adopting() && b.Local && len(spec.Selector) > 0 {
+		p.Twin.Annotations[names.HadSelector] = "true"
+	}
+	spec.Selector = nil
+	if v.Backends() == policy.BySelector {
+		spec.Selector = v.WorkerSelector()
+	}
+}
+
+// WorkerSelector selects the launcher Pods of the tenant's workers.
+func (t Tenant) WorkerSelector() map[string]string {
+	selector := map[string]string{}
+	maps.Copy(selector, t.Policy.VMs.WorkerLabels)
+	maps.Copy(selector, t.Policy.VMs.Labels)
+	return selector
+}
+
+func (v View) adopting() bool { return v.Twin != nil && v.Twin.Labels[names.InstanceLabel] == "" }

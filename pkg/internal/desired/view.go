@@ -1,0 +1,137 @@
+// Package desired decides what twins, endpoints and Nodes should be. It is the core that run, plan
+// and explain share: its functions take values, return values and call no API.
+package desired
+
+import (
+	"fmt"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// Installation is what holds for every tenant of one kvfleet.
+type Installation struct {
+	// Instance is the value of the mark.
+	Instance string
+	// Twins, Slices and Nodes say which of the three jobs it does.
+	Twins, Slices, Nodes bool
+}
+
+// Tenant is one tenant, as far as every decision about it needs.
+type Tenant struct {
+	Installation
+	ID tenant.ID
+	// FoundBy is the kind of the object that announces it.
+	FoundBy   string
+	Policy    *policy.Policy
+	Inventory Inventory
+}
+
+// Inventory looks things up, so that a decision costs what it touches and not what exists.
+type Inventory interface {
+	// VMI, VM and VMIsByHostname search the tenant's VM namespace, whoever a VM belongs to.
+	VMI(name string) *model.VMI
+	VM(name string) *model.VM
+	VMIsByHostname(hostname string) []*model.VMI
+	// Claimants are the running VMIs of any namespace that report ip on the network.
+	Claimants(networkID string, ip netip.Addr) []*model.VMI
+	// LauncherHas reports whether a launcher Pod of the VMI has ip.
+	LauncherHas(vmi *model.VMI, ip netip.Addr) bool
+	// Published reports whether a slice already gives ip as the address of the VMI.
+	Published(vmi *model.VMI, ip netip.Addr) bool
+	// HostLabels returns the labels of an infra node.
+	HostLabels(host string) (labels map[string]string, known bool)
+	// Node and Nodes are the tenant's. There are none while it is out of reach.
+	Node(name string) *model.Node
+	Nodes() []*model.Node
+}
+
+// View is everything known about one twin name.
+type View struct {
+	Tenant
+	// Service is the tenant Service that wants the twin. It is nil while the tenant is unknown, and
+	// while a twin waits for its release: kvfleet then only follows the VMs last written.
+	Service *model.Service
+	Pods    []*model.Pods
+	// Twin is the infra Service of that name, whoever it belongs to, or nil.
+	Twin *corev1.Service
+	// Written are the twin's slices, of every manager, sorted by name.
+	Written []*discoveryv1.EndpointSlice
+	// TwinCount is how many twins the tenant has.
+	TwinCount int
+	// AllocationEvent is the message of the allocator's latest AllocationFailed Event on the twin.
+	AllocationEvent string
+}
+
+// Finding is a reason with the words that explain it. The zero Finding is none.
+type Finding struct {
+	Reason  names.Reason
+	Message string
+}
+
+const maxMessage = 600
+
+// Findingf returns a Finding whose message is safe to show, whatever the arguments hold.
+func Findingf(reason names.Reason, format string, args ...any) Finding {
+	return Finding{Reason: reason, Message: text.Plain(fmt.Sprintf(format, args...), maxMessage)}
+}
+
+// Exists reports whether there is a finding.
+func (f Finding) Exists() bool { return f.Reason != "" }
+
+// Home is the tenant's name with the namespace of its VMs: what a twin's labels say of its tenant.
+func (t Tenant) Home() tenant.ID {
+	return tenant.ID{Namespace: t.Policy.VMs.Namespace, Name: t.ID.Name}
+}
+
+// Keeps reports whether service is a twin of this tenant that no other installation has marked.
+func (t Tenant) Keeps(service *corev1.Service) bool {
+	origin, isTwin := names.OriginOf(service)
+	mark := service.Labels[names.InstanceLabel]
+	return isTwin && origin.Home == t.Home() && (mark == "" || mark == t.Instance)
+}
+
+// Owns reports whether the VM or VMI with this key and these labels is the tenant's.
+func (t Tenant) Owns(key types.NamespacedName, labels map[string]string) bool {
+	for name, want := range t.Policy.VMs.Labels {
+		if got, found := labels[name]; !found || got != want {
+			return false
+		}
+	}
+	return key.Namespace == t.Policy.VMs.Namespace
+}
+
+// HasTwin reports whether the infra Service exists and is the twin that the view is about.
+func (v View) HasTwin() bool {
+	if v.Twin == nil || !v.Keeps(v.Twin) {
+		return false
+	}
+	origin, _ := names.OriginOf(v.Twin)
+	return v.Service == nil || origin.Service == v.Service.Key
+}
+
+// Backends says who names the endpoints of the view's Service, which must be known.
+func (v View) Backends() policy.Backends {
+	local := v.Service.Balancer.Local
+	switch {
+	case v.Twins && local:
+		return v.Policy.Endpoints.Local
+	case v.Twins:
+		return v.Policy.Endpoints.Cluster
+	// Another controller shapes the twins, and kvfleet fills those that it leaves selectorless.
+	case v.Twin != nil && len(v.Twin.Spec.Selector) > 0:
+		return policy.BySelector
+	case local:
+		return policy.ByPods
+	default:
+		return policy.ByNodes
+	}
+}

@@ -1,0 +1,74 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+)
+
+// Health says how fit for traffic a pod is. Greater is fitter.
+type Health uint8
+
+const (
+	// Unready pods take no traffic.
+	Unready Health = iota
+	// Draining pods are terminating but still serving.
+	Draining
+	// Ready pods take new connections.
+	Ready
+)
+
+// Placement is the fittest pod on one Node.
+type Placement struct {
+	// Node is empty for endpoints that name none.
+	Node   string
+	Health Health
+}
+
+// Pods is one tenant EndpointSlice, reduced to where the Service's pods are.
+type Pods struct {
+	Service types.NamespacedName
+	Family  corev1.IPFamily
+	// Placements has each Node once, sorted.
+	Placements []Placement
+}
+
+// NewPods returns nil for a slice that belongs to no Service.
+func NewPods(slice *discoveryv1.EndpointSlice) *Pods {
+	service := slice.Labels[discoveryv1.LabelServiceName]
+	if service == "" {
+		return nil
+	}
+	placements := make([]Placement, len(slice.Endpoints))
+	for i, e := range slice.Endpoints {
+		placements[i] = Placement{Node: ptr.Deref(e.NodeName, ""), Health: healthOf(e.Conditions)}
+	}
+	return &Pods{
+		Service:    types.NamespacedName{Namespace: slice.Namespace, Name: service},
+		Family:     corev1.IPFamily(slice.AddressType),
+		Placements: slices.Clone(Fittest(placements)), // the clone lets go of the repeats
+	}
+}
+
+// Fittest sorts placements by Node and keeps the fittest of each, in place.
+func Fittest(placements []Placement) []Placement {
+	slices.SortFunc(placements, func(a, b Placement) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(b.Health, a.Health))
+	})
+	return slices.CompactFunc(placements, func(a, b Placement) bool { return a.Node == b.Node })
+}
+
+func healthOf(c discoveryv1.EndpointConditions) Health {
+	switch {
+	case ptr.Deref(c.Ready, true):
+		return Ready
+	case ptr.Deref(c.Serving, true) && ptr.Deref(c.Terminating, false):
+		return Draining
+	default:
+		return Unready
+	}
+}

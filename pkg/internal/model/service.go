@@ -1,0 +1,107 @@
+// Package model keeps, of each watched object, only the fields that kvfleet decides on. That makes
+// the caches small, and it makes a change to any other field, such as a heartbeat, no change at all.
+package model
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+// Service is a tenant's Service, of any type.
+type Service struct {
+	Key types.NamespacedName
+	UID types.UID
+	// Twin is the name of its twin: empty if the UID gives none.
+	Twin         string
+	Generation   int64
+	Deleting     bool
+	HasFinalizer bool
+	// Conditions are kvfleet's own.
+	Conditions []metav1.Condition
+	// Balancer is nil unless the type is LoadBalancer.
+	Balancer *Balancer
+}
+
+// Balancer is the part of a Service that only a LoadBalancer has use for.
+type Balancer struct {
+	Class            string
+	Local            bool
+	Ports            []corev1.ServicePort
+	Families         []corev1.IPFamily
+	RequireDualStack bool
+	Affinity         corev1.ServiceAffinity
+	AffinityConfig   *corev1.SessionAffinityConfig
+	SourceRanges     []string
+	RequestedIP      string
+	Selector         string
+	Annotations      map[string]string
+	Ingress          []corev1.LoadBalancerIngress
+}
+
+// NewService takes over parts of s, which the caller must not change afterwards.
+func NewService(s *corev1.Service) *Service {
+	service := &Service{
+		Key:          types.NamespacedName{Namespace: s.Namespace, Name: s.Name},
+		UID:          s.UID,
+		Twin:         names.Twin(s.UID),
+		Generation:   s.Generation,
+		Deleting:     s.DeletionTimestamp != nil,
+		HasFinalizer: slices.Contains(s.Finalizers, names.Finalizer),
+	}
+	for _, c := range s.Status.Conditions {
+		if c.Type == names.ReadyCondition || c.Type == names.DegradedCondition {
+			service.Conditions = append(service.Conditions, c)
+		}
+	}
+	if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+		service.Balancer = newBalancer(s)
+	}
+	return service
+}
+
+func newBalancer(s *corev1.Service) *Balancer {
+	b := &Balancer{
+		Class:            ptr.Deref(s.Spec.LoadBalancerClass, ""),
+		Local:            s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		Ports:            s.Spec.Ports,
+		Families:         s.Spec.IPFamilies,
+		RequireDualStack: ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack,
+		Affinity:         s.Spec.SessionAffinity,
+		AffinityConfig:   s.Spec.SessionAffinityConfig,
+		SourceRanges:     s.Spec.LoadBalancerSourceRanges,
+		RequestedIP:      s.Spec.LoadBalancerIP,
+		Selector:         labels.Set(s.Spec.Selector).String(),
+		Ingress:          s.Status.LoadBalancer.Ingress,
+	}
+	for key, value := range s.Annotations {
+		switch {
+		case key == corev1.LastAppliedConfigAnnotation:
+		case key == corev1.AnnotationLoadBalancerSourceRangesKey:
+			// The older spelling of the field. To ignore it would open the Service to everyone.
+			if len(b.SourceRanges) == 0 {
+				b.SourceRanges = strings.Fields(strings.ReplaceAll(value, ",", " "))
+			}
+		case b.Annotations == nil:
+			b.Annotations = map[string]string{key: value}
+		default:
+			b.Annotations[key] = value
+		}
+	}
+	return b
+}
+
+// InClass reports whether the Service is a LoadBalancer with no class, or with this one.
+func (s *Service) InClass(class string) bool {
+	return s.Balancer != nil && (s.Balancer.Class == "" || s.Balancer.Class == class)
+}
+
+// WantsTwin reports whether the Service is InClass and not being deleted.
+func (s *Service) WantsTwin(class string) bool { return s.InClass(class) && !s.Deleting }

@@ -1,0 +1,223 @@
+// Package table is the cache behind every watch: typed rows, with indexes.
+//
+// It differs from an informer's store in three ways that a fleet needs. Rows are small structs, not
+// API objects. A change that leaves the row equal wakes nobody. And the answer to a write can be
+// put in ahead of the watch, so that the next reconcile does not write again.
+package table
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+)
+
+// Key is an object's namespace and name.
+type Key = types.NamespacedName
+
+// Row is a value and the resourceVersion that it was read at. Values are never changed in place.
+type Row[T any] struct {
+	Value   *T
+	Version string
+}
+
+// Index finds rows by the terms that its function gives for each.
+type Index[T any] struct{ terms func(*T) []string }
+
+// NewIndex returns an index that any number of tables can use.
+func NewIndex[T any](terms func(*T) []string) *Index[T] { return &Index[T]{terms: terms} }
+
+type posting[T any] struct {
+	index *Index[T]
+	term  string
+}
+
+type subscriber[T any] struct {
+	done   <-chan struct{}
+	notify func(before, after *T)
+}
+
+// Table holds the objects of one resource. It is safe for concurrent use.
+type Table[T any] struct {
+	mu          sync.RWMutex
+	rows        map[Key]Row[T]
+	indexes     []*Index[T]
+	postings    map[posting[T]]map[*T]struct{}
+	watched     string // the last version that the watch delivered
+	subscribers []subscriber[T]
+}
+
+// New returns an empty table.
+func New[T any](indexes ...*Index[T]) *Table[T] {
+	return &Table[T]{rows: map[Key]Row[T]{}, indexes: indexes, postings: map[posting[T]]map[*T]struct{}{}}
+}
+
+// Get returns the value at key, or nil.
+func (t *Table[T]) Get(key Key) *T { return t.Row(key).Value }
+
+// Row returns the value at key together with its version.
+func (t *Table[T]) Row(key Key) Row[T] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.rows[key]
+}
+
+// Len counts the rows.
+func (t *Table[T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.rows)
+}
+
+// All returns every value, in no order.
+func (t *Table[T]) All() []*T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	values := make([]*T, 0, len(t.rows))
+	for _, row := range t.rows {
+		values = append(values, row.Value)
+	}
+	return values
+}
+
+// Find returns the values that index lists under term, in no order.
+func (t *Table[T]) Find(index *Index[T], term string) []*T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	found := t.postings[posting[T]{index, term}]
+	values := make([]*T, 0, len(found))
+	for value := range found {
+		values = append(values, value)
+	}
+	return values
+}
+
+// Count is the length of what Find would return.
+func (t *Table[T]) Count(index *Index[T], term string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.postings[posting[T]{index, term}])
+}
+
+// Subscribe calls notify after each change until ctx ends, with nil for a row that is absent. The
+// call is made on the watch's goroutine and must not block.
+func (t *Table[T]) Subscribe(ctx context.Context, notify func(before, after *T)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	live := slices.DeleteFunc(slices.Clone(t.subscribers), subscriber[T].ended)
+	t.subscribers = append(live, subscriber[T]{ctx.Done(), notify})
+}
+
+// Observe applies one watch event. A nil value deletes the row.
+func (t *Table[T]) Observe(key Key, row Row[T]) {
+	t.mu.Lock()
+	t.watched = row.Version
+	var changes []change[T]
+	if !newer(t.rows[key].Version, row.Version) {
+		changes = t.set(changes, key, row)
+	}
+	t.unlockAndNotify(changes)
+}
+
+// Remember puts in the answer to a write, unless the watch has already passed it: the row may have
+// been deleted since. It wakes nobody.
+func (t *Table[T]) Remember(key Key, row Row[T]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if newer(row.Version, t.watched) && !newer(t.rows[key].Version, row.Version) {
+		t.set(nil, key, row)
+	}
+}
+
+// Replace applies a complete list, of one namespace or, if that is empty, of all.
+func (t *Table[T]) Replace(namespace string, rows map[Key]Row[T], version string) {
+	t.mu.Lock()
+	t.watched = version
+	var changes []change[T]
+	for key := range t.rows {
+		if _, listed := rows[key]; !listed && (namespace == "" || namespace == key.Namespace) {
+			changes = t.set(changes, key, Row[T]{})
+		}
+	}
+	for key, row := range rows {
+		changes = t.set(changes, key, row)
+	}
+	t.unlockAndNotify(changes)
+}
+
+type change[T any] struct{ before, after *T }
+
+func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
+	before := t.rows[key].Value
+	if reflect.DeepEqual(before, row.Value) {
+		row.Value = before
+	} else {
+		t.unindex(before)
+		t.index(row.Value)
+		changes = append(changes, change[T]{before, row.Value})
+	}
+	if row.Value == nil {
+		delete(t.rows, key)
+	} else {
+		t.rows[key] = row
+	}
+	return changes
+}
+
+func (t *Table[T]) index(value *T) {
+	t.eachPosting(value, func(p posting[T]) {
+		if t.postings[p] == nil {
+			t.postings[p] = map[*T]struct{}{}
+		}
+		t.postings[p][value] = struct{}{}
+	})
+}
+
+func (t *Table[T]) unindex(value *T) {
+	t.eachPosting(value, func(p posting[T]) {
+		if delete(t.postings[p], value); len(t.postings[p]) == 0 {
+			delete(t.postings, p)
+		}
+	})
+}
+
+func (t *Table[T]) eachPosting(value *T, visit func(posting[T])) {
+	if value == nil {
+		return
+	}
+	for _, index := range t.indexes {
+		for _, term := range index.terms(value) {
+			visit(posting[T]{index, term})
+		}
+	}
+}
+
+func (t *Table[T]) unlockAndNotify(changes []change[T]) {
+	subscribers := t.subscribers
+	t.mu.Unlock()
+	for _, s := range subscribers {
+		if !s.ended() {
+			for _, c := range changes {
+				s.notify(c.before, c.after)
+			}
+		}
+	}
+}
+
+func (s subscriber[T]) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// newer is false for versions that cannot be compared, which leaves the last word to the watch.
+func newer(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order > 0
+}
