@@ -1,0 +1,109 @@
+//go:build linux && traffic
+
+package traffic
+
+import (
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
+	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
+)
+
+// proxyHealthPort is where kube-proxy reports its own health, which a balancer checks for Services
+// with the policy Cluster.
+const proxyHealthPort = 10256
+
+var (
+	// Clients have routes to these ranges only, and every address pool lies in them.
+	serviceRanges = []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24"), netip.MustParsePrefix("2001:db8:113::/64")}
+	anywhere      = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
+)
+
+// infra is what all scenarios share: the API servers, MetalLB, and two linked hosts.
+type infra struct {
+	*lab.Lab
+	hosts   []*network.Node
+	hasIPv6 bool
+
+	nodesMade, poolsMade atomic.Int32
+}
+
+func startInfra(t *testing.T) *infra {
+	network.Sandbox(t)
+	l, err := lab.Start(t.Context(), lab.Options{
+		TenantServers: 2, TenantControllers: []string{"endpointslice"}, NoAllocator: true, NoClusterAPI: true,
+		// kube-proxy binds health check ports, so keep them apart from the lab's and the ephemeral ones.
+		ServerFlags: []string{"--service-node-port-range=10300-11999"},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	i := &infra{Lab: l, hasIPv6: network.HasIPv6()}
+	t.Cleanup(func() {
+		if err := l.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+
+	f := l.NewFleet(t)
+	i.startMetalLB(t, f)
+	for index := range 2 {
+		host := i.newNode(t, lab.Host(index))
+		lab.EditStatus(f, l.Infra, "", host.Name, func(node *corev1.Node) {
+			for _, addr := range host.Addrs {
+				node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()})
+			}
+		})
+		// Listening on all addresses, the two IP families would compete for each health check port.
+		i.startKubeProxy(t, host, l.Infra, "--hostname-override="+host.Name, "--nodeport-addresses=primary")
+		i.hosts = append(i.hosts, host)
+	}
+	network.Link(t, i.hosts[0], i.hosts[1])
+	return i
+}
+
+func (i *infra) newNode(t *testing.T, name string) *network.Node {
+	t.Helper()
+	return network.NewNode(t, name, i.newAddresses())
+}
+
+func (i *infra) newAddresses() []netip.Addr {
+	n := i.nodesMade.Add(1)
+	addrs := []netip.Addr{netip.MustParseAddr(fmt.Sprintf("10.1.%d.%d", n>>8, n&255))}
+	if i.hasIPv6 {
+		addrs = append(addrs, netip.MustParseAddr(fmt.Sprintf("fd00:1::%x", n)))
+	}
+	return addrs
+}
+
+// startKubeProxy keeps kube-proxy's defaults, except that it leaves the machine's connection
+// tracking settings alone.
+func (i *infra) startKubeProxy(t *testing.T, node *network.Node, server *lab.Server, flags ...string) {
+	t.Helper()
+	node.Expose(t, strings.TrimPrefix(server.Config.Host, "https://"))
+	flags = append(flags, "--kubeconfig="+server.Kubeconfig, "--proxy-mode=iptables",
+		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
+	i.spawn(t, "kube-proxy-"+node.Name, node.Command(i.Binary("kube-proxy"), flags...))
+}
+
+// spawn runs a program until the test ends, and shows the end of its log if the test failed.
+func (i *infra) spawn(t *testing.T, name string, cmd *exec.Cmd) {
+	t.Helper()
+	process, err := i.SpawnCommand(name, cmd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		process.Kill()
+		if log := process.Log(); t.Failed() {
+			t.Logf("the log of %s ends:\n%s", name, log[max(0, len(log)-1500):])
+		}
+	})
+}

@@ -1,0 +1,38 @@
+//go:build linux && traffic
+
+// Package traffic sends real packets through real kube-proxies to addresses from the real MetalLB.
+// See docs/traffic.md.
+package traffic
+
+import "testing"
+
+func TestTraffic(t *testing.T) {
+	infra := startInfra(t)
+	for _, scenario := range []struct {
+		name string
+		run  func(*site)
+		// alone keeps other scenarios from sharing the hosts' kube-proxies, which would skew figures.
+		alone bool
+	}{
+		{name: "Local", run: localPolicy},
+		{name: "Cluster", run: clusterPolicy},
+		{name: "RollingUpdate", run: rollingUpdate, alone: true},
+		{name: "MigrationKeepingAddress", run: migrations(keepAddress), alone: true},
+		{name: "MigrationChangingAddress", run: migrations(changeAddress), alone: true},
+		{name: "MigrationFailsWithoutKvfleet", run: migrationWithoutKvfleet},
+		{name: "ReplicasKilled", run: replicasKilled},
+		{name: "TenantServerKilled", run: tenantServerKilled},
+		{name: "LookalikeTenants", run: lookalikeTenants},
+		{name: "DefaultPool", run: defaultPool},
+		{name: "RequestedAddress", run: requestedAddress},
+		{name: "SharedAddress", run: sharedAddress},
+		{name: "ExhaustedPool", run: exhaustedPool},
+	} {
+		t.Run(scenario.name, func(t *testing.T) {
+			if !scenario.alone {
+				t.Parallel()
+			}
+			scenario.run(infra.newSite(t))
+		})
+	}
+}

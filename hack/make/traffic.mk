@@ -1,0 +1,4 @@
+.PHONY: e2e-traffic
+
+e2e-traffic: ## Send real packets through kube-proxy to MetalLB's addresses; needs root (TESTFLAGS)
+	@hack/traffic.sh $(TESTFLAGS)

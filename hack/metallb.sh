@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Prints a directory that holds MetalLB's controller and CRDs, and fills it on first use.
+set -euo pipefail
+cd "$(dirname "$0")/../tools/metallb"
+
+module=go.universe.tf/metallb
+version=$(go list -m -f '{{.Version}}' $module)
+prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kvfleet/metallb-$version
+
+if [[ ! -x $prefix/controller ]]; then
+	echo "Building MetalLB $version into $prefix, which takes a few minutes" >&2
+	# It needs newer Kubernetes libraries than kvfleet and so shares no compiled package with it.
+	# Leaving out optimisation and debug data shortens the build.
+	GOFLAGS='' go build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$prefix/controller.$$" $module/controller
+	install -D -m 644 -t "$prefix/crds" "$(go list -m -f '{{.Dir}}' $module)"/config/crd/bases/*.yaml
+	mv "$prefix/controller.$$" "$prefix/controller"
+fi
+echo "$prefix"
