@@ -12,8 +12,14 @@ import (
 // unallocatedPort names a first port whose Service the allocator passes over.
 const unallocatedPort = "unallocated"
 
-// Unallocated is an edit for NewService: the twin gets no address until its port is renamed.
+// Unallocated is an edit for NewService: the twin gets no address until Allocate.
 func Unallocated(service *corev1.Service) { service.Spec.Ports[0].Name = unallocatedPort }
+
+// Allocate gives the twin a fresh address.
+func (s *Service) Allocate() {
+	s.Tenant.Fleet.T.Helper()
+	s.EditTwinStatus(s.Tenant.Fleet.Lab.assignAddresses)
+}
 
 // startAllocator stands in for MetalLB. It never hands out an address twice, so a twin that was
 // deleted and made again shows by its new address.
@@ -50,6 +56,12 @@ func (l *Lab) allocate(service *corev1.Service) error {
 		return nil
 	}
 	service = service.DeepCopy()
+	l.assignAddresses(service)
+	return l.Infra.Status().Update(l.ctx, service)
+}
+
+func (l *Lab) assignAddresses(service *corev1.Service) {
+	service.Status.LoadBalancer.Ingress = nil
 	n := l.allocated.Add(1)
 	for i, family := range service.Spec.IPFamilies {
 		ip := fmt.Sprintf("198.18.%d.%d", n/256, n%256)
@@ -61,5 +73,4 @@ func (l *Lab) allocate(service *corev1.Service) error {
 		}
 		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: ip})
 	}
-	return l.Infra.Status().Update(l.ctx, service)
 }

@@ -134,6 +134,12 @@ func (r *Replica) Ready() error {
 	return err
 }
 
+// Healthy holds when /healthz answers 200.
+func (r *Replica) Healthy() error {
+	_, err := fetch(r.ProbeURL + "/healthz")
+	return err
+}
+
 // Logged holds when one line of the log contains all the fragments.
 func (r *Replica) Logged(fragments ...string) Check {
 	return func() error {
