@@ -27,7 +27,8 @@ func ParseRequest(r *http.Request) Request {
 		request.Namespace, parts = parts[1], parts[2:]
 	}
 	if len(parts) > 1 {
-		request.Name, parts = parts[1], slices.Delete(parts, 1, 2)
+		request.Name = parts[1]
+		parts = slices.Delete(parts, 1, 2)
 	}
 	request.Resource = strings.Join(parts, "/")
 	switch {
