@@ -111,7 +111,9 @@ func (i Installation) Manages(slice *discoveryv1.EndpointSlice) bool {
 }
 
 func managedBy(manager string) func(*discoveryv1.EndpointSlice) bool {
-	return func(slice *discoveryv1.EndpointSlice) bool { return slice.Labels[discoveryv1.LabelManagedBy] == manager }
+	return func(slice *discoveryv1.EndpointSlice) bool {
+		return slice.Labels[discoveryv1.LabelManagedBy] == manager
+	}
 }
 
 func slicePorts(twin *corev1.Service) []discoveryv1.EndpointPort {

@@ -24,7 +24,8 @@ func Status(service *model.Service) corev1.ServiceStatus {
 // Status returns those parts as they should be, and the findings that are news to the Service.
 func (v Verdict) Status(service *model.Service) (status corev1.ServiceStatus, news []Finding) {
 	status = Status(service)
-	if !slices.EqualFunc(status.LoadBalancer.Ingress, v.Ingress, sameIngress) {
+	// Behind a conflict there may be a working load balancer, such as one with another cluster name.
+	if v.Ready.Reason != names.NameConflict && !slices.EqualFunc(status.LoadBalancer.Ingress, v.Ingress, sameIngress) {
 		status.LoadBalancer.Ingress = v.Ingress
 	}
 	set := func(kind string, holds metav1.ConditionStatus, f Finding) {

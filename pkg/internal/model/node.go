@@ -80,3 +80,8 @@ func Pick(all map[string]string, keys []string) (picked map[string]string) {
 	}
 	return picked
 }
+
+// RoutesLike reports whether the two states of a Node give the same endpoints.
+func (n *Node) RoutesLike(other *Node) bool {
+	return n.ProviderID == other.ProviderID && n.InstanceID == other.InstanceID && n.Ready == other.Ready && n.Excluded == other.Excluded
+}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 )
@@ -191,4 +192,12 @@ func (v *VMI) Succeed(previous *VMI, now time.Time) {
 // Has reports whether ip is among the network's addresses.
 func (n Network) Has(ip netip.Addr) bool {
 	return slices.ContainsFunc(n.Addresses, func(a Address) bool { return a.IP == ip })
+}
+
+// NewVM reads a VirtualMachine and the labels of its template.
+func NewVM(meta metav1.Object, templateLabels map[string]string) *VM {
+	return &VM{
+		Key:    types.NamespacedName{Namespace: meta.GetNamespace(), Name: meta.GetName()},
+		Labels: labels.Merge(meta.GetLabels(), templateLabels),
+	}
 }

@@ -111,7 +111,13 @@ func (t *Table[T]) Subscribe(ctx context.Context, notify func(before, after *T))
 	t.subscribers = append(live, subscriber[T]{ctx.Done(), notify})
 }
 
-// Observe applies one watch event. A nil value deletes the row.
+// Set applies one watch event, in a table that is never told to Remember. A nil value deletes the row.
+func (t *Table[T]) Set(key Key, row Row[T]) {
+	t.mu.Lock()
+	t.unlockAndNotify(t.set(nil, key, row))
+}
+
+// Observe is Set, but leaves a row that was remembered at a later version.
 func (t *Table[T]) Observe(key Key, row Row[T]) {
 	t.mu.Lock()
 	t.watched = row.Version

@@ -1,0 +1,75 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/config"
+)
+
+// sharedFlags say which installation a command is about. Every command takes them.
+type sharedFlags struct {
+	kubeconfig, context, managementKubeconfig string
+	instance                                  string
+	sources                                   config.Sources
+}
+
+func (f *sharedFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig of the infra cluster (default: $KUBECONFIG, ~/.kube/config, or the Pod's own)")
+	flags.StringVar(&f.context, "context", "", "context of that kubeconfig (default: its current one)")
+	flags.StringVar(&f.managementKubeconfig, "management-kubeconfig", "", "kubeconfig of the cluster with the Clusters and Secrets, if it is not the infra cluster")
+	flags.StringVar(&f.instance, "instance", "kvfleet", "name of the installation, in its Leases and its mark on infra objects")
+	flags.StringVar(&f.sources.File, "config", "", "YAML file with settings and tenant policies")
+	flags.StringVar(&f.sources.CloudConfig, "cloud-config", "", "cloud-provider-kubevirt's configuration file")
+	flags.StringArrayVar(&f.sources.AllowAnnotations, "allow-annotation", nil, "`glob` of annotation keys to copy to twins; may be repeated")
+}
+
+// environment is what the shared flags lead to.
+type environment struct {
+	instance string
+	config   *config.Config
+	// management is nil if it is the infra cluster.
+	infra, management *rest.Config
+	// namespace is that of the kubeconfig's context, or the Pod's.
+	namespace string
+}
+
+func (f *sharedFlags) load() (env environment, err error) {
+	if len(validation.IsDNS1123Label(f.instance)) > 0 {
+		return env, fmt.Errorf("--instance %q: want at most 63 lower-case letters, digits and dashes", f.instance)
+	}
+	env.instance = f.instance
+	if env.config, err = config.Load(f.sources); err != nil {
+		return env, err
+	}
+	if env.infra, env.namespace, err = loadKubeconfig(cmp.Or(f.kubeconfig, env.config.Kubeconfig), f.context); err != nil {
+		return env, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	if f.managementKubeconfig != "" {
+		if env.management, _, err = loadKubeconfig(f.managementKubeconfig, ""); err != nil {
+			return env, fmt.Errorf("--management-kubeconfig: %w", err)
+		}
+	}
+	return env, nil
+}
+
+// loadKubeconfig follows kubectl's rules.
+func loadKubeconfig(path, context string) (config *rest.Config, namespace string, err error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = path
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
+	if config, err = loader.ClientConfig(); clientcmd.IsEmptyConfig(err) {
+		return nil, "", errors.New("no cluster is configured, and this is not a Pod")
+	} else if err != nil {
+		return nil, "", err
+	}
+	config.UserAgent = "kvfleet"
+	namespace, _, err = loader.Namespace()
+	return config, namespace, err
+}

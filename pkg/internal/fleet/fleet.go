@@ -1,0 +1,168 @@
+// Package fleet is kvfleet's multicluster-runtime Provider. It connects to the tenants of the shards
+// that the replica holds, and engages each once it is synced and may be served.
+//
+// The shard is checked before connecting, so memory divides among replicas. A tenant is synced
+// before it is engaged, because Engage runs under a lock that all tenants share.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"golang.org/x/time/rate"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// joinsPerSecond spreads the first connections of a start or a takeover of shards. It is a rate and
+// not a number at a time, so that tenants that hang hold up nobody.
+const joinsPerSecond = 200
+
+// Fleet implements multicluster.Provider and multicluster.ProviderRunnable.
+type Fleet struct {
+	installation desired.Installation
+	layout       shard.Layout
+	directory    *infra.Directory
+	infra        *infra.Cache
+	joins        *rate.Limiter
+	started      chan struct{}
+	manager      multicluster.Aware
+
+	mu      sync.RWMutex
+	terms   map[int]*shard.Term
+	members map[tenant.ID]*member
+	// waiting are the members whose takeover waits for a neighbour.
+	waiting map[*member]struct{}
+}
+
+// New returns a Fleet that holds no shard yet.
+func New(installation desired.Installation, layout shard.Layout, directory *infra.Directory, cache *infra.Cache) *Fleet {
+	return &Fleet{
+		installation: installation, layout: layout, directory: directory, infra: cache,
+		joins: rate.NewLimiter(joinsPerSecond, joinsPerSecond/2), started: make(chan struct{}),
+		terms: map[int]*shard.Term{}, members: map[tenant.ID]*member{}, waiting: map[*member]struct{}{},
+	}
+}
+
+// Name returns the cluster name under which the tenant at home is engaged.
+func Name(home tenant.ID) multicluster.ClusterName { return multicluster.ClusterName(home.String()) }
+
+// Home is the reverse of Name.
+func Home(name multicluster.ClusterName) tenant.ID {
+	namespace, rest, _ := strings.Cut(string(name), "/")
+	return tenant.ID{Namespace: namespace, Name: rest}
+}
+
+// Start is called by the Manager, with itself.
+func (f *Fleet) Start(ctx context.Context, manager multicluster.Aware) error {
+	f.manager = manager
+	f.directory.Subscribe(ctx, f.update)
+	close(f.started)
+	return nil
+}
+
+// Get returns the *remote.Connection of an engaged tenant. multicluster.ErrClusterNotFound means that
+// the tenant is unknown for now, never that it is empty.
+func (f *Fleet) Get(_ context.Context, name multicluster.ClusterName) (cluster.Cluster, error) {
+	if m := f.member(Home(name)); m != nil {
+		if conn := m.engaged.Load(); conn != nil && conn.Err() == nil {
+			return conn, nil
+		}
+	}
+	return nil, multicluster.ErrClusterNotFound
+}
+
+// IndexField always fails: the caches of tenants have their indexes built in.
+func (f *Fleet) IndexField(context.Context, client.Object, string, client.IndexerFunc) error {
+	return errors.ErrUnsupported
+}
+
+// Serve looks after the tenants of a shard until the term ends.
+func (f *Fleet) Serve(term *shard.Term) {
+	select {
+	case <-f.started:
+	case <-term.Context().Done():
+		return
+	}
+	f.mu.Lock()
+	if term.Context().Err() == nil { // or it could displace its successor
+		f.terms[term.Index] = term
+	}
+	f.mu.Unlock()
+	for _, listing := range f.directory.All() {
+		if f.layout.Of(listing.Home.Namespace) == term.Index {
+			f.update(listing.Home)
+		}
+	}
+}
+
+// Term returns the term in which the replica serves the namespace, or nil.
+func (f *Fleet) Term(namespace string) *shard.Term {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.term(namespace)
+}
+
+func (f *Fleet) term(namespace string) *shard.Term {
+	if term := f.terms[f.layout.Of(namespace)]; term != nil && term.Context().Err() == nil {
+		return term
+	}
+	return nil
+}
+
+// Rows returns the status of the tenants of a term, or of all if term is nil, by home.
+func (f *Fleet) Rows(term *shard.Term) map[tenant.ID]report.Tenant {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	rows := map[tenant.ID]report.Tenant{}
+	for home, m := range f.members {
+		if term == nil || m.term == term {
+			rows[home] = *m.row.Load()
+		}
+	}
+	return rows
+}
+
+func (f *Fleet) member(home tenant.ID) *member {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.members[home]
+}
+
+// update starts, wakes or stops the member at home, as the directory and the shards now say.
+func (f *Fleet) update(home tenant.ID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	listing, term, m := f.directory.Lookup(home), f.term(home.Namespace), f.members[home]
+	wanted := listing != nil && !listing.Excluded && term != nil
+	if m != nil && (!wanted || m.term != term || m.id != listing.ID) {
+		m.stop()
+		delete(f.members, home)
+		m = nil
+	}
+	switch {
+	case m != nil:
+		m.wake()
+	case wanted:
+		f.members[home] = startMember(f, term, listing)
+	}
+}
+
+func (f *Fleet) remove(m *member) {
+	f.mu.Lock()
+	if f.members[m.home] == m {
+		delete(f.members, m.home)
+	}
+	delete(f.waiting, m)
+	f.mu.Unlock()
+	f.wakeNeighbours(m)
+}

@@ -1,0 +1,87 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/remote"
+)
+
+// Standby says why a tenant with this Lease, which may be nil, is not to be served yet.
+func Standby(listing *infra.Listing, lease *remote.Lease) desired.Finding {
+	switch {
+	case lease == nil:
+		return desired.Finding{}
+	case !listing.OptedIn():
+		return desired.Findingf(names.NotOptedIn, "the tenant has had cloud-provider-kubevirt; see `kvfleet plan %s`, then run `kvfleet takeover %[1]s`", listing.ID)
+	case time.Now().Before(lease.Expiry):
+		return desired.Findingf(names.KCCMRunning, "the Lease %s is still being renewed; stop the tenant's cloud-provider-kubevirt", names.KCCMLease)
+	default:
+		return desired.Finding{}
+	}
+}
+
+// standby adds the neighbours to Standby, and returns when the Lease will expire, if it is to.
+func (m *member) standby(listing *infra.Listing) (why desired.Finding, expiry time.Time) {
+	var lease *remote.Lease
+	if m.link.conn != nil {
+		lease = m.link.conn.KCCMLease()
+	}
+	why = Standby(listing, lease)
+	if why.Reason == names.KCCMRunning {
+		expiry = lease.Expiry
+	}
+	isClear := m.link.conn != nil && !why.Exists() && listing.Takeover != names.HandBack
+	if m.clear.Swap(isClear) != isClear {
+		m.fleet.wakeNeighbours(m)
+	}
+	// The slice controller of cloud-provider-kubevirt rewrites the slices of its whole namespace, so
+	// those tenants move together. Only the start of a takeover waits for that: otherwise a tenant
+	// could stop its neighbours by making up a Lease.
+	waits := isClear && lease != nil && m.engaged.Load() == nil && !m.adopted()
+	m.fleet.setWaiting(m, waits)
+	if waits {
+		why = m.fleet.unclearNeighbour(m)
+	}
+	return why, expiry
+}
+
+func (m *member) adopted() bool {
+	return slices.ContainsFunc(m.fleet.infra.Twins(m.home), func(twin *corev1.Service) bool {
+		return twin.Labels[names.InstanceLabel] == m.fleet.installation.Instance
+	})
+}
+
+func (f *Fleet) unclearNeighbour(m *member) desired.Finding {
+	for _, listing := range f.directory.In(m.home.Namespace) {
+		if other := f.member(listing.Home); !listing.Excluded && (other == nil || !other.clear.Load()) {
+			return desired.Findingf(names.NeighbourNotReady, "the tenants of a namespace are taken over together, and %s is not ready for it or cannot be reached", listing.ID)
+		}
+	}
+	return desired.Finding{}
+}
+
+func (f *Fleet) setWaiting(m *member, waits bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if waits {
+		f.waiting[m] = struct{}{}
+	} else {
+		delete(f.waiting, m)
+	}
+}
+
+func (f *Fleet) wakeNeighbours(m *member) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	for other := range f.waiting {
+		if other != m && other.home.Namespace == m.home.Namespace {
+			other.wake()
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package infra
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+var (
+	twinsByNamespace = twinIndex(func(o names.Origin) string { return o.Home.Namespace })
+	twinsByHome      = twinIndex(func(o names.Origin) string { return o.Home.String() })
+	twinsByService   = twinIndex(func(o names.Origin) string { return o.Home.String() + "/" + o.Service.String() })
+
+	slicesByTwin = table.NewIndex(func(s *discoveryv1.EndpointSlice) []string { return []string{s.Namespace + "/" + TwinOf(s)} })
+	slicesByVM   = table.NewIndex(func(s *discoveryv1.EndpointSlice) (terms []string) {
+		for _, e := range s.Endpoints {
+			if e.TargetRef != nil && s.Labels[discoveryv1.LabelManagedBy] == names.SliceManager {
+				terms = append(terms, s.Namespace+"/"+e.TargetRef.Name)
+			}
+		}
+		return terms
+	})
+
+	vmisByNamespace = table.NewIndex(func(v *model.VMI) []string { return []string{v.Key.Namespace} })
+	vmisByHost      = table.NewIndex(func(v *model.VMI) []string { return []string{v.Host} })
+	vmisByUID       = table.NewIndex(func(v *model.VMI) []string { return []string{string(v.UID)} })
+	vmisByHostname  = table.NewIndex(func(v *model.VMI) []string {
+		if v.Hostname == "" {
+			return nil
+		}
+		return []string{v.Key.Namespace + "/" + v.Hostname}
+	})
+	vmisByAddress = table.NewIndex(func(v *model.VMI) (terms []string) {
+		for _, network := range v.Networks {
+			for _, address := range network.Addresses {
+				if v.Running {
+					terms = append(terms, addressTerm(network.ID, address.IP))
+				}
+			}
+		}
+		return terms
+	})
+
+	vmsByNamespace = table.NewIndex(func(v *model.VM) []string { return []string{v.Key.Namespace} })
+	launchersByVMI = table.NewIndex(func(l *Launcher) []string { return []string{l.Namespace + "/" + string(l.VMI)} })
+	failuresByTwin = table.NewIndex(func(f *AllocationFailure) []string { return []string{f.Twin.String()} })
+)
+
+func twinIndex(term func(names.Origin) string) *table.Index[corev1.Service] {
+	return table.NewIndex(func(service *corev1.Service) []string {
+		if origin, isTwin := names.OriginOf(service); isTwin {
+			return []string{term(origin)}
+		}
+		return nil
+	})
+}
+
+func addressTerm(networkID string, ip netip.Addr) string { return string(ip.AsSlice()) + networkID }
+
+// Twins returns the twins that are labelled for a tenant's home.
+func (c *Cache) Twins(home tenant.ID) []*corev1.Service {
+	return c.Services.Find(twinsByHome, home.String())
+}
+
+// CountTwins is the length of what Twins would return.
+func (c *Cache) CountTwins(home tenant.ID) int { return c.Services.Count(twinsByHome, home.String()) }
+
+// TwinsIn returns the twins of every tenant in a namespace.
+func (c *Cache) TwinsIn(namespace string) []*corev1.Service {
+	return c.Services.Find(twinsByNamespace, namespace)
+}
+
+// TwinsOf returns the twins of the tenant Services that have had this name.
+func (c *Cache) TwinsOf(home tenant.ID, service table.Key) []*corev1.Service {
+	return c.Services.Find(twinsByService, home.String()+"/"+service.String())
+}
+
+// SlicesOf returns a twin's slices, of every manager, sorted by name.
+func (c *Cache) SlicesOf(twin table.Key) []*discoveryv1.EndpointSlice {
+	found := c.Slices.Find(slicesByTwin, twin.String())
+	slices.SortFunc(found, func(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) })
+	return found
+}
+
+// SlicesNaming returns kvfleet's slices that have the VMI as an endpoint.
+func (c *Cache) SlicesNaming(vmi table.Key) []*discoveryv1.EndpointSlice {
+	return c.Slices.Find(slicesByVM, vmi.String())
+}
+
+// VMIsIn returns the VMIs of a namespace.
+func (c *Cache) VMIsIn(namespace string) []*model.VMI { return c.VMIs.Find(vmisByNamespace, namespace) }
+
+// VMsIn returns the VirtualMachines of a namespace.
+func (c *Cache) VMsIn(namespace string) []*model.VM { return c.VMs.Find(vmsByNamespace, namespace) }
+
+// VMIsOn returns the VMIs on an infra node.
+func (c *Cache) VMIsOn(host string) []*model.VMI { return c.VMIs.Find(vmisByHost, host) }
+
+// VMIsOf returns the VMI that runs in a launcher Pod, if it is known.
+func (c *Cache) VMIsOf(launcher *Launcher) []*model.VMI {
+	return c.VMIs.Find(vmisByUID, string(launcher.VMI))
+}
+
+// VMIsByHostname returns the VMIs of a namespace with this spec.hostname.
+func (c *Cache) VMIsByHostname(namespace, hostname string) []*model.VMI {
+	return c.VMIs.Find(vmisByHostname, namespace+"/"+hostname)
+}
+
+// Claimants returns the running VMIs that report ip on the network.
+func (c *Cache) Claimants(networkID string, ip netip.Addr) []*model.VMI {
+	return c.VMIs.Find(vmisByAddress, addressTerm(networkID, ip))
+}
+
+// LauncherHas reports whether a launcher Pod of the VMI has ip.
+func (c *Cache) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
+	return slices.ContainsFunc(c.Launchers.Find(launchersByVMI, vmi.Key.Namespace+"/"+string(vmi.UID)), func(l *Launcher) bool {
+		return slices.Contains(l.IPs, ip)
+	})
+}
+
+// Published reports whether one of kvfleet's slices gives ip as the address of the VMI.
+func (c *Cache) Published(vmi *model.VMI, ip netip.Addr) bool {
+	return slices.ContainsFunc(c.SlicesNaming(vmi.Key), func(slice *discoveryv1.EndpointSlice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+			return e.TargetRef != nil && e.TargetRef.UID == vmi.UID && slices.Contains(e.Addresses, ip.String())
+		})
+	})
+}
+
+// HostLabels returns the labels of an infra node.
+func (c *Cache) HostLabels(name string) (labels map[string]string, known bool) {
+	if host := c.Hosts.Get(table.Key{Name: name}); host != nil {
+		return host.Labels, true
+	}
+	return nil, false
+}
+
+// AllocationEvent returns the allocator's latest complaint about the twin, or "".
+func (c *Cache) AllocationEvent(twin *corev1.Service) string {
+	var latest AllocationFailure
+	for _, failure := range c.AllocationFailures.Find(failuresByTwin, twin.Namespace+"/"+twin.Name) {
+		current := failure.TwinUID == "" || failure.TwinUID == twin.UID
+		if current && cmp.Or(failure.Time.Compare(latest.Time), cmp.Compare(failure.Message, latest.Message)) > 0 {
+			latest = *failure
+		}
+	}
+	return latest.Message
+}

@@ -1,0 +1,93 @@
+// Package kube makes the API clients, and is the one way by which the controllers write.
+package kube
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/providers/clusterapi"
+)
+
+// The kinds that are read as metadata or unstructured.
+var (
+	SecretKind    = corev1.SchemeGroupVersion.WithKind("Secret")
+	NodeKind      = corev1.SchemeGroupVersion.WithKind("Node")
+	EndpointsKind = corev1.SchemeGroupVersion.WithKind("Endpoints")
+	VMIKind       = schema.GroupVersionKind{Group: kubevirtv1.GroupVersion.Group, Version: "v1", Kind: "VirtualMachineInstance"}
+	VMKind        = VMIKind.GroupVersion().WithKind("VirtualMachine")
+)
+
+// Mapper knows every kind that kvfleet uses, so that no client ever runs discovery.
+var Mapper = newMapper()
+
+func newMapper() meta.RESTMapper {
+	core := corev1.SchemeGroupVersion
+	namespaced := []schema.GroupVersionKind{
+		SecretKind, EndpointsKind, VMIKind, VMKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
+		discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
+	}
+	for _, version := range clusterapi.Versions() {
+		namespaced = append(namespaced, version.WithKind(clusterapi.Kind))
+	}
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(NodeKind, meta.RESTScopeRoot)
+	for _, kind := range namespaced {
+		mapper.Add(kind, meta.RESTScopeNamespace)
+	}
+	return mapper
+}
+
+// MetadataList returns an empty list that is filled with metadata only.
+func MetadataList(kind schema.GroupVersionKind) *metav1.PartialObjectMetadataList {
+	list := &metav1.PartialObjectMetadataList{}
+	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	return list
+}
+
+// UnstructuredList is for custom resources. In a typed list, one object that does not decode would
+// fail the list for every tenant.
+func UnstructuredList(kind schema.GroupVersionKind) *unstructured.UnstructuredList {
+	list := &unstructured.UnstructuredList{}
+	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	return list
+}
+
+// NewClient returns a client of the infra or management cluster. It has no rate limit of its own:
+// the queues pace each tenant, and one shared limit would let one tenant use up everybody's.
+func NewClient(config *rest.Config) (client.WithWatch, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	config.Wrap(Fence)
+	return client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme, Mapper: Mapper})
+}
+
+// Fence refuses a request whose deadline has passed. A process that was frozen wakes with timers yet
+// to fire, so the context alone could let out a write for a shard that has moved on.
+func Fence(next http.RoundTripper) http.RoundTripper {
+	return RoundTripper(func(request *http.Request) (*http.Response, error) {
+		if deadline, set := request.Context().Deadline(); set && time.Now().After(deadline) {
+			return nil, context.DeadlineExceeded
+		}
+		return next.RoundTrip(request)
+	})
+}
+
+// RoundTripper makes a function an http.RoundTripper.
+type RoundTripper func(*http.Request) (*http.Response, error)
+
+// RoundTrip calls the function.
+func (f RoundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }

@@ -1,0 +1,35 @@
+// Package metrics declares kvfleet's series in controller-runtime's registry. No label value is one
+// that a tenant chooses.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+var register = promauto.With(metrics.Registry)
+
+// The series that are updated as things happen. Those about tenants are gathered on each scrape,
+// in package report, so that they leave with their tenant.
+var (
+	BuildInfo = register.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "kvfleet_build_info", Help: "Always 1; the label gives the version.",
+	}, []string{"version"})
+	Writes = register.NewCounterVec(prometheus.CounterOpts{
+		Name: "kvfleet_writes_total", Help: "Writes to the infra cluster and to tenants, Leases aside.",
+	}, []string{"target", "resource", "verb", "result"})
+	Propagation = register.NewHistogram(prometheus.HistogramOpts{
+		Name: "kvfleet_propagation_seconds", Help: "Time from seeing a change until the infra slices are written.",
+		Buckets: []float64{.002, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 15},
+	})
+	Panics = register.NewCounter(prometheus.CounterOpts{
+		Name: "kvfleet_panics_total", Help: "Panics that were contained.",
+	})
+	Shards = register.NewGauge(prometheus.GaugeOpts{
+		Name: "kvfleet_shards", Help: "The number of shards that this replica was started with.",
+	})
+	ShardsOwned = register.NewGauge(prometheus.GaugeOpts{
+		Name: "kvfleet_shards_owned", Help: "Shards that this replica serves.",
+	})
+)

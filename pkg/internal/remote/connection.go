@@ -1,0 +1,172 @@
+// Package remote connects to one tenant's API server, which is not trusted: whatever it answers or
+// withholds, a connection takes bounded memory and time, and then is either current or closed.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+const (
+	// syncTimeout bounds all of the lists together.
+	syncTimeout = 2 * time.Minute
+	// A tenant is read no faster than this, so that a flood takes a small share of one core.
+	bytesPerSecond, byteBurst, minObjectCost = 8 << 20, 16 << 20, 2 << 10
+)
+
+var (
+	// ErrLeaseUnreadable says that the tenant answers, but not about its cloud controller's Lease.
+	ErrLeaseUnreadable = errors.New("cannot tell whether another cloud controller runs")
+	errClosed          = errors.New("closed")
+)
+
+// Connection is a synced cache of one tenant and a client of it. It is the cluster.Cluster that
+// multicluster-runtime engages. Its GetClient reads live; what is cached is read through Cache.
+type Connection struct {
+	cluster.Cluster
+	Cache
+	Tenant tenant.ID
+	Policy *policy.Policy
+
+	server  string
+	streams *http.Client
+	pacer   *rate.Limiter
+	held    atomic.Int64
+	ctx     context.Context
+	close   context.CancelCauseFunc
+}
+
+// Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is
+// closed. withLease adds the Lease of the tenant's own cloud controller manager to the cache.
+func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, withLease bool) (*Connection, error) {
+	through, closeTransport, err := newTransport(config, rules.Kubeconfig.AllowedCIDRs)
+	if err != nil {
+		return nil, err
+	}
+	c := &Connection{
+		Cache: newCache(), server: strings.TrimSuffix(config.Host, "/"), streams: newHTTPClient(through),
+		Tenant: id, Policy: rules, pacer: rate.NewLimiter(bytesPerSecond, byteBurst),
+	}
+	c.ctx, c.close = context.WithCancelCause(ctx)
+	context.AfterFunc(c.ctx, closeTransport)
+
+	deadline := time.AfterFunc(syncTimeout, func() { c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled)) })
+	defer deadline.Stop()
+	if err = metrics.Contain(func() error { return c.sync(withLease) }); err == nil {
+		c.Cluster, err = newCluster(c.server, newHTTPClient(singleObjects(through)))
+	}
+	if err != nil {
+		c.close(err)
+	}
+	if c.ctx.Err() != nil {
+		return nil, c.Err()
+	}
+	return c, nil
+}
+
+// sync goes through the resources one by one, so that they share the first request's connection.
+func (c *Connection) sync(withLease bool) error {
+	syncedLabels := slices.Concat(c.Policy.Nodes.HostLabels, c.Policy.Nodes.VMILabels)
+	for _, s := range []syncer{
+		&stream[corev1.Service, *corev1.Service, model.Service]{
+			conn: c, kind: "Service", plural: "Services", path: "/api/v1/services",
+			table: c.Services, limit: c.Policy.Limits.Services, read: model.NewService, weigh: weighService,
+		},
+		&stream[corev1.Node, *corev1.Node, model.Node]{
+			conn: c, kind: "Node", plural: "Nodes", path: "/api/v1/nodes",
+			table: c.Nodes, limit: c.Policy.Limits.Nodes, weigh: weighNode,
+			read: func(node *corev1.Node) *model.Node { return model.NewNode(node, syncedLabels) },
+		},
+		&stream[discoveryv1.EndpointSlice, *discoveryv1.EndpointSlice, model.Pods]{
+			conn: c, kind: "EndpointSlice", plural: "EndpointSlices", path: "/apis/discovery.k8s.io/v1/endpointslices",
+			table: c.Pods, limit: c.Policy.Limits.EndpointSlices, read: model.NewPods, weigh: weighPods,
+		},
+	} {
+		if err := c.start(s, nil); err != nil {
+			return err
+		}
+	}
+	if !withLease {
+		return nil
+	}
+	return c.start(&stream[coordinationv1.Lease, *coordinationv1.Lease, Lease]{
+		conn: c, kind: "Lease", plural: "Leases", fields: "metadata.name=" + names.KCCMLease.Name,
+		path:  "/apis/coordination.k8s.io/v1/namespaces/" + names.KCCMLease.Namespace + "/leases",
+		table: c.Leases, limit: 1, read: c.readLease, weigh: func(*Lease) int { return 0 },
+	}, ErrLeaseUnreadable)
+}
+
+type syncer interface {
+	sync(context.Context) (follow func() error, err error)
+}
+
+// start syncs a stream and follows it from then on. A failure to sync is wrapped in as, unless nil.
+func (c *Connection) start(s syncer, as error) error {
+	follow, err := s.sync(c.ctx)
+	switch {
+	case err == nil:
+		go func() { c.close(metrics.Contain(follow)) }()
+		return nil
+	case as != nil:
+		return fmt.Errorf("%w: %w", as, err)
+	default:
+		return err
+	}
+}
+
+func newCluster(server string, httpClient *http.Client) (cluster.Cluster, error) {
+	// The queues pace the writes, so the client has no rate limit to wait on.
+	config := &rest.Config{Host: server, QPS: -1, WarningHandlerWithContext: rest.NoWarnings{}}
+	return cluster.New(config, func(o *cluster.Options) {
+		o.HTTPClient = httpClient
+		o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return kube.Mapper, nil }
+		o.Cache.ReaderFailOnMissingInformer = true
+		o.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
+			options.Cache = nil
+			return client.New(config, options)
+		}
+	})
+}
+
+// Context ends when the connection does.
+func (c *Connection) Context() context.Context { return c.ctx }
+
+// Err says why the connection ended, or is nil.
+func (c *Connection) Err() error { return context.Cause(c.ctx) }
+
+// Close ends the watches and frees everything.
+func (c *Connection) Close() { c.close(errClosed) }
+
+func (c *Connection) pace(ctx context.Context, size int) error {
+	return c.pacer.WaitN(ctx, max(size, minObjectCost))
+}
+
+// charge books a change in the memory that the cache holds.
+func (c *Connection) charge(bytes int) error {
+	if c.held.Add(int64(bytes)) > c.Policy.Limits.CacheBytes {
+		return fmt.Errorf("%w: its objects need more than limits.cacheBytes (%d)", ErrLimit, c.Policy.Limits.CacheBytes)
+	}
+	return nil
+}

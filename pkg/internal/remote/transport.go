@@ -1,0 +1,111 @@
+package remote
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+)
+
+// answerTimeout bounds a dial, a handshake, a ping and the wait for an answer to begin.
+const answerTimeout = 10 * time.Second
+
+// ErrAddressRefused says that a server's address is one that kvfleet may not dial.
+var ErrAddressRefused = errors.New("the server's address is not allowed")
+
+// checkAddress is applied to the address about to be dialled, so no DNS answer gets around it.
+func checkAddress(ip netip.Addr, allowed []netip.Prefix) error {
+	ip = ip.Unmap().WithZone("")
+	switch {
+	case !ip.IsGlobalUnicast() && !ip.IsLoopback():
+		return fmt.Errorf("%w: %s is link-local, multicast or unspecified", ErrAddressRefused, ip)
+	case len(allowed) > 0 && !slices.ContainsFunc(allowed, func(cidr netip.Prefix) bool { return cidr.Contains(ip) }):
+		return fmt.Errorf("%w: %s is outside kubeconfig.allowedCIDRs", ErrAddressRefused, ip)
+	}
+	return nil
+}
+
+// newTransport returns a transport of the tenant's own, and a function that closes its connections.
+// Those that client-go makes are cached for good, follow the environment's proxy and buffer 4 MiB
+// for each watch.
+func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTripper, func(), error) {
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	dialer := connrotation.NewDialer((&net.Dialer{
+		Timeout: answerTimeout,
+		Control: func(_, address string, _ syscall.RawConn) error {
+			target, err := netip.ParseAddrPort(address)
+			if err != nil {
+				return err
+			}
+			return checkAddress(target.Addr(), allowed)
+		},
+	}).DialContext)
+	base := &http.Transport{
+		DialContext:            dialer.DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    answerTimeout,
+		ResponseHeaderTimeout:  answerTimeout,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 64 << 10,
+		DisableCompression:     true,
+		ForceAttemptHTTP2:      true,
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: 15 * time.Second, PingTimeout: answerTimeout,
+			MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: 512 << 10,
+		},
+	}
+	wrapped := transport.NewUserAgentRoundTripper("kvfleet", kube.Fence(base))
+	if config.BearerToken != "" {
+		wrapped = transport.NewBearerAuthRoundTripper(config.BearerToken, wrapped)
+	}
+	return wrapped, func() { base.CloseIdleConnections(); dialer.CloseAll() }, nil
+}
+
+func newHTTPClient(through http.RoundTripper) *http.Client {
+	return &http.Client{Transport: through, CheckRedirect: func(*http.Request, []*http.Request) error {
+		return errors.New("the server answered with a redirect, which is not followed")
+	}}
+}
+
+// singleObjects vets each answer before client-go, which would read and decode one of any size.
+func singleObjects(next http.RoundTripper) http.RoundTripper {
+	return kube.RoundTripper(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(io.LimitReader(response.Body, maxObjectBytes+1))
+		switch {
+		case err != nil:
+		case len(body) > maxObjectBytes:
+			err = errObjectTooLarge
+		case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
+			err = checkDensity(bytes.TrimPrefix(body, magic))
+		case response.StatusCode < http.StatusBadRequest || len(body) > harmlessBytes:
+			err = fmt.Errorf("%w: it is not protobuf", errGarbage)
+		}
+		if err != nil {
+			return nil, err
+		}
+		response.Body = io.NopCloser(bytes.NewReader(body))
+		return response, nil
+	})
+}

@@ -1,0 +1,66 @@
+package report
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+var (
+	tenantsDesc   = prometheus.NewDesc("kvfleet_tenants", "This replica's tenants, by state.", []string{"state"}, nil)
+	servicesDesc  = prometheus.NewDesc("kvfleet_services", "LoadBalancer Services of this replica's tenants, by state.", []string{"state"}, nil)
+	skippedDesc   = prometheus.NewDesc("kvfleet_endpoints_skipped", "Endpoints with pods that get no traffic, by reason.", []string{"reason"}, nil)
+	connectedDesc = prometheus.NewDesc("kvfleet_tenant_connected", "1 if the tenant's API server is being watched.", []string{"tenant"}, nil)
+	stalenessDesc = prometheus.NewDesc("kvfleet_tenant_staleness_seconds", "How long the tenant has not been watched; 0 while it is.", []string{"tenant"}, nil)
+	throttledDesc = prometheus.NewDesc("kvfleet_tenant_throttled", "1 if the tenant has lately been held to its write rate.", []string{"tenant"}, nil)
+)
+
+var skipReasons = []names.Reason{
+	names.PodWithoutNode, names.VMUnreadable, names.VMNotRunning, names.VMNotFound, names.VMHasNoAddress, names.VMAddressNotAllowed, names.VMAddressConflict,
+}
+
+// Collector turns the rows that it returns into metrics, at each scrape.
+type Collector func() []Tenant
+
+// Describe implements prometheus.Collector.
+func (Collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc} {
+		descs <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, label string) {
+		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label)
+	}
+	oneIf := map[bool]float64{true: 1}
+	var total Tenant
+	byState, skipped, seen := map[State]int{}, map[names.Reason]int{}, map[string]bool{}
+	for _, row := range rows() {
+		byState[row.State]++
+		total.Served, total.Pending, total.Refused = total.Served+row.Served, total.Pending+row.Pending, total.Refused+row.Refused
+		for reason, count := range row.Skipped {
+			skipped[reason] += count
+		}
+		if row.State == Departed || seen[row.ID] {
+			continue
+		}
+		seen[row.ID] = true // a series given twice would fail the whole scrape
+		gauge(connectedDesc, oneIf[row.Connected], row.ID)
+		gauge(throttledDesc, oneIf[row.Throttled], row.ID)
+		gauge(stalenessDesc, oneIf[!row.Connected]*time.Since(cmp.Or(row.LastSync, row.Since)).Seconds(), row.ID)
+	}
+	for _, state := range states {
+		gauge(tenantsDesc, float64(byState[state]), string(state))
+	}
+	for _, reason := range skipReasons {
+		gauge(skippedDesc, float64(skipped[reason]), string(reason))
+	}
+	gauge(servicesDesc, float64(total.Served), "served")
+	gauge(servicesDesc, float64(total.Pending), "pending")
+	gauge(servicesDesc, float64(total.Refused), "refused")
+}
