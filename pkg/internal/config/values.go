@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -77,12 +78,8 @@ func (v serverURL) validate() error {
 }
 
 func (v forcedKey) validate() error {
-	identifiesTwin := []forcedKey{
-		"cluster.x-k8s.io/cluster-name",
-		"cluster.x-k8s.io/tenant-service-name",
-		"cluster.x-k8s.io/tenant-service-namespace",
-	}
-	if strings.HasPrefix(string(v), "kvfleet.io/") || slices.Contains(identifiesTwin, v) {
+	identifiesTwin := []forcedKey{names.ClusterLabel, names.ServiceNameLabel, names.ServiceNamespaceLabel}
+	if strings.HasPrefix(string(v), names.Prefix) || slices.Contains(identifiesTwin, v) {
 		return fmt.Errorf("%q cannot be forced, because kvfleet sets it itself", v)
 	}
 	return labelKey(v).validate()
