@@ -102,7 +102,7 @@ func TestDashboardQueriesParse(t *testing.T) {
 func TestQueriesAndDocsMatchTheMetricsServed(t *testing.T) {
 	f := newFleet(t)
 	// A labelled series may appear only once it has happened: here a failed write and a skipped VM.
-	f.Infra.Inject(lab.Status(http.StatusInternalServerError).On("create", "services").Times(1))
+	f.Infra.Inject(lab.Status(http.StatusInternalServerError).Times(1).On("create", "services"))
 	tenant := f.NewTenant(2)
 	tenant.VMs[1].Delete()
 	web := tenant.NewService("web").RunOn(tenant.VMs...)
