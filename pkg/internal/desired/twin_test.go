@@ -1,0 +1,137 @@
+package desired_test
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+)
+
+// The labels and annotations here are stored on twins: later releases must go on reading them.
+func TestNewTwin(t *testing.T) {
+	w := newWorld()
+	b := w.Service.Balancer
+	b.SourceRanges, b.Affinity, b.Ports[0].AppProtocol = []string{"192.0.2.0/24"}, corev1.ServiceAffinityClientIP, new("h2c")
+	twin := desired.Twin(w.View).Twin
+	check(t, "name", twin.Namespace+"/"+twin.Name, "infra/a0123abcd00004000800000000000caf")
+	check(t, "labels", twin.Labels, map[string]string{
+		"cluster.x-k8s.io/cluster-name": "blue", "cluster.x-k8s.io/tenant-service-namespace": "shop",
+		"cluster.x-k8s.io/tenant-service-name": "web", "kvfleet.io/instance": "kvfleet",
+	})
+	check(t, "annotations", twin.Annotations, map[string]string{"kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster"})
+	check(t, "spec", twin.Spec, corev1.ServiceSpec{
+		Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
+		Ports:      []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP, AppProtocol: new("h2c"), TargetPort: intstr.FromInt32(30080)}},
+		IPFamilies: []corev1.IPFamily{v4}, IPFamilyPolicy: new(corev1.IPFamilyPolicySingleStack),
+		SessionAffinity: corev1.ServiceAffinityClientIP, LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
+	})
+}
+
+func TestTwinRefusals(t *testing.T) {
+	taken := func(label, value string) func(*world) {
+		return func(w *world) { w.writeTwin(); w.Twin.Labels[label] = value }
+	}
+	for _, test := range []struct {
+		name   string
+		change func(*world)
+		want   names.Reason
+	}{
+		{"a forged UID", func(w *world) { w.Service.Twin = names.Twin("../../kubernetes") }, names.InvalidService},
+		{"a name that is no label value", func(w *world) { w.Service.Key.Name = "a,b=c" }, names.InvalidService},
+		{"no node ports", func(w *world) { w.Service.Balancer.Ports[0].NodePort = 0 }, names.NoNodePorts},
+		{"the name of another tenant's twin", taken(names.ClusterLabel, "green"), names.NameConflict},
+		{"the name of another Service's twin", taken(names.ServiceNameLabel, "db"), names.NameConflict},
+		{"the name of a Service that is no twin", taken(names.ServiceNamespaceLabel, ""), names.NameConflict},
+		{"the name of another installation's twin", taken(names.InstanceLabel, "other"), names.NameConflict},
+		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 2 }, names.TooManyLoadBalancers},
+		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 1 }, ""},
+		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(0), 1 }, ""},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld()
+			test.change(w)
+			plan := desired.Twin(w.View)
+			check(t, "refusal", plan.Refusal.Reason, test.want)
+			check(t, "may be written", plan.Twin != nil, test.want == "")
+		})
+	}
+}
+
+func TestTwinEdits(t *testing.T) {
+	for _, test := range []struct {
+		name   string
+		change func(*world)
+		want   func(*corev1.ServiceSpec)
+		note   names.Reason
+	}{
+		{name: "Cluster selects the workers", change: func(w *world) { w.Service.Balancer.Local = false }, want: func(s *corev1.ServiceSpec) {
+			s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+			s.Selector = map[string]string{names.ClusterLabel: "blue", "cluster.x-k8s.io/role": "worker"}
+		}},
+		{name: "a forced Cluster policy stays selectorless", change: func(w *world) { w.Policy.Services.ForceClusterPolicy = true }, want: func(s *corev1.ServiceSpec) {
+			s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+		}},
+		{name: "a renamed port keeps its infra node port", change: func(w *world) { w.Service.Balancer.Ports[0].Name = "web" },
+			want: func(s *corev1.ServiceSpec) { s.Ports[0].Name = "web" }},
+		{name: "a port with no node port is reported", note: names.NoNodePorts, change: func(w *world) {
+			w.Service.Balancer.Ports = append(w.Service.Balancer.Ports, corev1.ServicePort{Name: "tls", Port: 443})
+		}},
+		{name: "another class is reported", change: func(w *world) { w.Policy.Services.InfraClass = "example.com/lb" }, note: names.ImmutableField},
+		{name: "another primary family is reported", change: func(w *world) { w.Service.Balancer.Families[0] = v6 }, note: names.ImmutableField},
+		{name: "PreferDualStack makes do", change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v6, v4} },
+			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }},
+		{name: "externalIPs stay and are reported", change: func(w *world) { w.Twin.Spec.ExternalIPs = []string{"192.0.2.1"} }, note: names.PlacementKept},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld()
+			w.writeTwin()
+			w.Twin.Spec.Ports[0].NodePort, w.Twin.Spec.HealthCheckNodePort = 31000, 31001
+			test.change(w)
+			want := w.Twin.Spec.DeepCopy()
+			if test.want != nil {
+				test.want(want)
+			}
+			plan := desired.Twin(w.View)
+			check(t, "spec", plan.Twin.Spec, *want)
+			check(t, "note", firstReason(plan.Notes), test.note)
+		})
+	}
+}
+
+func firstReason(findings []desired.Finding) names.Reason {
+	if len(findings) == 0 {
+		return ""
+	}
+	return findings[0].Reason
+}
+
+func TestTwinAnnotationsAndLabels(t *testing.T) {
+	w := newWorld()
+	everything, err := policy.ParseGlob("*")
+	if err != nil {
+		t.Fatal(err)
+	}
+	rules := &w.Policy.Services
+	rules.AllowedAnnotations = []policy.Glob{everything}
+	rules.Annotations, rules.Labels = map[string]string{"example.com/forced": "operator"}, map[string]string{"team": "blue"}
+	w.Service.Balancer.Annotations = map[string]string{
+		"example.com/note": "{{ .Name }}", "example.com/forced": "tenant", "kvfleet.io/tenant": "infra/green", "lbipam.cilium.io/sharing-cross-namespace": "*",
+	}
+	plan := w.writeTwin()
+	check(t, "withheld", plan.Withheld, []string{"kvfleet.io/tenant", "lbipam.cilium.io/sharing-cross-namespace"})
+	check(t, "annotations", w.Twin.Annotations, map[string]string{
+		"example.com/note": "{{ .Name }}", "example.com/forced": "operator", "kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster",
+		"kvfleet.io/annotations": "example.com/forced,example.com/note", "kvfleet.io/labels": "team",
+	})
+	check(t, "forced label", w.Twin.Labels["team"], "blue")
+
+	w.Twin.Annotations["allocator"], w.Twin.Labels["operator"] = "stays", "stays"
+	*rules = policy.Services{}
+	w.writeTwin()
+	check(t, "annotations with none allowed", w.Twin.Annotations, map[string]string{"allocator": "stays", "kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster"})
+	check(t, "labels with none forced", []string{w.Twin.Labels["team"], w.Twin.Labels["operator"]}, []string{"", "stays"})
+}

@@ -1,0 +1,94 @@
+package desired_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+func (w *world) judge(failure desired.Finding) desired.Verdict {
+	return desired.Judge(w.View, desired.Twin(w.View), desired.Slices(w.View), failure)
+}
+
+func TestVerdict(t *testing.T) {
+	quota := desired.Failure(apierrors.NewForbidden(corev1.Resource("services"), "x", errors.New("exceeded quota: green, used: 7")))
+	for _, test := range []struct {
+		name            string
+		change          func(*world)
+		failure         desired.Finding
+		ready, degraded names.Reason
+		says            string
+	}{
+		{name: "pending", change: func(*world) {}, ready: names.AddressPending},
+		{name: "served", change: (*world).assignAddress, ready: names.Served},
+		{name: "withheld annotations are named", ready: names.Served, says: "example.com/x", change: func(w *world) {
+			w.assignAddress()
+			w.Service.Balancer.Annotations["example.com/x"] = "y"
+		}},
+		{name: "MetalLB's reason names no neighbour", ready: names.AllocationFailed, says: `for "shop/web": address also in use by another Service`, change: func(w *world) {
+			w.AllocationEvent = `Failed to allocate IP for "infra/` + w.Twin.Name + `": address also in use by green/db`
+		}},
+		{name: "Cilium's reason", ready: names.AllocationFailed, says: "ran out of IPs", change: func(w *world) {
+			w.Twin.Status.Conditions = []metav1.Condition{{Type: "cilium.io/IPAMRequestSatisfied", Status: metav1.ConditionFalse, Message: "ran out of IPs"}}
+		}},
+		{name: "a full quota counts no neighbour", change: func(w *world) { w.Twin = nil }, failure: quota, ready: names.InfraQuotaExceeded},
+		{name: "a refusal only degrades a served Service", ready: names.Served, degraded: names.AddressNotAllowed, says: `"\x1b[2J"`, change: func(w *world) {
+			w.assignAddress()
+			w.Service.Balancer.RequestedIP = "\x1b[2J"
+		}},
+		{name: "a skipped VM is told, an unready pod is not", ready: names.Served, degraded: names.EndpointsSkipped, says: `traffic: Node b\a matches none`, change: func(w *world) {
+			w.assignAddress()
+			w.place(unready("a"), ready("b\a"))
+		}},
+		{name: "a conflict shows nothing of the other twin", ready: names.NameConflict, change: func(w *world) {
+			w.assignAddress()
+			w.Twin.Labels[names.ClusterLabel] = "green"
+		}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld()
+			w.writeTwin()
+			test.change(w)
+			v := w.judge(test.failure)
+			check(t, "reasons", []names.Reason{v.Ready.Reason, v.Degraded.Reason}, []names.Reason{test.ready, test.degraded})
+			check(t, "has an address", len(v.Ingress) > 0, test.ready == names.Served)
+			if said := v.Ready.Message + v.Degraded.Message; !strings.Contains(said, test.says) || strings.Contains(said, "green") {
+				t.Errorf("the Service is told %q, want %q in it and no word of the neighbour", said, test.says)
+			}
+		})
+	}
+}
+
+func TestStatusIsWrittenAndToldOnce(t *testing.T) {
+	w := newWorld()
+	w.writeTwin()
+	write := func(what string, wantReady, wantNews names.Reason) {
+		t.Helper()
+		status, news := w.judge(desired.Finding{}).Status(w.Service)
+		w.Service.Conditions, w.Service.Balancer.Ingress = status.Conditions, status.LoadBalancer.Ingress
+		check(t, what, []names.Reason{names.Reason(status.Conditions[0].Reason), firstReason(news)}, []names.Reason{wantReady, wantNews})
+	}
+	write("pending", names.AddressPending, "")
+	w.AllocationEvent = "no available IPs"
+	write("exhausted", names.AllocationFailed, names.AllocationFailed)
+	write("still exhausted", names.AllocationFailed, "")
+	w.AllocationEvent = ""
+	write("the allocator's Event has expired", names.AllocationFailed, "")
+	w.assignAddress()
+	write("served", names.Served, "")
+
+	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1", IPMode: new(corev1.LoadBalancerIPModeVIP)}}
+	status, _ := w.judge(desired.Finding{}).Status(w.Service)
+	check(t, "status after the server's defaults", status, desired.Status(w.Service))
+
+	w.Twin.Labels[names.ClusterLabel] = "kubernetes"
+	write("a twin under KCCM's default name", names.NameConflict, names.NameConflict)
+	check(t, "addresses left after the conflict", len(w.Service.Balancer.Ingress), 1)
+}
