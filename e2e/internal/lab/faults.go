@@ -1,9 +1,12 @@
 package lab
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +15,8 @@ import (
 
 // Fault handles a request in the API server's place. It may pass the request on to server.
 type Fault func(w http.ResponseWriter, r *http.Request, server http.Handler)
+
+func pass(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
 
 // Hang never answers.
 func Hang(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }
@@ -36,6 +41,34 @@ func Status(code int) Fault {
 		_ = json.NewEncoder(w).Encode(status)
 	}
 }
+
+// Disguise shows a name or UID to clients as another. The two must be equally long, so that
+// protobuf stays valid, and the answers so small that they arrive in one piece.
+func Disguise(actual, shown string) Fault {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r = r.Clone(r.Context())
+		r.URL.Path = strings.ReplaceAll(r.URL.Path, shown, actual)
+		r.Body = io.NopCloser(strings.NewReader(strings.ReplaceAll(string(body), shown, actual)))
+		r.Header.Del("Accept-Encoding")
+		server.ServeHTTP(disguisingWriter{w, []byte(actual), []byte(shown)}, r)
+	}
+}
+
+type disguisingWriter struct {
+	http.ResponseWriter
+	actual, shown []byte
+}
+
+func (w disguisingWriter) Write(data []byte) (int, error) {
+	return w.ResponseWriter.Write(bytes.ReplaceAll(data, w.actual, w.shown))
+}
+
+// Unwrap lets the proxy flush each event of a watch.
+func (w disguisingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // When limits the fault to the requests that match.
 func (f Fault) When(match func(Request) bool) Fault {

@@ -37,7 +37,7 @@ type Fleet struct {
 	Instance string
 	// Infra leads to the infra cluster as the shipped ServiceAccount.
 	Infra *Proxy
-	// Management holds Clusters and kubeconfig Secrets. It is Lab.Infra until ManageFrom.
+	// Management holds Clusters and kubeconfig Secrets. It is Lab.Infra until StartManagementCluster.
 	Management *Server
 	// ClusterWide leaves out --namespaces. Such a fleet cannot run beside others in one Lab.
 	ClusterWide bool
@@ -65,9 +65,13 @@ func (f *Fleet) serviceAccountProxy(server *Server) *Proxy {
 	return f.NewProxy(config)
 }
 
-// ManageFrom makes server the management cluster of tenants and replicas made from now on.
-func (f *Fleet) ManageFrom(server *Server) *Proxy {
+// StartManagementCluster starts an API server to hold the Clusters and Secrets of the tenants made
+// from now on. It returns the proxy through which later replicas reach that server.
+func (f *Fleet) StartManagementCluster() *Proxy {
+	server, err := f.Lab.startServer(f.Lab.Unique("management"))
+	f.Must(err)
 	f.Must(server.InstallRBAC())
+	f.Must(server.InstallClusterAPI())
 	f.Management, f.managementProxy = server, f.serviceAccountProxy(server)
 	for _, name := range f.Namespaces() {
 		f.Must(server.ensure(namespace(name)))
@@ -193,10 +197,12 @@ func (f *Fleet) tearDown() {
 	if f.Context().Err() != nil {
 		return
 	}
+	if f.Management != f.Lab.Infra {
+		f.Management.Kill()
+	}
 	// A later cluster-wide fleet must find no tenants and no twins.
 	for _, name := range f.namespaces {
-		f.purge(f.Management, name, &clusterv1.ClusterList{}, &corev1.SecretList{})
-		f.purge(f.Lab.Infra, name, &kubevirtv1.VirtualMachineInstanceList{}, &kubevirtv1.VirtualMachineList{},
+		f.purge(f.Lab.Infra, name, &clusterv1.ClusterList{}, &corev1.SecretList{}, &kubevirtv1.VirtualMachineInstanceList{}, &kubevirtv1.VirtualMachineList{},
 			&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{})
 	}
 }

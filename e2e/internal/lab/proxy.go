@@ -10,7 +10,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/client-go/rest"
@@ -33,23 +32,21 @@ type Proxy struct {
 }
 
 // NewProxy opens a proxy to the server of upstream, with its credential, until the fleet ends.
-func (f *Fleet) NewProxy(upstream *rest.Config) *Proxy {
-	return f.newProxy(upstream, func(*url.URL) {})
-}
+func (f *Fleet) NewProxy(upstream *rest.Config) *Proxy { return f.newProxy(upstream, pass) }
 
-func (f *Fleet) newProxy(upstream *rest.Config, rewrite func(*url.URL)) *Proxy {
+// newProxy puts view between the injected faults and the server.
+func (f *Fleet) newProxy(upstream *rest.Config, view Fault) *Proxy {
 	target, err := url.Parse(upstream.Host)
 	f.Must(err)
 	transport, err := rest.TransportFor(upstream)
 	f.Must(err)
 	silent := log.New(io.Discard, "", 0)
 	p := &Proxy{fleet: f, token: rand.Text()}
-	p.forward = &httputil.ReverseProxy{
+	forward := &httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, ErrorLog: silent,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
 			r.Out.Header.Del("Authorization")
-			rewrite(r.Out.URL)
 		},
 		ModifyResponse: func(response *http.Response) error {
 			if response.StatusCode == http.StatusForbidden {
@@ -60,6 +57,7 @@ func (f *Fleet) newProxy(upstream *rest.Config, rewrite func(*url.URL)) *Proxy {
 			return nil
 		},
 	}
+	p.forward = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { view(w, r, forward) })
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
 	p.server.EnableHTTP2, p.server.Config.ErrorLog = true, silent
 	p.server.StartTLS()
@@ -159,24 +157,3 @@ func (p *Proxy) Denied() Requests {
 
 // close does not wait for handlers, as httptest's Close would for a request that hangs.
 func (p *Proxy) close() { _ = p.server.Config.Close() }
-
-// tenantLabel says which tenant of a shared API server a Node belongs to.
-const tenantLabel = "lab.kvfleet.io/tenant"
-
-// confine presents one namespace of a shared API server as a whole cluster: its Services, slices
-// and Pods are all there are, its Leases are those of kube-system, and Nodes are told by a label.
-func confine(namespace string) func(*url.URL) {
-	return func(u *url.URL) {
-		switch u.Path {
-		case "/api/v1/services", "/api/v1/pods", "/api/v1/endpoints", "/apis/discovery.k8s.io/v1/endpointslices":
-			at := strings.LastIndex(u.Path, "/")
-			u.Path = u.Path[:at] + "/namespaces/" + namespace + u.Path[at:]
-		case "/api/v1/nodes":
-			query := u.Query()
-			query.Set("labelSelector", strings.Join(append(query["labelSelector"], tenantLabel+"="+namespace), ","))
-			u.RawQuery = query.Encode()
-		default:
-			u.Path = strings.Replace(u.Path, "/namespaces/kube-system/leases", "/namespaces/"+namespace+"/leases", 1)
-		}
-	}
-}

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -66,7 +67,8 @@ func (f *Fleet) BuildTenant(options TenantOptions) *Tenant {
 	if options.Whole {
 		t.Proxy, t.leaseNamespace = f.NewProxy(t.Server.configFor(f.Lab.tokens[tenantUser])), metav1.NamespaceSystem
 	} else {
-		t.Proxy, t.leaseNamespace = f.newProxy(t.Server.configFor(f.Lab.tokens[confinedUser]), confine(t.Home)), t.Home
+		t.leaseNamespace = fmt.Sprintf("kube-%06d", f.Lab.serial.Add(1)) // as long as kube-system
+		t.Proxy = f.newProxy(t.Server.configFor(f.Lab.tokens[confinedUser]), confine(t.Home, t.leaseNamespace))
 	}
 	for range options.VMs {
 		t.NewVM().Join()
@@ -139,6 +141,7 @@ func (t *Tenant) DeleteSecret(name string) {
 // SetCloudControllerLease writes the Lease of cloud-provider-kubevirt as last renewed at a time.
 func (t *Tenant) SetCloudControllerLease(renewed time.Time, duration time.Duration) {
 	t.Fleet.T.Helper()
+	t.Fleet.Must(t.Server.ensure(namespace(t.leaseNamespace)))
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: t.leaseNamespace, Name: "cloud-controller-manager"}}
 	_, err := controllerutil.CreateOrUpdate(t.Fleet.Context(), t.Server, lease, func() error {
 		lease.Spec = coordinationv1.LeaseSpec{
