@@ -1,0 +1,207 @@
+package soak
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
+)
+
+const stepsPerSecond = 10
+
+// storm changes a world and injects faults. It counts time in steps and never looks at what kvfleet
+// did, so a seed gives the same steps on any machine.
+type storm struct {
+	*world
+	replicas []*replica
+	step     int
+	// repairs end the faults, by the step at which they are due.
+	repairs map[int][]func()
+
+	tally   map[string]int
+	journal strings.Builder
+	failed  atomic.Int64
+}
+
+// replica is one of the Deployment's places, which a new process fills when the last has ended.
+type replica struct {
+	*lab.Replica
+	infra    *lab.Proxy
+	out      bool
+	stopping sync.WaitGroup
+}
+
+type action struct {
+	name   string
+	weight int
+	do     func(*tenant)
+}
+
+func newStorm(w *world) *storm {
+	s := &storm{world: w, repairs: map[int][]func(){}, tally: map[string]int{}}
+	for range replicaCount {
+		r := &replica{}
+		s.start(r)
+		s.replicas = append(s.replicas, r)
+	}
+	return s
+}
+
+// deck holds each action as often as its weight: 200 cards, so all occur within 20 seconds.
+func (s *storm) deck() (deck []action) {
+	for _, a := range []action{
+		{"move pods", 64, s.movePods},
+		{"migrate VM", 28, s.migrateVM},
+		{"replace VM", 5, s.replaceVM},
+		{"add Service", 10, s.addService},
+		{"edit Service", 30, s.editService},
+		{"delete Service", 6, s.deleteService},
+		{"recreate Service", 3, s.recreateService},
+		{"change type", 3, s.changeServiceType},
+		{"replace tenant", 2, s.replaceTenant},
+		{"rotate Secret", 6, s.rotateSecret},
+		{"tenant outage", 5, s.tenantOutage},
+		{"tenant errors", 6, func(t *tenant) { s.disturbTenant(t, s.errorStatus()) }},
+		{"tenant replies lost", 6, func(t *tenant) { s.disturbTenant(t, lab.LoseReply) }},
+		{"tenant watches cut", 10, func(t *tenant) { t.Proxy.Cut() }},
+		{"infra errors", 5, func(*tenant) { s.disturb(pick(s.world, s.replicas).infra, s.errorStatus(), 3) }},
+		{"infra replies lost", 6, func(*tenant) { s.disturb(pick(s.world, s.replicas).infra, lab.LoseReply, 3) }},
+		{"infra watches cut", 2, func(*tenant) { pick(s.world, s.replicas).infra.Cut() }},
+		{"stop replica", 1, s.onReplica(s.stop)},
+		{"kill replica", 1, s.onReplica(s.kill)},
+		{"freeze replica", 1, s.onReplica(s.freeze)},
+	} {
+		deck = append(deck, slices.Repeat([]action{a}, a.weight)...)
+	}
+	s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+// blow plays one card at each step, and then ends every fault.
+func (s *storm) blow(duration time.Duration) {
+	ticker := time.NewTicker(time.Second / stepsPerSecond)
+	defer ticker.Stop()
+	var deck []action
+	for steps := int(duration.Seconds() * stepsPerSecond); s.step < steps; s.step++ {
+		<-ticker.C
+		s.repair()
+		if len(deck) == 0 {
+			deck = s.deck()
+		}
+		card, t := deck[0], pick(s.world, s.tenants)
+		deck = deck[1:]
+		s.tally[card.name]++
+		fmt.Fprintf(&s.journal, "%s %s (%s)\n", time.Now().Format("15:04:05.000"), card.name, t.ID())
+		card.do(t)
+	}
+	for ; len(s.repairs) > 0; s.step++ {
+		s.repair()
+	}
+}
+
+func (s *storm) repair() {
+	for _, repair := range s.repairs[s.step] {
+		repair()
+	}
+	delete(s.repairs, s.step)
+}
+
+// within schedules repair at a random step of the next seconds.
+func (s *storm) within(seconds int, repair func()) {
+	due := s.step + 1 + s.random.IntN(seconds*stepsPerSecond)
+	s.repairs[due] = append(s.repairs[due], repair)
+}
+
+func (s *storm) errorStatus() lab.Fault {
+	return lab.Status(pick(s.world, []int{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable}))
+}
+
+// disturb fails two requests of three, so that work of several requests breaks off halfway.
+func (s *storm) disturb(proxy *lab.Proxy, fault lab.Fault, seconds int) {
+	var seen atomic.Int64
+	proxy.Inject(fault.When(func(lab.Request) bool {
+		if seen.Add(1)%3 == 0 {
+			return false
+		}
+		s.failed.Add(1)
+		return true
+	}))
+	s.within(seconds, proxy.Up)
+}
+
+// disturbTenant also gives kvfleet something to write there, or the fault would meet no request.
+func (s *storm) disturbTenant(t *tenant, fault lab.Fault) {
+	s.disturb(t.Proxy, fault, 5)
+	pick(s.world, []func(*tenant){s.addService, s.deleteService})(t)
+}
+
+func (s *storm) tenantOutage(t *tenant) {
+	t.Proxy.Down()
+	s.within(15, t.Proxy.Up)
+}
+
+// onReplica strikes a replica that is in service. If none is, the card is lost.
+func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
+	return func(*tenant) {
+		if running := slices.DeleteFunc(slices.Clone(s.replicas), func(r *replica) bool { return r.out }); len(running) > 0 {
+			r := pick(s.world, running)
+			r.out = true
+			strike(r)
+		}
+	}
+}
+
+func (s *storm) start(r *replica) {
+	r.stopping.Wait()
+	r.Replica, r.infra = s.RunApart(shardsFlag)
+	r.out = false
+}
+
+func (s *storm) stop(r *replica) {
+	process := r.Replica
+	r.stopping.Go(func() {
+		// A process that has only just started has no handler for the signal yet.
+		_ = lab.Poll(s.Context(), 5*time.Second, process.Healthy)
+		process.Stop()
+	})
+	s.within(6, func() { s.start(r) })
+}
+
+func (s *storm) kill(r *replica) {
+	if state := r.Exited(); state != nil {
+		s.T.Errorf("%s ended by itself: %v", r.ID, state)
+	}
+	r.Kill()
+	s.within(4, func() { s.start(r) })
+}
+
+// freeze lasts past the Lease's 15 seconds in two cases of five.
+func (s *storm) freeze(r *replica) {
+	r.Signal(syscall.SIGSTOP)
+	s.within(25, func() {
+		r.Signal(syscall.SIGCONT)
+		r.out = false
+	})
+}
+
+// servesEachTenantOnce holds when the replicas together engage every tenant, know of no other, and
+// have contained no panic.
+func (s *storm) servesEachTenantOnce() error {
+	var engaged, known, panics float64
+	for _, r := range s.replicas {
+		metrics, err := r.Metrics()
+		if err != nil {
+			return err
+		}
+		engaged += metrics.Sum("kvfleet_tenants", "state=engaged")
+		known += metrics.Sum("kvfleet_tenants")
+		panics += metrics.Sum("kvfleet_panics_total")
+	}
+	return lab.Equal("tenants engaged, tenants known, panics", []float64{engaged, known, panics}, []float64{tenantCount, tenantCount, 0})
+}
