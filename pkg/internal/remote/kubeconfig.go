@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -24,7 +25,7 @@ func ParseKubeconfig(data []byte, rules policy.Kubeconfig) (*rest.Config, error)
 		return nil, fmt.Errorf("the kubeconfig sets %s, which is not allowed", field)
 	}
 	server, err := url.Parse(cluster.Server)
-	if err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil {
+	if err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || strings.ContainsAny(cluster.Server, "?#") {
 		return nil, errors.New("the kubeconfig's server is not a plain https URL")
 	}
 	config := &rest.Config{

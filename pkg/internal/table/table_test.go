@@ -1,0 +1,90 @@
+package table_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+var (
+	key     = table.Key{Namespace: "one", Name: "a"}
+	byValue = table.NewIndex(func(value *string) []string { return []string{*value} })
+)
+
+func row(value, version string) table.Row[string] {
+	if value == "" {
+		return table.Row[string]{Version: version}
+	}
+	return table.Row[string]{Value: &value, Version: version}
+}
+
+func show(value *string) string {
+	if value == nil {
+		return "nil"
+	}
+	return *value
+}
+
+// Each row starts with the value "old", seen by the watch at version 10.
+func TestWatchAndWrites(t *testing.T) {
+	type step func(*table.Table[string])
+	watch := func(value, version string) step {
+		return func(t *table.Table[string]) { t.Observe(key, row(value, version)) }
+	}
+	write := func(value, version string) step {
+		return func(t *table.Table[string]) { t.Remember(key, row(value, version)) }
+	}
+	relist := func(namespace string, rows map[table.Key]table.Row[string]) step {
+		return func(t *table.Table[string]) { t.Replace(namespace, rows, "5") }
+	}
+	for _, test := range []struct {
+		name  string
+		steps []step
+		want  string
+		woken []string
+	}{
+		{"a change wakes", []step{watch("new", "11")}, "new", []string{"old>new"}},
+		{"an equal row does not", []step{watch("old", "11")}, "old", nil},
+		{"a deletion wakes", []step{watch("", "11")}, "nil", []string{"old>nil"}},
+		{"neither a write nor its echo wakes", []step{write("new", "11"), watch("new", "11")}, "new", nil},
+		{"a late event does not undo a write", []step{write("new", "12"), watch("between", "11")}, "new", nil},
+		{"a late answer does not undo a deletion", []step{watch("", "12"), write("new", "11")}, "nil", []string{"old>nil"}},
+		{"a dry run's answer is ignored", []step{write("new", ""), write("new", "10")}, "old", nil},
+		{"a list wins even if versions went back", []step{relist("", map[table.Key]table.Row[string]{key: row("restored", "3")})}, "restored", []string{"old>restored"}},
+		{"a list removes what it lacks", []step{relist("one", nil)}, "nil", []string{"old>nil"}},
+		{"but only in its namespace", []step{relist("two", nil)}, "old", nil},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			rows := table.New(byValue)
+			rows.Observe(key, row("old", "10"))
+			var woken []string
+			rows.Subscribe(t.Context(), func(before, after *string) { woken = append(woken, fmt.Sprint(show(before), ">", show(after))) })
+			for _, step := range test.steps {
+				step(rows)
+			}
+			if got := show(rows.Get(key)); got != test.want || !slices.Equal(woken, test.woken) {
+				t.Errorf("got %s and woke for %v, want %s and %v", got, woken, test.want, test.woken)
+			}
+			for _, term := range []string{"old", "new", "between", "restored"} {
+				if found := len(rows.Find(byValue, term)); (found == 1) != (term == test.want) {
+					t.Errorf("the index has %d rows for %s", found, term)
+				}
+			}
+		})
+	}
+}
+
+func TestASubscriptionEndsWithItsContext(t *testing.T) {
+	rows, calls := table.New[string](), 0
+	ctx, cancel := context.WithCancel(t.Context())
+	rows.Subscribe(ctx, func(_, _ *string) { calls++ })
+	rows.Set(key, row("first", "1"))
+	cancel()
+	rows.Set(key, row("second", "2"))
+	if calls != 1 {
+		t.Errorf("got %d calls, want 1", calls)
+	}
+}
