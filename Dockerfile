@@ -6,7 +6,9 @@ RUN go mod download
 COPY cmd cmd
 COPY pkg pkg
 COPY providers providers
-ARG TARGETOS TARGETARCH VERSION=dev
+ARG TARGETOS
+ARG TARGETARCH
+ARG VERSION=dev
 RUN --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /kvfleet \
     -ldflags "-s -w -X github.com/kvfleet/kvfleet/pkg/cli.version=$VERSION" ./cmd/kvfleet
