@@ -1,0 +1,91 @@
+//go:build bench
+
+// Package bench measures kvfleet, and cloud-provider-kubevirt beside it, on real API servers.
+//
+// Each benchmark is one long experiment in a lab of its own. It reports figures and asserts none,
+// but fails if the state that it waits for never comes. Memory and CPU are read from Linux's /proc.
+// hack/make/bench.mk lists the environment variables that set the sizes.
+package bench
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestMain(m *testing.M) {
+	// An experiment takes its own samples, so b.N means nothing to it.
+	if err := flag.Set("test.benchtime", "1x"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// sizes returns the numbers in an environment variable, smallest first.
+func sizes(b *testing.B, variable, fallback string, least int) []int {
+	b.Helper()
+	var found []int
+	for field := range strings.SplitSeq(cmp.Or(os.Getenv(variable), fallback), ",") {
+		n, err := strconv.Atoi(field)
+		if err != nil || n < least {
+			b.Fatalf("%s: %q is not a whole number of at least %d", variable, field, least)
+		}
+		found = append(found, n)
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+// setting is sizes for a variable that holds one positive number.
+func setting(b *testing.B, variable, fallback string) int {
+	b.Helper()
+	found := sizes(b, variable, fallback, 1)
+	if len(found) > 1 {
+		b.Fatalf("%s: want one number, got %v", variable, found)
+	}
+	return found[0]
+}
+
+func period(b *testing.B, variable, fallback string) time.Duration {
+	b.Helper()
+	return time.Duration(setting(b, variable, fallback)) * time.Second
+}
+
+// figures are a benchmark's results, by unit.
+type figures map[string]float64
+
+func (f figures) report(b *testing.B) {
+	b.ReportMetric(0, "ns/op") // leaves out the time of the whole experiment
+	for unit, value := range f {
+		b.ReportMetric(value, unit)
+	}
+}
+
+// growth compares each size of an experiment with the size before it.
+type growth struct {
+	size int
+	last figures
+}
+
+// add gives f the ratio of each of the units to its value at the former size.
+func (g *growth) add(size int, f figures, units ...string) {
+	if g.last != nil {
+		for _, unit := range units {
+			f[fmt.Sprintf("%s-vs-%d", unit, g.size)] = f[unit] / g.last[unit]
+		}
+	}
+	g.size, g.last = size, f
+}
+
+type samples []time.Duration
+
+// ms returns a percentile in milliseconds, by nearest rank.
+func (s samples) ms(percentile int) float64 {
+	return slices.Sorted(slices.Values(s))[(len(s)*percentile+99)/100-1].Seconds() * 1000
+}
