@@ -1,0 +1,200 @@
+// Package inspect puts the core's decisions into words for `kvfleet explain` and `kvfleet plan`. It
+// calls no API. Scripts read the JSON of its types, so fields may be added but not changed.
+package inspect
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/overview"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/report"
+)
+
+// Subject is what is known about one tenant Service.
+type Subject struct {
+	desired.View
+	Key types.NamespacedName
+	// TenantSeen tells a Service that wants no twin from one that could not be read.
+	TenantSeen bool
+	PodSlices  []discoveryv1.EndpointSlice
+	// VMIs and VMs are those of the VMs' namespace, whoever they belong to.
+	VMIs []*model.VMI
+	VMs  []*model.VM
+	// Report is the controller's row for the tenant, if there is one.
+	Report *overview.Tenant
+	Unseen []string
+}
+
+// Explanation is the way of one Service's traffic.
+type Explanation struct {
+	Tenant  string `json:"tenant"`
+	Service string `json:"service"`
+	// Report is what the controller says of the tenant.
+	Report *overview.Tenant `json:"report,omitempty"`
+	// Twin is "namespace/name", or empty if the Service has none.
+	Twin          string   `json:"twin,omitempty"`
+	TrafficPolicy string   `json:"trafficPolicy,omitempty"`
+	Addresses     []string `json:"addresses"`
+	Ports         []string `json:"ports"`
+	// Routes are the endpoints as written, by whichever manager: where traffic goes now.
+	Routes  []Route   `json:"routes"`
+	LeftOut []LeftOut `json:"leftOut"`
+	// Problems are what the Service's owner or the operator should act on.
+	Problems    []Finding `json:"problems"`
+	Differences []Change  `json:"differences"`
+	Unseen      []string  `json:"unseen"`
+}
+
+// Finding is a reason with its words.
+type Finding struct {
+	Reason  names.Reason `json:"reason"`
+	Message string       `json:"message"`
+}
+
+func findingf(reason names.Reason, format string, args ...any) Finding {
+	return Finding(desired.Findingf(reason, format, args...))
+}
+
+// Troubled reports whether something is wrong with the Service.
+func (e Explanation) Troubled() bool { return len(e.Problems)+len(e.Differences) > 0 }
+
+// Explain sets what is written beside what the controller would write.
+func Explain(s Subject) Explanation {
+	o := reconcile(s.View)
+	e := Explanation{
+		Tenant: s.ID.String(), Service: s.Key.String(), Report: s.Report, Addresses: []string{}, Ports: []string{},
+		Problems: []Finding{}, Differences: o.changes, Unseen: append([]string{}, s.Unseen...),
+	}
+	if s.Service != nil && s.Twin != nil && !s.HasTwin() {
+		s.Twin, s.Written = nil, nil // they are someone else's
+	}
+	if s.Twin != nil {
+		e.Twin, e.TrafficPolicy = s.Twin.Namespace+"/"+s.Twin.Name, string(s.Twin.Spec.ExternalTrafficPolicy)
+		e.Addresses, e.Ports = Addresses(s.Twin), ports(s.Twin)
+	}
+	pods := s.podsByVM()
+	e.Routes = s.routes(pods)
+	e.LeftOut = s.leftOut(e.Routes, o.endpoints, pods)
+	e.judgeController(s)
+	if s.Service != nil {
+		e.judgeService(s, o)
+	} else if s.TenantSeen {
+		e.problem(findingf(Orphan, "the Service no longer wants this load balancer, which is due to be released"))
+	} else if len(e.Addresses) == 0 {
+		e.problem(findingf(names.AddressPending, "the load balancer has no address"))
+	}
+	e.judgeRoutes(s)
+	return e
+}
+
+func (e *Explanation) problem(f Finding) {
+	if f.Reason != "" && !slices.Contains(e.Problems, f) {
+		e.Problems = append(e.Problems, f)
+	}
+}
+
+func (e *Explanation) judgeController(s Subject) {
+	switch row := s.Report; {
+	case s.Twin != nil && !s.Keeps(s.Twin):
+		e.problem(findingf(NotServed, "the load balancer is kept by --instance=%s", s.Twin.Labels[names.InstanceLabel]))
+	case row == nil:
+	case row.Stale:
+		e.problem(findingf(NotServed, "no live replica reports on the tenant's shard %d", row.Shard))
+	case row.State != report.Engaged:
+		e.problem(findingf(NotServed, "the tenant's state is %s", strings.TrimSuffix(string(row.State)+": "+row.Message, ": ")))
+	}
+}
+
+func (e *Explanation) judgeService(s Subject, o outcome) {
+	verdict := desired.Judge(s.View, o.twin, o.endpoints, desired.Finding{})
+	if verdict.Ready.Reason != names.Served {
+		e.problem(Finding(verdict.Ready))
+	}
+	e.problem(Finding(verdict.Degraded))
+	// Only the controller knows of writes that failed, and of addresses in use in other namespaces.
+	for _, c := range s.Service.Conditions {
+		reason := names.Reason(c.Reason)
+		if reason != names.Served && reason != verdict.Ready.Reason && reason != verdict.Degraded.Reason {
+			e.problem(findingf(reason, "the Service's condition %s says: %s", c.Type, c.Message))
+		}
+	}
+	if s.Twin != nil {
+		written, wanted := addressesIn(s.Service.Balancer.Ingress), e.Addresses
+		e.Differences = append(e.Differences, compare("Service/"+e.Service,
+			fields{"address in the tenant": strings.Join(written, ", ")}, fields{"address in the tenant": strings.Join(wanted, ", ")})...)
+	}
+}
+
+// judgeRoutes finds the black holes.
+func (e *Explanation) judgeRoutes(s Subject) {
+	if s.Twin != nil && !slices.ContainsFunc(e.Routes, func(r Route) bool { return r.Health != Unready }) {
+		e.problem(findingf(NoEndpoints, "the load balancer has no endpoint that takes traffic"))
+	}
+	for _, r := range e.Routes {
+		switch {
+		case r.Health == Unready:
+		case r.VM == "":
+			e.problem(findingf(BlackHole, "%s gets traffic, and is the address of none of the tenant's VMs", r.Address))
+		case s.needsLocalPod() && !s.holdsServingPod(r.VM):
+			e.problem(findingf(BlackHole, "VM %s gets traffic and has no ready pod, which the policy Local requires", r.VM))
+		}
+	}
+}
+
+func (s Subject) needsLocalPod() bool {
+	return s.Service != nil && s.Service.Balancer.Local && !desired.OnlyPlaceholders(s.placements())
+}
+
+func (s Subject) placements() (all []model.Placement) {
+	for _, pods := range s.Pods {
+		all = append(all, pods.Placements...)
+	}
+	return all
+}
+
+func (s Subject) holdsServingPod(vm string) bool {
+	return slices.ContainsFunc(s.placements(), func(p model.Placement) bool { return p.Health != model.Unready && s.vmOf(p.Node) == vm })
+}
+
+func (s Subject) vmOf(node string) string {
+	if vmi := s.VMIOf(node); node != "" && vmi != nil {
+		return vmi.Key.Name
+	}
+	return ""
+}
+
+// whyNoRoute is for a running VM of which the core has nothing to say.
+func (s Subject) whyNoRoute(vmi *model.VMI) Finding {
+	switch {
+	case s.Twin == nil:
+		return findingf(NotWritten, "there is no load balancer")
+	case len(s.Twin.Spec.Selector) > 0:
+		return findingf(NotSelected, "the selector finds no launcher Pod of it%s", missingLabel(s.Twin.Spec.Selector, vmi.Labels))
+	case s.Service == nil:
+		return findingf(NotWritten, "no slice names it; why cannot be told without the tenant's Service")
+	case s.Backends() == policy.External:
+		return findingf(NotWritten, "the policy leaves the slices to another controller, which does not name it")
+	case !slices.ContainsFunc(s.Inventory.Nodes(), func(n *model.Node) bool { return s.vmOf(n.Name) == vmi.Key.Name }):
+		return findingf(NoNode, "it is not a Node of the tenant")
+	default:
+		return findingf(NoPod, "it holds no pod of the Service")
+	}
+}
+
+func missingLabel(selector, has map[string]string) string {
+	for _, key := range slices.Sorted(maps.Keys(selector)) {
+		if has[key] != selector[key] {
+			return fmt.Sprintf(": it lacks the label %s=%s", key, selector[key])
+		}
+	}
+	return ""
+}
