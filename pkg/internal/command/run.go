@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -55,9 +56,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 			if err := f.complete(env); err != nil {
 				return err
 			}
-			log := zapr.NewLogger(zap.NewRaw(zap.UseFlagOptions(&f.logging), zap.WriteTo(cmd.ErrOrStderr())))
-			ctrllog.SetLogger(log)
-			klog.SetLogger(log)
+			log := setUpLogging(f.logging, cmd.ErrOrStderr())
 			metrics.BuildInfo.WithLabelValues(version).Set(1)
 			// Where there is no container limit there is nothing to follow.
 			_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(0.9))
@@ -82,6 +81,18 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 	f.logging.BindFlags(zapFlags)
 	flags.AddGoFlagSet(zapFlags)
 	return cmd
+}
+
+func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
+	// From verbosity 8 on, client-go logs the bodies of answers, those of Secrets too.
+	const mostVerbose = zapcore.Level(-7)
+	if options.Level != nil && options.Level.Enabled(mostVerbose) {
+		options.Level = mostVerbose
+	}
+	log := zapr.NewLogger(zap.NewRaw(zap.UseFlagOptions(&options), zap.WriteTo(out)))
+	ctrllog.SetLogger(log)
+	klog.SetLogger(log)
+	return log
 }
 
 // check finds the mistakes that need no file to be read.

@@ -70,7 +70,7 @@ type nodePatch struct {
 func (p *pass) patchNode(node, want *model.Node, object *corev1.Node) error {
 	raw := func(patch nodePatch) client.Patch {
 		patch.Metadata.ResourceVersion = object.ResourceVersion
-		data, _ := json.Marshal(patch) //nolint:errchkjson // it holds only strings and times
+		data, _ := json.Marshal(patch) // it holds only strings and times
 		return client.RawPatch(types.MergePatchType, data)
 	}
 	if !slices.Equal(node.Addresses, want.Addresses) {

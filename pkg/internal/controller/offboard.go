@@ -43,6 +43,7 @@ func (p *pass) reconcileDeparture() (time.Duration, error) {
 		p.forgetDeparture(p.home)
 		return 0, nil
 	}
+	twins = slices.DeleteFunc(twins, func(twin *corev1.Service) bool { return !p.tenant.Keeps(twin) })
 	d := p.noteDeparture(nil)
 	defer p.noteDeparture(&d)
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -112,7 +113,7 @@ func (p *pass) writeSlices(view desired.View, plan desired.SlicePlan) error {
 }
 
 func (p *pass) writeSlice(change diff.Change) (err error) {
-	slice := change.Slice.DeepCopy()
+	slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
 	switch change.Verb {
 	case diff.Delete:
 		return p.toInfra.Delete(p.ctx, slice)
@@ -134,11 +135,11 @@ func (p *pass) judge(view desired.View, twin desired.TwinPlan, endpoints desired
 	}
 	var failure desired.Finding
 	if err != nil {
-		final := apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
-		if !final && (kube.Raced(err) || p.loop.queue.NumRequeues(p.request) < persistentAfter) {
+		// Even Forbidden may pass: an API server says so for a moment after it starts.
+		failure = desired.Failure(err)
+		if failure.Reason == names.InfraError && (kube.Raced(err) || p.loop.queue.NumRequeues(p.request) < persistentAfter) {
 			return
 		}
-		failure = desired.Failure(err)
 	}
 	for _, service := range p.tenant.Claimants(p.request.Name) {
 		outcome := desired.Verdict{Ready: desired.Conflict(service)}
@@ -146,6 +147,7 @@ func (p *pass) judge(view desired.View, twin desired.TwinPlan, endpoints desired
 			outcome = desired.Judge(view, twin, endpoints, failure)
 		}
 		if p.session.setVerdict(service, outcome) {
+			logr.FromContextOrDiscard(p.ctx).V(1).Info("Reached a verdict", "service", service.Key.String(), "ready", outcome.Ready, "degraded", outcome.Degraded)
 			p.services.add(p.home, service.Key)
 		}
 	}

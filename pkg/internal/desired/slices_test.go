@@ -58,6 +58,10 @@ func TestSliceWrites(t *testing.T) {
 		{name: "and loses it again", before: dual, change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4} }, want: []string{"delete ipv6-0"}},
 		{name: "a new node port is written", change: func(w *world) { w.Service.Balancer.Ports[0].NodePort++ }, want: []string{"update ipv4-0"}},
 		{name: "stripped labels are restored", change: func(w *world) { w.Written[0].Labels = nil }, want: []string{"update ipv4-0"}},
+		{name: "an edited condition is restored", change: func(w *world) { w.Written[0].Endpoints[0].Conditions.Serving = new(false) }, want: []string{"update ipv4-0"}},
+		{name: "an added address is removed", change: func(w *world) {
+			w.Written[0].Endpoints[0].Addresses = append(w.Written[0].Endpoints[0].Addresses, "192.0.2.1")
+		}, want: []string{"update ipv4-0"}},
 		{name: "a slice is handed to a new twin", change: func(w *world) { w.Written[0].OwnerReferences[0].UID = "old" }, want: []string{"update ipv4-0"}},
 		{name: "KCCM's slice is adopted in place", change: func(w *world) {
 			w.Written = nil

@@ -47,6 +47,7 @@ func TestTwinRefusals(t *testing.T) {
 		{"the name of another Service's twin", taken(names.ServiceNameLabel, "db"), names.NameConflict},
 		{"the name of a Service that is no twin", taken(names.ServiceNamespaceLabel, ""), names.NameConflict},
 		{"the name of another installation's twin", taken(names.InstanceLabel, "other"), names.NameConflict},
+		{"the name of a namesake's twin", func(w *world) { w.writeTwin(); w.ID.Namespace = "elsewhere" }, names.NameConflict},
 		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 2 }, names.TooManyLoadBalancers},
 		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 1 }, ""},
 		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(0), 1 }, ""},

@@ -92,11 +92,12 @@ func (t Tenant) Home() tenant.ID {
 	return tenant.ID{Namespace: t.Policy.VMs.Namespace, Name: t.ID.Name}
 }
 
-// Keeps reports whether service is a twin of this tenant that no other installation has marked.
+// Keeps reports whether service is a twin of this tenant. It is not if another installation has
+// marked it, or if it was made for a namesake from another namespace whose VMs share this one.
 func (t Tenant) Keeps(service *corev1.Service) bool {
 	origin, isTwin := names.OriginOf(service)
-	mark := service.Labels[names.InstanceLabel]
-	return isTwin && origin.Home == t.Home() && (mark == "" || mark == t.Instance)
+	mark, madeFor := service.Labels[names.InstanceLabel], service.Annotations[names.TenantAnnotation]
+	return isTwin && origin.Home == t.Home() && (mark == "" || mark == t.Instance && (madeFor == "" || madeFor == t.ID.String()))
 }
 
 // Owns reports whether the VM or VMI with this key and these labels is the tenant's.

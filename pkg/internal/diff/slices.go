@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -21,6 +20,8 @@ import (
 
 // MaxEndpoints is the most that one slice holds.
 const MaxEndpoints = 100
+
+const vmiKind = "VirtualMachineInstance"
 
 // Verb is the kind of a write.
 type Verb string
@@ -122,9 +123,11 @@ func retain(slice *discoveryv1.EndpointSlice, unplaced map[string]desired.Endpoi
 			continue
 		}
 		delete(unplaced, want.VM)
-		rendered := render(want, slice.Namespace)
-		d.endpoints = append(d.endpoints, rendered)
-		d.changed = d.changed || !reflect.DeepEqual(&rendered, entry)
+		if read == want && spelledOut(entry, slice.Namespace) {
+			d.endpoints = append(d.endpoints, *entry)
+			continue
+		}
+		d.endpoints, d.changed = append(d.endpoints, render(want, slice.Namespace)), true
 		if read.Draining && !want.Draining {
 			d.gained++
 		}
@@ -170,14 +173,18 @@ func sameFrame(a, b *discoveryv1.EndpointSlice) bool {
 	return maps.Equal(a.Labels, b.Labels) && reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) && reflect.DeepEqual(a.Ports, b.Ports)
 }
 
+// spelledOut reports whether an entry is as render writes it, in all that ReadEndpoint does not read.
+func spelledOut(e *discoveryv1.Endpoint, namespace string) bool {
+	c := e.Conditions
+	return len(e.Addresses) == 1 && e.Hints == nil && e.TargetRef.Kind == vmiKind && e.TargetRef.Namespace == namespace &&
+		c.Ready != nil && c.Serving != nil && c.Terminating != nil && *c.Serving && *c.Terminating != *c.Ready
+}
+
 func render(e desired.Endpoint, namespace string) discoveryv1.Endpoint {
 	return discoveryv1.Endpoint{
 		Addresses:  []string{e.Address.String()},
 		NodeName:   new(e.Host),
 		Conditions: discoveryv1.EndpointConditions{Ready: new(!e.Draining), Serving: new(true), Terminating: new(e.Draining)},
-		TargetRef: &corev1.ObjectReference{
-			APIVersion: "kubevirt.io/v1", Kind: kubevirtv1.VirtualMachineInstanceGroupVersionKind.Kind,
-			Namespace: namespace, Name: e.VM, UID: e.UID,
-		},
+		TargetRef:  &corev1.ObjectReference{APIVersion: "kubevirt.io/v1", Kind: vmiKind, Namespace: namespace, Name: e.VM, UID: e.UID},
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -127,6 +128,12 @@ func (f *Fleet) Rows(term *shard.Term) map[tenant.ID]report.Tenant {
 	for home, m := range f.members {
 		if term == nil || m.term == term {
 			rows[home] = *m.row.Load()
+			for _, l := range f.directory.Namesakes(home, m.id) {
+				rows[l.ID] = report.Tenant{
+					ID: l.ID.String(), State: report.Refused, Reason: names.InvalidTenant, Object: l.Object, Since: rows[home].Since,
+					Message: "an older tenant of the same name has its VMs in the namespace " + home.Namespace,
+				}
+			}
 		}
 	}
 	return rows

@@ -113,7 +113,7 @@ func (l *link) startDial(ctx context.Context, listing *infra.Listing) {
 	} else {
 		l.tried = l.latest
 	}
-	ctx, cancel := context.WithCancel(ctx) //nolint:gosec // it becomes the connection's release
+	ctx, cancel := context.WithCancel(ctx)
 	d, config := &dial{cancel: cancel, done: make(chan struct{})}, l.tried
 	l.dial = d
 	go func() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 	"github.com/kvfleet/kvfleet/pkg/internal/report"
@@ -37,7 +38,7 @@ type member struct {
 }
 
 func startMember(f *Fleet, term *shard.Term, listing *infra.Listing) *member {
-	ctx, stop := context.WithCancel(term.Context()) //nolint:gosec // run defers it
+	ctx, stop := context.WithCancel(term.Context())
 	m := &member{fleet: f, term: term, id: listing.ID, home: listing.Home, stop: stop, woken: make(chan struct{}, 1)}
 	m.link = link{directory: f.directory, wake: m.wake, withLease: f.installation.Twins || f.installation.Nodes}
 	m.row.Store(&report.Tenant{ID: m.id.String(), State: report.Connecting, Since: time.Now()})
@@ -61,7 +62,11 @@ func (m *member) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var alarm <-chan time.Time
 		if listing := m.fleet.directory.Lookup(m.home); listing != nil && listing.ID == m.id {
-			if next := m.step(ctx, listing); !next.IsZero() {
+			next := time.Now().Add(longestPause)
+			if err := metrics.Contain(func() error { next = m.step(ctx, listing); return nil }); err != nil {
+				m.publish(ctx, listing, report.Refused, desired.Findingf(names.InvalidTenant, "%v", err))
+			}
+			if !next.IsZero() {
 				alarm = time.After(time.Until(next))
 			}
 		}
@@ -146,7 +151,7 @@ func (m *member) engage(ctx context.Context, conn *remote.Connection) {
 		return
 	}
 	var engagement context.Context
-	engagement, m.disengage = context.WithCancel(conn.Context()) //nolint:gosec // see above
+	engagement, m.disengage = context.WithCancel(conn.Context())
 	if err := m.fleet.manager.Engage(engagement, Name(m.home), conn); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot engage a tenant", "tenant", m.id.String())
 		conn.Close()

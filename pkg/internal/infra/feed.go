@@ -98,7 +98,7 @@ func (f *feed) begin(ctx context.Context) context.Context {
 		f.restart()
 	}
 	f.started = time.Now()
-	ctx, f.restart = context.WithCancel(ctx) //nolint:gosec // the next call, or freshSince, cancels it
+	ctx, f.restart = context.WithCancel(ctx)
 	return ctx
 }
 

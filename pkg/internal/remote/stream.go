@@ -104,7 +104,7 @@ type openWatch struct {
 }
 
 func (s *stream[O, P, T]) openWatch(ctx context.Context) (*openWatch, error) {
-	life := watchTimeout + rand.N(watchTimeout) //nolint:gosec // jitter
+	life := watchTimeout + rand.N(watchTimeout)
 	ctx, cancel := context.WithCancelCause(ctx)
 	body, err := s.get(ctx, url.Values{
 		"watch": {"true"}, "resourceVersion": {s.version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(life.Seconds()))},
@@ -223,7 +223,7 @@ func (s *stream[O, P, T]) get(ctx context.Context, query url.Values) (io.ReadClo
 		watchdog := time.AfterFunc(answerTimeout, func() { _ = response.Body.Close() })
 		defer watchdog.Stop()
 		body, _ := io.ReadAll(io.LimitReader(response.Body, harmlessBytes)) // the code is enough
-		return nil, statusError(body, int32(response.StatusCode))           //nolint:gosec // three digits
+		return nil, statusError(body, int32(response.StatusCode))
 	}
 	return response.Body, nil
 }

@@ -19,8 +19,8 @@ import (
 const (
 	// maxObjectBytes is the most that an API server accepts in a request.
 	maxObjectBytes = 3 << 20
-	// maxFields is several times what a slice of 1,000 endpoints has.
-	maxFields = 100_000
+	// maxFields leaves room for 256 KiB of annotations in which every two bytes parse as a field.
+	maxFields = 160_000
 	// harmlessBytes cannot decode into much, whatever they are.
 	harmlessBytes = 64 << 10
 )

@@ -94,6 +94,10 @@ func TestDensity(t *testing.T) {
 	if err != nil || len(data) <= harmlessBytes || unmarshal(data, &discoveryv1.EndpointSlice{}) != nil {
 		t.Errorf("the largest slice that Kubernetes allows (%d bytes) is refused", len(data))
 	}
+	annotated := corev1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"a": strings.Repeat("x", 256<<10)}}}
+	if data, err = annotated.Marshal(); err != nil || unmarshal(data, &corev1.Service{}) != nil {
+		t.Error("the largest annotation that Kubernetes allows is refused")
+	}
 	emptyEndpoints := bytes.Repeat([]byte{0x12, 0}, 1<<20)
 	if err := unmarshal(emptyEndpoints, &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
 		t.Errorf("a million empty endpoints: got %v", err)
