@@ -63,6 +63,10 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		"explain " + tenant.ID() + " a/b":   "has no Service a/b",
 		"explain " + tenant.ID() + "x a/b":  "its namespace has " + tenant.Name,
 		"explain a/b c/d --controllers=all": `"all" is not one of`,
+		"plan a/b c/d":                      "got 2 arguments; usage: kvfleet plan TENANT",
+		"takeover --all":                    "--all takes no tenant, and needs -n NAMESPACE",
+		"takeover --all -n default":         "no Cluster or Secret announces a tenant in the namespace default",
+		"handback a/b --local=x":            `--local "x": want selector or slices`,
 	} {
 		f.expect(command, 1, want)
 	}

@@ -108,8 +108,10 @@ func (p printer) explanation(e inspect.Explanation) {
 
 func findingCells(f inspect.Finding) []string { return []string{string(f.Reason), f.Message} }
 
-func changeCells(c inspect.Change) []string {
-	return []string{c.Object, c.Field, cmp.Or(c.Written, "<none>") + " -> " + cmp.Or(c.Wanted, "<none>")}
+func changeCells(c inspect.Change) []string { return []string{c.Object, c.Field, transition(c)} }
+
+func transition(c inspect.Change) string {
+	return cmp.Or(c.Written, "<none>") + " -> " + cmp.Or(c.Wanted, "<none>")
 }
 
 type branch struct {
@@ -148,7 +150,7 @@ func routeTrees(e inspect.Explanation) []*branch {
 		})
 		root := cmp.Or(strings.Join(addresses, ", "), "<no "+string(family)+" address>")
 		if len(addresses) > 0 {
-			forest.child(heading, root)
+			forest.child(bold, root)
 		}
 		for _, r := range e.Routes {
 			if r.Family != family {
@@ -158,7 +160,7 @@ func routeTrees(e inspect.Explanation) []*branch {
 			if r.Manager != names.SliceManager {
 				label += "  (by " + r.Manager + ")"
 			}
-			vm := forest.child(heading, root).child(normal, "infra node "+cmp.Or(r.Host, "<none>")).child(healthTones[r.Health], label)
+			vm := forest.child(bold, root).child(normal, "infra node "+cmp.Or(r.Host, "<none>")).child(healthTones[r.Health], label)
 			for _, pod := range r.Pods {
 				vm.child(healthTones[pod.Health], fmt.Sprintf("pod %s  %s", strings.TrimSpace(pod.Name+"  "+pod.Address), pod.Health))
 			}

@@ -23,7 +23,7 @@ type tone string
 
 const (
 	normal  tone = ""
-	heading tone = "1"
+	bold    tone = "1"
 	bad     tone = "31"
 	good    tone = "32"
 	warning tone = "33"
@@ -76,7 +76,7 @@ func (p printer) table(indent string, rows []row) {
 func (p printer) section(title string, rows []row) {
 	if len(rows) > 0 {
 		p.linef(normal, "")
-		p.linef(heading, "%s", title)
+		p.linef(bold, "%s", title)
 		p.table("  ", rows)
 	}
 }

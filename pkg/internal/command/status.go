@@ -67,7 +67,7 @@ func narrow(fleet *overview.Fleet, namespace string, ids []tenant.ID) error {
 }
 
 func (p printer) fleet(f *overview.Fleet) {
-	rows := []row{{heading, []string{"TENANT", "STATE", "REASON", "SHARD", "REPLICA", "SERVED", "PENDING", "LAST SYNC"}}}
+	rows := []row{{bold, []string{"TENANT", "STATE", "REASON", "SHARD", "REPLICA", "SERVED", "PENDING", "LAST SYNC"}}}
 	var notes []row
 	for _, t := range f.Tenants {
 		rows = append(rows, row{toneOf(t), []string{

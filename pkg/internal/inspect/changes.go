@@ -88,7 +88,7 @@ func twinFields(twin *corev1.Service) fields {
 	f := fields{
 		"type":                     string(spec.Type),
 		"ports":                    strings.Join(ports(twin), ", "),
-		"selector":                 labels.Set(spec.Selector).String(),
+		"selector":                 selectorOf(spec.Selector),
 		"externalTrafficPolicy":    string(spec.ExternalTrafficPolicy),
 		"sessionAffinity":          string(spec.SessionAffinity),
 		"ipFamilyPolicy":           string(ptr.Deref(spec.IPFamilyPolicy, "")),

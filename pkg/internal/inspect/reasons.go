@@ -27,4 +27,5 @@ const (
 	NodeAddressChanges   names.Reason = "NodeAddressChanges"
 	NoVMs                names.Reason = "NoVMs"
 	NoLease              names.Reason = "NoLease"
+	Paused               names.Reason = "Paused"
 )

@@ -13,6 +13,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/inspect"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/observe"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
@@ -98,6 +99,12 @@ func (s *Site) Explain(ctx context.Context, id tenant.ID, services ...client.Obj
 	return explained, nil
 }
 
+func (shot *snapshot) viewFor(service *model.Service) desired.View {
+	view := shot.View(service.Twin)
+	view.Service, view.Pods = service, shot.conn.PodsOf(service.Key) // it may be the loser of a name conflict
+	return view
+}
+
 // viewOf goes by the tenant's Service, and failing that by the labels of the newest twin.
 func (shot *snapshot) viewOf(key client.ObjectKey) (desired.View, error) {
 	why := fmt.Errorf("the Service %s has no load balancer in the infra namespace %s, and the tenant is out of reach: %w", key, shot.Home().Namespace, shot.unreached)
@@ -112,9 +119,7 @@ func (shot *snapshot) viewOf(key client.ObjectKey) (desired.View, error) {
 		case !service.InClass(shot.Policy.Services.TenantClass):
 			why = fmt.Errorf("the Service %s has the loadBalancerClass %s, which is not the policy's services.tenantClass", key, service.Balancer.Class)
 		default:
-			view := shot.View(service.Twin)
-			view.Service, view.Pods = service, shot.conn.PodsOf(key) // it may be the loser of a name conflict
-			return view, nil
+			return shot.viewFor(service), nil
 		}
 	}
 	twins := shot.Infra.TwinsOf(shot.Home(), key)

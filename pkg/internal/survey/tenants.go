@@ -19,8 +19,8 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Directory finds the tenants of a namespace and their neighbours: those that the fleet knows whose
-// VMs share a namespace with theirs. It is kept current until ctx ends.
+// Directory finds the tenants in the namespaces of ids, and their neighbours: those that the fleet
+// knows whose VMs share a namespace with theirs. It is kept current until ctx ends.
 func (s *Site) Directory(ctx context.Context, fleet *overview.Fleet, ids ...tenant.ID) (*infra.Directory, error) {
 	var namespaces, homes []string
 	for _, id := range ids {

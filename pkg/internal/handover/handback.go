@@ -1,0 +1,219 @@
+package handover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/overview"
+	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/survey"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+)
+
+// HandBack stops kvfleet's writes for the tenants and leaves their twins as KCCM needs them. local is
+// the shape for Local twins, or empty for the one that they had. It can be run again at any point.
+func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results []Result, err error) {
+	fleet, err := m.fleetOrNone(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, listing := range m.tenants {
+		result, err := m.rehearse(ctx, listing, local, fleet.Tenant(listing.ID))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", listing.ID, err)
+		}
+		results = append(results, result)
+	}
+	if dryRun {
+		return results, nil
+	}
+	if err := m.annotate(ctx, names.HandBack); err != nil {
+		return nil, err
+	}
+	if err := m.awaitSilence(ctx); err != nil {
+		return nil, fmt.Errorf("no twin is changed yet, since kvfleet may still write: %w", err)
+	}
+	for i, listing := range m.tenants {
+		if results[i], err = m.restore(ctx, listing, local); err != nil {
+			return nil, fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", listing.ID, err)
+		}
+	}
+	for i, listing := range m.tenants {
+		if err := m.clearConditions(ctx, listing); err != nil {
+			results[i].Warnings = append(results[i].Warnings,
+				"the tenant's Services may keep stale kvfleet.io/ conditions, which harm no traffic; run handback again with --tenant-kubeconfig to remove them: "+err.Error())
+		}
+	}
+	return results, nil
+}
+
+// fleetOrNone takes an installation with no Leases for one that does not run, but not one whose
+// Leases cannot be read.
+func (m *Move) fleetOrNone(ctx context.Context) (*overview.Fleet, error) {
+	fleet, err := m.Fleet(ctx)
+	if errors.Is(err, survey.ErrNoFleet) {
+		err = nil
+	}
+	return fleet, err
+}
+
+// rehearse finds, before anything is written, what would make the handback wrong.
+func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape, row *overview.Tenant) (Result, error) {
+	h, others, err := m.read(ctx, listing)
+	if err != nil {
+		return Result{}, err
+	}
+	result := h.result(local)
+	if len(h.twins) == 0 && row != nil && !row.Stale && row.Served > 0 {
+		return result, fmt.Errorf("the controller reports load balancers, but the namespace %s has none of the tenant's; pass the controller's --config", result.Namespace)
+	}
+	var exposed []string
+	for _, t := range others {
+		origin, _ := names.OriginOf(t.Service)
+		if origin.Home == listing.Home {
+			return result, fmt.Errorf("its twins are kept by --instance=%s", t.Labels[names.InstanceLabel])
+		} else if !m.includes(origin.Home) && len(t.managedBy(names.SliceManager)) > 0 {
+			exposed = append(exposed, origin.Home.Name)
+		}
+	}
+	if result.EnableEPSController && len(exposed) > 0 {
+		return result, fmt.Errorf("KCCM's slice controller would also rewrite the slices of %s, which kvfleet serves in the same namespace; hand back --all, or choose --local=selector",
+			text.List(slices.Compact(slices.Sorted(slices.Values(exposed))), 5))
+	}
+	return result, nil
+}
+
+// read returns the tenant's twins, live, and the other twins of their namespace.
+func (m *Move) read(ctx context.Context, listing *infra.Listing) (h holding, others []twin, err error) {
+	h.Tenant = desired.Tenant{Installation: m.Installation, ID: listing.ID, Policy: listing.Policy}
+	services, err := m.ListTwins(ctx, listing.Home.Namespace)
+	if err != nil {
+		return h, nil, err
+	}
+	var list discoveryv1.EndpointSliceList
+	if err := m.Infra.List(ctx, &list, client.InNamespace(listing.Home.Namespace)); err != nil {
+		return h, nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
+	}
+	byTwin := map[string][]*discoveryv1.EndpointSlice{}
+	for i := range list.Items {
+		name := infra.TwinOf(&list.Items[i])
+		byTwin[name] = append(byTwin[name], &list.Items[i])
+	}
+	for i := range services {
+		if t := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(t.Service) {
+			h.twins = append(h.twins, t)
+		} else {
+			others = append(others, t)
+		}
+	}
+	return h, others, nil
+}
+
+func (m *Move) awaitSilence(ctx context.Context) error {
+	annotated, writing := time.Now(), errors.New("the Leases were not read")
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		fleet, err := m.fleetOrNone(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, listing := range m.tenants {
+			if owner := fleet.ShardOf(listing.Home.Namespace); !silent(fleet.Tenant(listing.ID), owner, time.Since(annotated)) {
+				writing = fmt.Errorf("%s has not reported that it let go of %s", owner.Replica, listing.ID)
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return writing
+	}
+	return err
+}
+
+// silent reports whether the controller has stopped writing for a tenant. A replica that takes the
+// shard later sees the annotation first.
+func silent(row *overview.Tenant, owner overview.Shard, waited time.Duration) bool {
+	switch {
+	case row != nil && row.Replica == "", row == nil && owner.Replica == "":
+		return true
+	case row == nil: // its owner leaves it alone, or is about to report it
+		return owner.Problem == "" && waited > reportDelay
+	default:
+		return !row.Stale && (row.State == report.HandedBack || row.State == report.Paused)
+	}
+}
+
+// restore is level-triggered like the controller, so a write that was still under way is put right too.
+func (m *Move) restore(ctx context.Context, listing *infra.Listing, local Shape) (result Result, err error) {
+	var waiting []string
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		h, _, err := m.read(ctx, listing)
+		if err != nil {
+			return false, err
+		}
+		var writes []write
+		writes, waiting = h.next(cmp.Or(local, h.localShape()))
+		for _, w := range writes {
+			if err := m.apply(ctx, w); err != nil && !kube.Raced(err) {
+				return false, err
+			}
+		}
+		result = h.result(local)
+		return len(writes)+len(waiting) == 0, nil
+	})
+	if err != nil && ctx.Err() != nil && len(waiting) > 0 {
+		err = fmt.Errorf("the selector of %s finds no ready launcher Pod; check vms.labels and vms.workerLabels", text.List(waiting, 5))
+	}
+	return result, err
+}
+
+func (m *Move) apply(ctx context.Context, w write) (err error) {
+	switch after := w.after.(type) {
+	case nil:
+		err = m.Infra.Delete(ctx, w.before, client.Preconditions{ResourceVersion: new(w.before.GetResourceVersion())})
+	case *corev1.Service:
+		err = m.Infra.Patch(ctx, after, client.MergeFromWithOptions(w.before, client.MergeFromWithOptimisticLock{}))
+	default:
+		err = m.Infra.Update(ctx, after)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", w.what, w.before.GetName(), err)
+	}
+	return nil
+}
+
+// clearConditions removes conditions that nobody would keep true. The finalizer stays: it is KCCM's too.
+func (m *Move) clearConditions(ctx context.Context, listing *infra.Listing) error {
+	conn, err := m.Connect(ctx, m.directory, listing)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	patch := client.RawPatch(types.StrategicMergePatchType, fmt.Appendf(nil,
+		`{"status":{"conditions":[{"type":%q,"$patch":"delete"},{"type":%q,"$patch":"delete"}]}}`, names.ReadyCondition, names.DegradedCondition))
+	for _, service := range conn.Services.All() {
+		if len(service.Conditions) == 0 {
+			continue
+		}
+		object := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Key.Namespace, Name: service.Key.Name}}
+		if err := conn.GetClient().Status().Patch(ctx, object, patch); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

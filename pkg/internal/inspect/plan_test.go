@@ -1,0 +1,106 @@
+package inspect_test
+
+import (
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/inspect"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+func (w *world) plan() inspect.Plan {
+	return inspect.PlanTakeover(inspect.Candidate{
+		Tenant: w.Tenant, Views: []desired.View{w.View}, NamespaceTwins: append(w.strays, w.Twin), VMIs: w.VMIs, HasLease: w.hasLease,
+	})
+}
+
+func (w *world) addStray(cluster string) {
+	stray := w.Twin.DeepCopy()
+	stray.Name, stray.Labels[names.ClusterLabel] = "stray", cluster
+	w.strays = append(w.strays, stray)
+}
+
+func TestPlanOfAServedTenantIsEmpty(t *testing.T) {
+	if plan := newWorld().plan(); len(plan.Steps) > 0 || plan.Unchanged != 3 {
+		t.Errorf("got %+v", plan)
+	}
+}
+
+func TestPlanRisks(t *testing.T) {
+	type list = []string
+	for _, test := range []struct {
+		name         string
+		edit         func(*world)
+		risks, notes list
+	}{
+		{name: "adopting slices", edit: func(*world) {}},
+		{name: "replacing a selector", edit: func(w *world) { w.passTo(names.SelectorManager) }},
+		{name: "a selector's endpoints with no pod behind them", edit: func(w *world) { w.passTo(names.SelectorManager); w.podsOn() }},
+		{name: "a neighbour's twin", edit: func(w *world) { w.addStray("other") }},
+		{name: "source ranges", edit: func(w *world) { w.Service.Balancer.SourceRanges = list{"192.0.2.0/24"} }, risks: list{"SourceRangesEnforced"}},
+		{name: "an annotation", edit: func(w *world) { w.Service.Balancer.Annotations = map[string]string{"a": "b"} }, risks: list{"AnnotationsWithheld"}},
+		{name: "a requested address", edit: func(w *world) { w.Service.Balancer.RequestedIP = "192.0.2.1" }, risks: list{"AddressNotAllowed"}},
+		{
+			name: "a refusal that the tenant already lives with",
+			edit: func(w *world) {
+				w.Service.Balancer.RequestedIP, w.Twin.Labels[names.InstanceLabel] = "192.0.2.1", "kvfleet"
+			},
+			notes: list{"AddressNotAllowed"},
+		},
+		{name: "the default cluster name", edit: func(w *world) { w.Twin.Labels[names.ClusterLabel] = "kubernetes" }, risks: list{"WrongClusterName"}},
+		{name: "the default cluster name on a stray", edit: func(w *world) { w.addStray("kubernetes") }, risks: list{"WrongClusterName"}},
+		{name: "another installation's twin", edit: func(w *world) { w.Twin.Labels[names.InstanceLabel] = "other" }, risks: list{"NameConflict"}},
+		{name: "an orphan", edit: func(w *world) { w.addStray("shop") }, risks: list{"Orphan"}},
+		{name: "infraLabels", edit: func(w *world) { w.Twin.Labels["team"] = "a" }, notes: list{"LabelsNotForced"}},
+		{name: "a traffic policy that was never updated", edit: func(w *world) { w.Service.Balancer.Local = false }, risks: list{"TrafficPolicyChanges"}},
+		{
+			name: "a selector that matches no VM",
+			edit: func(w *world) {
+				w.Service.Balancer.Local, w.Twin.Spec.ExternalTrafficPolicy = false, corev1.ServiceExternalTrafficPolicyCluster
+				w.Policy.VMs.WorkerLabels = map[string]string{"role": "none"}
+			},
+			risks: list{"NoEndpoints"},
+		},
+		{
+			name:  "VMs that the policy does not find",
+			edit:  func(w *world) { w.Policy.VMs.Labels = map[string]string{"owner": "shop"} },
+			risks: list{"NoEndpoints", "EndpointsSkipped", "NoVMs"},
+		},
+		{name: "KCCM's slices left to nobody", edit: func(w *world) { w.Policy.Endpoints.Local = policy.External }, risks: list{"SlicesUnkept"}},
+		{
+			name:  "a selector's job left to nobody",
+			edit:  func(w *world) { w.passTo(names.SelectorManager); w.Policy.Endpoints.Local = policy.External },
+			risks: list{"SlicesUnkept"},
+		},
+		{name: "slices left to their writer", edit: func(w *world) { w.passTo("hypershift"); w.Policy.Endpoints.Local = policy.External }},
+		{name: "slices of a second writer", edit: func(w *world) { w.passTo("hypershift") }, risks: list{"ForeignSlices"}},
+		{name: "KCCM with no leader election", edit: func(w *world) { w.hasLease = false }, risks: list{"NoLease"}},
+		{name: "a Node on another network", edit: func(w *world) { w.Inventory.Node("b").Addresses[0].Address = "10.9.9.9" }, risks: list{"NodeAddressChanges"}},
+		{
+			name: "a Node with no VM",
+			edit: func(w *world) {
+				w.caches.Infra.VMIs.Set(w.b.Key, table.Row[model.VMI]{})
+				w.Inventory.Node("b").Ready = corev1.ConditionUnknown
+			},
+			risks: list{"NodeDeleted"},
+		},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld()
+			w.passTo(names.KCCMSliceManager)
+			test.edit(w)
+			var risks, notes list
+			for _, step := range w.plan().Steps {
+				risks, notes = slices.Concat(risks, reasons(step.Risks)), slices.Concat(notes, reasons(step.Notes))
+			}
+			check(t, "risks", risks, test.risks)
+			check(t, "notes", notes, test.notes)
+		})
+	}
+}
