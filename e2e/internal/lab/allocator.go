@@ -21,9 +21,9 @@ func (s *Service) Allocate() {
 	s.EditTwinStatus(s.Tenant.Fleet.Lab.assignAddresses)
 }
 
-// startAllocator stands in for MetalLB. It never hands out an address twice, so a twin that was
+// StartAllocator stands in for MetalLB. It never hands out an address twice, so a twin that was
 // deleted and made again shows by its new address.
-func (l *Lab) startAllocator() error {
+func (l *Lab) StartAllocator() error {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](pollInterval/10, 10*pollInterval))
 	enqueue := func(object any) { queue.Add(cache.MetaObjectToName(object.(*corev1.Service)).String()) }
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{

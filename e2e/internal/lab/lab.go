@@ -39,7 +39,7 @@ type Options struct {
 	InfraControllers []string
 	// TenantControllers run in a kube-controller-manager for each tenant server.
 	TenantControllers []string
-	// NoAllocator leaves LoadBalancer Services of the infra cluster without addresses.
+	// NoAllocator leaves LoadBalancer Services of the infra cluster without addresses, until StartAllocator.
 	NoAllocator bool
 	// NoClusterAPI leaves the Cluster CRD for InstallClusterAPI.
 	NoClusterAPI bool
@@ -154,7 +154,7 @@ func (l *Lab) startInfra() (err error) {
 	if l.options.NoAllocator {
 		return nil
 	}
-	return l.startAllocator()
+	return l.StartAllocator()
 }
 
 // StartTenantServer adds an API server that holds the roles that kvfleet needs in a tenant.
