@@ -62,13 +62,14 @@ func requestedAddress(s *site) {
 	reserved.isWholeAfterDeleting()
 }
 
-// sharedAddress gives every Service the same key and a port of its own. MetalLB takes the first
-// address that a Service may use, so it shares whenever kvfleet lets it.
+// sharedAddress gives every Service the same key and namespace, and a port of its own. MetalLB
+// takes the first address that a Service may use, so it shares whenever kvfleet lets it.
 func sharedAddress(s *site) {
 	pool := s.newPool(3)
 	shared := pool.addresses[0]
 	s.runWithPool(pool, fmt.Sprintf("allowedAddresses: [%v/32]", shared))
-	owner, neighbour := s.newTenant(lab.TenantOptions{}, 0), s.newTenant(lab.TenantOptions{Server: s.Lab.Tenants[1]}, 1)
+	owner := s.newTenant(lab.TenantOptions{}, 0)
+	neighbour := s.newTenant(lab.TenantOptions{Server: s.Lab.Tenants[1], Home: owner.Home}, 1)
 	ownPod, neighbourPod := owner.vms[0].startPod(), neighbour.vms[0].startPod()
 	share := annotated(sharingKey, "front")
 
@@ -85,7 +86,7 @@ func sharedAddress(s *site) {
 
 	sameAddress := neighbour.newService("same-address", share, onPort(83), annotated(addressesKey, shared.String()))
 	s.Eventually(isPending(sameAddress, "AllocationFailed", ""))
-	s.Must(mentionsNone(sameAddress, web.TwinName(), mail.TwinName(), owner.Name))
+	s.Must(mentionsNone(sameAddress, web.TwinName(), mail.TwinName()))
 
 	pool.isWholeAfterDeleting(sameAddress, sameKey, otherPods, mail, web)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -67,18 +68,16 @@ func (f *frontend) reaches(pods ...*pod) lab.Check {
 	}
 }
 
-// burst is large enough that one of two pods is missed once in a billion times. It ends at the
-// first failure.
+// burst is so large that one of two pods is missed less than once in a billion times.
 func (f *frontend) burst(protocol network.Protocol, to netip.AddrPort) []network.Result {
-	var results []network.Result
-	for range 32 {
-		ctx, cancel := context.WithTimeout(f.site.t.Context(), 2*time.Second)
-		result := f.Ask(ctx, protocol, to)
-		cancel()
-		if results = append(results, result); result.Err != nil {
-			break
-		}
+	ctx, cancel := context.WithTimeout(f.site.t.Context(), 3*time.Second)
+	defer cancel()
+	results := make([]network.Result, 32)
+	var group sync.WaitGroup
+	for i := range results {
+		group.Go(func() { results[i] = f.Ask(ctx, protocol, to) })
 	}
+	group.Wait()
 	return results
 }
 

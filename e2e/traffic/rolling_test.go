@@ -7,20 +7,23 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
 )
 
 // rollingUpdate replaces two pods one by one, as a Deployment with a surge of one does. The first
-// leaves its host with no pod; the second is replaced on its own VM.
+// leaves its VM and host with no pod; the second is replaced on its own VM. No pod goes to a VM that
+// has none, which is firstPodOnVM's subject.
 func rollingUpdate(s *site) {
-	tenant := s.newTenant(lab.TenantOptions{}, 0, 1, 1)
+	tenant := s.newTenant(lab.TenantOptions{}, 0, 1)
 	s.Run()
 	old := []*pod{tenant.vms[0].startPod(), tenant.vms[1].startPod()}
 	web := s.serve(tenant.newService("web"), old...)
 	stream := web.stream()
 
-	first := tenant.vms[2].startPod()
+	first := tenant.vms[1].startPod()
 	s.Eventually(answers(stream, first))
 	old[0].terminate()
 	s.Eventually(web.entersBy(first.vm.host))
@@ -35,13 +38,42 @@ func rollingUpdate(s *site) {
 	})
 	old[1].exit()
 	time.Sleep(settle)
+	web.failsNone(stream, old[0], old[1], first, second)
+}
 
-	// Nothing orders the kube-proxy of a host after that of a VM, so the first packets to a VM that
-	// has just got its first pod can be dropped. TCP sends them again; UDP does not.
+// firstPodOnVM measures a limit of two hops. The kube-proxies of a host and a VM act independently,
+// so a host can send to a VM that does not know its first pod yet.
+func firstPodOnVM(s *site) {
+	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
+	s.Run()
+	old := tenant.vms[0].startPod()
+	web := s.serve(tenant.newService("web"), old)
+	time.Sleep(settle)
+	stream := web.stream()
+
+	// A change to any Service makes the VM's kube-proxy put off its next sync.
+	tenant.newService("internal", func(service *corev1.Service) {
+		service.Spec.Type, service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeClusterIP, ""
+	})
+	added := tenant.vms[1].startPod()
+	s.Eventually(answers(stream, added), web.reaches(old, added))
+	converged := time.Now()
+	time.Sleep(settle)
 	results := stream.Stop()
-	datagrams, connections := only(network.UDP, results), only(network.TCP, results)
-	s.Must(web.verify(connections, old[0], old[1], first, second))
-	s.figure("0 of %d HTTP requests failed; %d of %d UDP datagrams were lost", len(connections), failures(datagrams), len(datagrams))
+	s.Must(web.verify(stream.Since(converged), old, added))
+
+	var lost, failed, delayed int
+	for _, r := range results {
+		switch {
+		case r.Err != nil && r.Protocol == network.UDP:
+			lost++
+		case r.Err != nil:
+			failed++
+		case r.Finished.Sub(r.Sent) >= time.Second:
+			delayed++
+		}
+	}
+	s.figure("%d datagrams were lost; %d HTTP requests failed, and %d took a second or more", lost, failed, delayed)
 }
 
 // drains plays a balancer that is slow to notice a failed health check: the requests that it still
@@ -65,8 +97,4 @@ func answers(stream *network.Stream, pod *pod) lab.Check {
 		}
 		return nil
 	}
-}
-
-func only(protocol network.Protocol, results []network.Result) []network.Result {
-	return slices.DeleteFunc(slices.Clone(results), func(r network.Result) bool { return r.Protocol != protocol })
 }

@@ -16,7 +16,8 @@ func TestTraffic(t *testing.T) {
 	}{
 		{name: "Local", run: localPolicy},
 		{name: "Cluster", run: clusterPolicy},
-		{name: "RollingUpdate", run: rollingUpdate, alone: true},
+		{name: "RollingUpdate", run: rollingUpdate},
+		{name: "FirstPodOnVM", run: firstPodOnVM, alone: true},
 		{name: "MigrationKeepingAddress", run: migrations(keepAddress), alone: true},
 		{name: "MigrationChangingAddress", run: migrations(changeAddress), alone: true},
 		{name: "MigrationFailsWithoutKvfleet", run: migrationWithoutKvfleet},
