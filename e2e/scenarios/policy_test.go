@@ -106,7 +106,8 @@ func TestForcedClusterPolicyKeepsTheFilteredEndpoints(t *testing.T) {
 
 func TestClusterPolicyCanUseTheReadyNodesThatAreNotExcluded(t *testing.T) {
 	s := newScene(t, lab.ClusterPolicy)
-	vms := append(s.vms, s.tenant.NewVM().Join())
+	s.tenant.NewVM().Join()
+	vms := s.tenant.VMs
 	s.Run(defaults(s.Fleet, "endpoints: {cluster: Nodes}"))
 	s.Eventually(twinSelector(s.web, nil), s.web.RoutesTo(vms...))
 

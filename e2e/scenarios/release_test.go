@@ -88,13 +88,11 @@ func TestLostRepliesMakeNoDuplicates(t *testing.T) {
 	s.Eventually(sliceManagers(s.web, "kvfleet.io"), s.web.HasCondition(degraded, ""))
 }
 
-func TestNoTwinIsMadeBeforeTheFinalizerIsSet(t *testing.T) {
+func TestServiceDeletedBeforeItGotTheFinalizerLeaksNoAddress(t *testing.T) {
 	s := newScene(t)
 	s.tenant.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "services"))
 	s.Run()
-	s.Eventually(tried(s.tenant.Proxy, 2, "patch services"))
-	s.Must(s.web.NoTwin())
-
-	s.tenant.Proxy.Up()
-	s.Eventually(s.web.HasAddress, finalizers(s.web, finalizer))
+	s.Eventually(s.web.RoutesTo(s.vms[:2]...), finalizers(s.web))
+	s.web.Delete()
+	s.Eventually(s.web.Gone, s.web.NoTwin)
 }

@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"maps"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,8 +45,13 @@ func (t *Tenant) NewVM(edits ...func(*VMI)) *VM {
 	t.Fleet.Create(t.Fleet.Lab.Infra, apply(vmi, edits))
 	vm := &VM{Tenant: t, Name: vmi.Name, Node: vmi.Name, UID: vmi.UID, Host: vmi.Status.NodeName, labels: vmi.Labels}
 	if len(vmi.Status.Interfaces) > 0 {
-		addresses := append(vmi.Status.Interfaces[0].IPs, "", "")
-		vm.IPv4, vm.IPv6 = addresses[0], addresses[1]
+		for _, address := range vmi.Status.Interfaces[0].IPs {
+			if strings.Contains(address, ":") {
+				vm.IPv6 = address
+			} else {
+				vm.IPv4 = address
+			}
+		}
 	}
 	t.VMs = append(t.VMs, vm)
 	return vm
