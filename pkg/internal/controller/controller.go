@@ -1,8 +1,9 @@
-// Package controller carries out what the core decides. There are four controllers:
+// Package controller carries out what the core decides. There are five controllers:
 //
 //   - twin writes twins and slices. It reads only caches, so no tenant can block it.
 //   - service writes a tenant Service's finalizer, status and Events, and releases its twins.
 //   - node writes a tenant's Nodes.
+//   - vm finds the twins and Nodes that a changed VM touches, on its tenant's own time.
 //   - offboard releases the twins of a tenant that is gone.
 //
 // A request's cluster name is the tenant's home, also for events in the infra cluster.
@@ -38,11 +39,11 @@ type Options struct {
 	DryRun bool
 }
 
-// Controllers is the four controllers and what they share.
+// Controllers is the five controllers and what they share.
 type Controllers struct {
 	Options
-	manager                           mcmanager.Manager
-	twins, services, nodes, offboards *loop
+	manager                                mcmanager.Manager
+	twins, services, nodes, vms, offboards *loop
 
 	mu       sync.RWMutex
 	sessions map[tenant.ID]*session
@@ -60,8 +61,9 @@ func Setup(ctx context.Context, manager mcmanager.Manager, options Options) (*Co
 	c.twins = &loop{name: "twin", key: "twin", on: c.Twins || c.Slices, workers: 16, perTenant: 4, work: (*pass).reconcileTwin}
 	c.services = &loop{name: "service", key: "service", on: c.Twins, workers: 32, perTenant: 2, waitsOnTenant: true, work: (*pass).reconcileService}
 	c.nodes = &loop{name: "node", key: "node", on: c.Nodes, workers: 32, perTenant: 2, waitsOnTenant: true, work: (*pass).reconcileNode}
+	c.vms = &loop{name: "vm", on: true, workers: 4, perTenant: 1, work: (*pass).fanOut}
 	c.offboards = &loop{name: "offboard", on: c.Twins, workers: 2, perTenant: 1, work: (*pass).reconcileDeparture}
-	for _, l := range []*loop{c.twins, c.services, c.nodes, c.offboards} {
+	for _, l := range []*loop{c.twins, c.services, c.nodes, c.vms, c.offboards} {
 		if err := l.setup(c); err != nil {
 			return nil, err
 		}

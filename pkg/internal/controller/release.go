@@ -20,7 +20,7 @@ func (p *pass) releaseUnwanted(service *model.Service) (wait time.Duration, err 
 			continue
 		}
 		// A Service that is simply not there looks the same as an API server that is being restored.
-		if asked := service != nil && service.Twin == twin.Name && (service.Deleting || service.Balancer == nil); !asked {
+		if asked := service != nil && service.Twin == twin.Name && (service.Deleting || !service.HasNodePorts()); !asked {
 			since, known := p.session.orphans.get(twin.Name)
 			if !known {
 				since = time.Now()
@@ -46,8 +46,9 @@ func (p *pass) releaseUnwanted(service *model.Service) (wait time.Duration, err 
 	return wait, nil
 }
 
+// wants is false for a Service that has given up its node ports, which may be another Service's by now.
 func (p *pass) wants(service *model.Service, twin *corev1.Service) bool {
-	return service != nil && service.Twin == twin.Name && service.WantsTwin(p.tenant.Policy.Services.TenantClass)
+	return service != nil && service.Twin == twin.Name && service.HasNodePorts() && service.WantsTwin(p.tenant.Policy.Services.TenantClass)
 }
 
 // readLive returns the request's Service, or nil if the API server itself says that there is none.

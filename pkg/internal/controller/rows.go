@@ -50,11 +50,11 @@ func (s *session) count(row *report.Tenant) {
 		default:
 			row.Refused++
 		}
-		for _, reason := range v.Skipped {
+		for reason, count := range v.Skipped {
 			if row.Skipped == nil {
 				row.Skipped = map[names.Reason]int{}
 			}
-			row.Skipped[reason]++
+			row.Skipped[reason] += count
 		}
 	})
 }

@@ -2,11 +2,15 @@ package controller
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/fleet"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -37,6 +41,7 @@ func (c *Controllers) watchTenant(ctx context.Context, s *session) {
 		if concernsUs(service) {
 			c.services.add(s.home, service.Key)
 		}
+		s.bound(s.policy.Limits.Services, c.twins, c.services)
 	}))
 	s.conn.Pods.Subscribe(ctx, func(before, after *model.Pods) {
 		if after != nil {
@@ -51,7 +56,19 @@ func (c *Controllers) watchTenant(ctx context.Context, s *session) {
 		if before == nil || after == nil || !before.RoutesLike(after) {
 			both(func(node *model.Node) { c.wakeTwinsOn(s, node.Name) })(before, after)
 		}
+		s.bound(s.policy.Limits.Nodes, c.nodes)
 	})
+}
+
+// bound refuses a tenant whose objects come and go under new names faster than it lets work be done.
+// Its caches stay small, so no other limit would keep its queues from growing.
+func (s *session) bound(objects int, loops ...*loop) {
+	const departed = 10_000
+	for _, l := range loops {
+		if l.on && l.fair.LenOf(fleet.Name(s.home)) > objects+departed {
+			s.conn.Refuse(fmt.Sprintf("work on more than %d objects is waiting", objects+departed))
+		}
+	}
 }
 
 func (c *Controllers) wakeTwinOf(s *session, key table.Key) {
@@ -62,10 +79,14 @@ func (c *Controllers) wakeTwinOf(s *session, key table.Key) {
 
 // wakeTwinsOn wakes the twins that have pods on the Nodes, and those that use every Node.
 func (c *Controllers) wakeTwinsOn(s *session, nodes ...string) {
+	services := sets.New[table.Key]()
 	for _, node := range append(nodes, "") {
 		for _, pods := range s.conn.PodsOn(node) {
-			c.wakeTwinOf(s, pods.Service)
+			services.Insert(pods.Service)
 		}
+	}
+	for service := range services {
+		c.wakeTwinOf(s, service)
 	}
 	if !c.Twins || s.policy.Endpoints.Cluster == policy.ByNodes {
 		for _, service := range s.conn.ClusterServices() {
@@ -92,7 +113,7 @@ func (c *Controllers) watchInfra(ctx context.Context) {
 	}))
 	c.Infra.VMs.Subscribe(ctx, both(func(vm *model.VM) {
 		for _, s := range c.sessionsFor(vm.Key.Namespace, vm.Labels) {
-			c.wakeNodes(s, nodesIn(s, vm.Key.Name, ""))
+			c.vms.add(s.home, table.Key{Name: vm.Key.Name})
 		}
 		c.wakeDepartures(vm.Key.Namespace)
 	}))
@@ -107,7 +128,7 @@ func (c *Controllers) watchInfra(ctx context.Context) {
 		for _, vmi := range c.Infra.VMIsOn(host.Name) {
 			for _, s := range c.sessionsFor(vmi.Key.Namespace, vmi.Labels) {
 				if len(s.policy.Nodes.HostLabels) > 0 {
-					c.wakeNodes(s, nodesIn(s, vmi.Key.Name, vmi.Hostname))
+					c.vms.add(s.home, vmKey(vmi))
 				}
 			}
 		}
@@ -125,7 +146,6 @@ func (c *Controllers) twinChanged(before, after *corev1.Service) {
 		c.wakeOffboard(origin.Home)
 		if s := c.sessionOf(origin.Home); s != nil && after == nil {
 			s.orphans.forget(twin.Name)
-			s.overQuota.each(func(name string, _ struct{}) { c.twins.addBacklog(s.home, table.Key{Name: name}) })
 		}
 	})(before, after)
 }
@@ -138,49 +158,48 @@ func (c *Controllers) wakeTwin(namespace, name string) {
 	}
 }
 
-// wakeVMI wakes the twins that have the VMI as an endpoint or may want it, and its Node.
+// wakeVMI wakes the twins that have the VMI as an endpoint. What else it touches is for the tenant's
+// objects to say, and may be much, so that is not worked out on the watch that all tenants share.
 func (c *Controllers) wakeVMI(vmi *model.VMI) {
 	for _, slice := range c.Infra.SlicesNaming(vmi.Key) {
 		c.wakeTwin(slice.Namespace, infra.TwinOf(slice))
 	}
 	for _, s := range c.sessionsFor(vmi.Key.Namespace, vmi.Labels) {
-		nodes := nodesIn(s, vmi.Key.Name, vmi.Hostname)
-		c.wakeTwinsOn(s, nodes...)
-		c.wakeNodes(s, nodes)
+		c.vms.add(s.home, vmKey(vmi))
 	}
 }
 
+// vmKey carries the hostname, which is no longer in the cache once the VMI is gone.
+func vmKey(vmi *model.VMI) table.Key { return table.Key{Namespace: vmi.Hostname, Name: vmi.Key.Name} }
+
 // wakeRivals wakes the other VMIs that report one of this one's addresses, if there are any.
 func (c *Controllers) wakeRivals(vmi *model.VMI) (found bool) {
+	woken := map[table.Key]bool{vmi.Key: true}
 	for _, network := range vmi.Networks {
 		for _, address := range network.Addresses {
 			for _, rival := range c.Infra.Claimants(network.ID, address.IP) {
-				if rival.Key != vmi.Key {
+				if !woken[rival.Key] {
+					woken[rival.Key] = true
 					c.wakeVMI(rival)
-					found = true
 				}
 			}
 		}
 	}
-	return found
+	return len(woken) > 1
 }
 
-// nodesIn returns the names that a Node in the VM may have.
-func nodesIn(s *session, vm, hostname string) []string {
-	nodes := []string{vm}
-	if hostname != "" && hostname != vm {
-		nodes = append(nodes, hostname)
+// fanOut wakes the Nodes that may run in the request's VM, and the twins that may want it.
+func (p *pass) fanOut() (time.Duration, error) {
+	if p.session == nil {
+		return 0, nil
 	}
-	for _, node := range s.conn.NodesNaming(vm) {
-		if node.Name != vm {
-			nodes = append(nodes, node.Name)
-		}
+	nodes := sets.New(p.request.Name, p.request.Namespace).Delete("")
+	for _, node := range p.session.conn.NodesNaming(p.request.Name) {
+		nodes.Insert(node.Name)
 	}
-	return nodes
-}
-
-func (c *Controllers) wakeNodes(s *session, nodes []string) {
-	for _, node := range nodes {
-		c.nodes.add(s.home, table.Key{Name: node})
+	p.wakeTwinsOn(p.session, nodes.UnsortedList()...)
+	for node := range nodes {
+		p.nodes.add(p.home, table.Key{Name: node})
 	}
+	return 0, nil
 }

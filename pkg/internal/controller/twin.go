@@ -47,6 +47,9 @@ func (p *pass) reconcileTwin() (time.Duration, error) {
 	twin := desired.Twin(view)
 	if p.session != nil && twin.Refusal.Reason != names.TooManyLoadBalancers {
 		p.session.overQuota.forget(key.Name)
+		if twin.Twin == nil && !view.HasTwin() { // a twin may have gone, and made room
+			p.session.overQuota.each(func(name string, _ struct{}) { p.twins.addBacklog(p.home, table.Key{Name: name}) })
+		}
 	}
 
 	twinErr := p.writeTwin(&view, twin.Twin)
@@ -76,6 +79,7 @@ func (p *pass) writeTwin(view *desired.View, want *corev1.Service) (err error) {
 	if err == nil {
 		view.Twin = want
 		p.Infra.RememberService(want)
+		p.services.add(p.home, view.Service.Key) // the Service may have gone meanwhile
 	}
 	return err
 }

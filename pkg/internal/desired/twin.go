@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,7 +74,7 @@ func (v View) unservable() Finding {
 		return Findingf(names.InvalidService, "the Service has no IP family")
 	case v.Twin != nil && !v.HasTwin():
 		return Conflict(service)
-	case !slices.ContainsFunc(service.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 }):
+	case !service.HasNodePorts():
 		return Findingf(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
 	case v.Twin == nil && v.TwinCount >= limit:
 		return Findingf(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", limit)

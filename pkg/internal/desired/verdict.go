@@ -20,8 +20,8 @@ type Verdict struct {
 	// Degraded is what else is wrong, if anything.
 	Degraded Finding
 	Ingress  []corev1.LoadBalancerIngress
-	// Skipped has the reason for each endpoint that is left out against the tenant's wish.
-	Skipped []names.Reason
+	// Skipped counts the endpoints that are left out against the tenant's wish.
+	Skipped map[names.Reason]int
 }
 
 // Judge sums up a view whose Service is known. failure is a write that did not succeed, if any.
@@ -44,14 +44,17 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict 
 	problems = append(problems, twin.Notes...)
 
 	var skipped []string
+	counts := map[names.Reason]int{}
 	for _, family := range endpoints.Families {
 		for _, skip := range family.Skips {
 			if !skip.Routine() {
-				verdict.Skipped, skipped = append(verdict.Skipped, skip.Reason), append(skipped, skip.Message)
+				counts[skip.Reason]++
+				skipped = append(skipped, skip.Message)
 			}
 		}
 	}
 	if len(skipped) > 0 {
+		verdict.Skipped = counts
 		slices.Sort(skipped)
 		problems = append(problems, Findingf(names.EndpointsSkipped, "some pods get no traffic: %s", text.List(slices.Compact(skipped), 3)))
 	}

@@ -3,8 +3,10 @@ package fleet
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,8 +32,7 @@ type member struct {
 	// These three are read by others.
 	engaged atomic.Pointer[remote.Connection]
 	row     atomic.Pointer[report.Tenant]
-	// clear is set while no cloud-provider-kubevirt of this tenant can disturb its neighbours.
-	clear atomic.Bool
+	stance  atomic.Int32
 
 	link      link
 	disengage context.CancelFunc
@@ -158,8 +159,7 @@ func (m *member) engage(ctx context.Context, conn *remote.Connection) {
 	}
 }
 
-// publish logs a change of state once. The message stays the first one for as long as the reason
-// does, since a failure's words differ from one try to the next.
+// publish logs a change of state or reason once.
 func (m *member) publish(ctx context.Context, listing *infra.Listing, state report.State, why desired.Finding) {
 	row := *m.row.Load()
 	if connected := m.link.conn != nil; connected != row.Connected {
@@ -168,8 +168,8 @@ func (m *member) publish(ctx context.Context, listing *infra.Listing, state repo
 		}
 	}
 	changed := state != row.State || why.Reason != row.Reason
-	if changed || why.Reason == names.KubeconfigRefused || why.Reason == names.NeighbourNotReady {
-		changed = changed || why.Message != row.Message
+	if changed || withoutDigits(why.Message) != withoutDigits(row.Message) {
+		changed = changed || why.Reason == names.KubeconfigRefused // each bad Secret is somebody's own act
 		row.State, row.Reason, row.Message = state, why.Reason, why.Message
 	}
 	if changed && ctx.Err() == nil {
@@ -181,4 +181,9 @@ func (m *member) publish(ctx context.Context, listing *infra.Listing, state repo
 	}
 	row.Object = listing.Object
 	m.row.Store(&row)
+}
+
+// withoutDigits makes two messages equal that differ only in a port or a stream's number.
+func withoutDigits(message string) string {
+	return strings.Join(strings.FieldsFunc(message, unicode.IsDigit), "")
 }

@@ -26,6 +26,13 @@ func Standby(listing *infra.Listing, lease *remote.Lease) desired.Finding {
 	}
 }
 
+// A member's stance says whether a cloud-provider-kubevirt of its tenant could disturb the neighbours.
+const (
+	mayDisturb int32 = iota
+	outOfReach
+	harmless
+)
+
 // standby adds the neighbours to Standby, and returns when the Lease will expire, if it is to.
 func (m *member) standby(listing *infra.Listing) (why desired.Finding, expiry time.Time) {
 	var lease *remote.Lease
@@ -36,14 +43,21 @@ func (m *member) standby(listing *infra.Listing) (why desired.Finding, expiry ti
 	if why.Reason == names.KCCMRunning {
 		expiry = lease.Expiry
 	}
-	isClear := m.link.conn != nil && !why.Exists() && listing.Takeover != names.HandBack
-	if m.clear.Swap(isClear) != isClear {
+	stance := mayDisturb
+	switch {
+	case listing.Takeover == names.HandBack:
+	case m.link.conn != nil && !why.Exists():
+		stance = harmless
+	case m.link.conn == nil && (m.link.failure != nil || m.link.badSecret.Exists()):
+		stance = outOfReach
+	}
+	if m.stance.Swap(stance) != stance {
 		m.fleet.wakeNeighbours(m)
 	}
 	// The slice controller of cloud-provider-kubevirt rewrites the slices of its whole namespace, so
 	// those tenants move together. Only the start of a takeover waits for that: otherwise a tenant
 	// could stop its neighbours by making up a Lease.
-	waits := isClear && lease != nil && m.engaged.Load() == nil && !m.adopted()
+	waits := stance == harmless && lease != nil && m.engaged.Load() == nil && !m.adopted()
 	m.fleet.setWaiting(m, waits)
 	if waits {
 		why = m.fleet.unclearNeighbour(m)
@@ -57,9 +71,15 @@ func (m *member) adopted() bool {
 	})
 }
 
+// unclearNeighbour waits for a neighbour that is out of reach only if the namespace still has twins
+// that cloud-provider-kubevirt made.
 func (f *Fleet) unclearNeighbour(m *member) desired.Finding {
+	needed := outOfReach
+	if slices.ContainsFunc(f.infra.TwinsIn(m.home.Namespace), func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] == "" }) {
+		needed = harmless
+	}
 	for _, listing := range f.directory.In(m.home.Namespace) {
-		if other := f.member(listing.Home); !listing.Excluded && (other == nil || !other.clear.Load()) {
+		if other := f.member(listing.Home); !listing.Excluded && listing.Invalid == "" && (other == nil || other.stance.Load() < needed) {
 			return desired.Findingf(names.NeighbourNotReady, "the tenants of a namespace are taken over together, and %s is not ready for it or cannot be reached", listing.ID)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 	"time"
+	"unsafe"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -120,6 +121,11 @@ func TestSourceRangesByAnnotation(t *testing.T) {
 	}
 	if got := model.NewService(service).Balancer.SourceRanges; !slices.Equal(got, []string{"192.0.2.0/24", "10.0.0.0/8"}) {
 		t.Errorf("the annotation alone gives %q", got)
+	}
+	const padded = "10.0.0.0/8                "
+	service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] = padded
+	if got := model.NewService(service).Balancer.SourceRanges[0]; unsafe.StringData(got) == unsafe.StringData(padded) {
+		t.Error("a range holds on to the whole annotation, which no limit counts")
 	}
 	service.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24"}
 	if got := model.NewService(service).Balancer.SourceRanges; !slices.Equal(got, service.Spec.LoadBalancerSourceRanges) {

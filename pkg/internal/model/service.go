@@ -87,7 +87,9 @@ func newBalancer(s *corev1.Service) *Balancer {
 		case key == corev1.AnnotationLoadBalancerSourceRangesKey:
 			// The older spelling of the field. To ignore it would open the Service to everyone.
 			if len(b.SourceRanges) == 0 {
-				b.SourceRanges = strings.Fields(strings.ReplaceAll(value, ",", " "))
+				for cidr := range strings.FieldsSeq(strings.ReplaceAll(value, ",", " ")) {
+					b.SourceRanges = append(b.SourceRanges, strings.Clone(cidr)) // or it would hold on to the whole value
+				}
 			}
 		case b.Annotations == nil:
 			b.Annotations = map[string]string{key: value}
@@ -101,6 +103,11 @@ func newBalancer(s *corev1.Service) *Balancer {
 // InClass reports whether the Service is a LoadBalancer with no class, or with this one.
 func (s *Service) InClass(class string) bool {
 	return s.Balancer != nil && (s.Balancer.Class == "" || s.Balancer.Class == class)
+}
+
+// HasNodePorts reports whether the Service is a LoadBalancer that can be reached from outside.
+func (s *Service) HasNodePorts() bool {
+	return s.Balancer != nil && slices.ContainsFunc(s.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 })
 }
 
 // WantsTwin reports whether the Service is InClass and not being deleted.

@@ -84,7 +84,7 @@ var twinPattern = regexp.MustCompile(`^a[0-9a-f]{31}`)
 // Twin returns the name of the twin of the tenant Service with this UID. A tenant can forge UIDs:
 // for one that no API server would make, the name is empty.
 func Twin(uid types.UID) string {
-	return TwinPrefix("a" + strings.ReplaceAll(string(uid), "-", ""))
+	return strings.Clone(TwinPrefix("a" + strings.ReplaceAll(string(uid), "-", ""))) // a forged UID may be long
 }
 
 // TwinPrefix returns the twin name that name starts with, if any.

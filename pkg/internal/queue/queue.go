@@ -222,6 +222,16 @@ func (q *Fair) Len() int {
 	return q.waiting
 }
 
+// LenOf counts the requests of one tenant that wait or are in work.
+func (q *Fair) LenOf(name multicluster.ClusterName) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if l := q.lanes[name]; l != nil {
+		return len(l.items)
+	}
+	return 0
+}
+
 // ShutDown makes every Get return.
 func (q *Fair) ShutDown() {
 	q.mu.Lock()

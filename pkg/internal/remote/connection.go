@@ -32,8 +32,10 @@ import (
 const (
 	// syncTimeout bounds all of the lists together.
 	syncTimeout = 2 * time.Minute
-	// A tenant is read no faster than this, so that a flood takes a small share of one core.
-	bytesPerSecond, byteBurst, minObjectCost = 8 << 20, 16 << 20, 2 << 10
+	// A tenant is read no faster than this, so that a flood takes a small share of one core. Each
+	// object and each request counts as some bytes more.
+	bytesPerSecond, byteBurst = 8 << 20, 16 << 20
+	objectCost, requestCost   = 2 << 10, 128 << 10
 )
 
 var (
@@ -159,9 +161,8 @@ func (c *Connection) Err() error { return context.Cause(c.ctx) }
 // Close ends the watches and frees everything.
 func (c *Connection) Close() { c.close(errClosed) }
 
-func (c *Connection) pace(ctx context.Context, size int) error {
-	return c.pacer.WaitN(ctx, max(size, minObjectCost))
-}
+// Refuse ends the connection of a tenant that has passed a limit which only the caller can see.
+func (c *Connection) Refuse(what string) { c.close(fmt.Errorf("%w: %s", ErrLimit, what)) }
 
 // charge books a change in the memory that the cache holds.
 func (c *Connection) charge(bytes int) error {

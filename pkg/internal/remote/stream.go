@@ -85,7 +85,7 @@ func (s *stream[O, P, T]) listPage(ctx context.Context, token string) (next stri
 		if err := unmarshal(data, item); err != nil {
 			return err
 		}
-		return s.apply(ctx, item, watch.Added, len(data))
+		return s.apply(ctx, item, watch.Added)
 	})
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		err = fmt.Errorf("%w: one answer is larger than limits.responseBytes (%d)", ErrLimit, limit)
@@ -166,7 +166,7 @@ func (s *stream[O, P, T]) readEvent(ctx context.Context, w *openWatch) error {
 			return err
 		}
 		s.version = item.GetResourceVersion()
-		return s.apply(ctx, item, kind, len(data))
+		return s.apply(ctx, item, kind)
 	case watch.Error:
 		return statusError(event.Object.Raw, http.StatusInternalServerError)
 	default:
@@ -175,8 +175,8 @@ func (s *stream[O, P, T]) readEvent(ctx context.Context, w *openWatch) error {
 }
 
 // apply puts one object in the table, within the tenant's limits.
-func (s *stream[O, P, T]) apply(ctx context.Context, item P, kind watch.EventType, size int) error {
-	if err := s.conn.pace(ctx, size); err != nil || kind == watch.Bookmark {
+func (s *stream[O, P, T]) apply(ctx context.Context, item P, kind watch.EventType) error {
+	if err := s.conn.pacer.WaitN(ctx, objectCost); err != nil || kind == watch.Bookmark {
 		return err
 	}
 	key, row := client.ObjectKeyFromObject(item), table.Row[T]{Version: item.GetResourceVersion()}
@@ -206,6 +206,9 @@ func (s *stream[O, P, T]) weight(value *T) int {
 }
 
 func (s *stream[O, P, T]) get(ctx context.Context, query url.Values) (io.ReadCloser, error) {
+	if err := s.conn.pacer.WaitN(ctx, requestCost); err != nil {
+		return nil, err
+	}
 	if s.fields != "" {
 		query.Set("fieldSelector", s.fields)
 	}
@@ -222,10 +225,23 @@ func (s *stream[O, P, T]) get(ctx context.Context, query url.Values) (io.ReadClo
 		defer response.Body.Close()
 		watchdog := time.AfterFunc(answerTimeout, func() { _ = response.Body.Close() })
 		defer watchdog.Stop()
-		body, _ := io.ReadAll(io.LimitReader(response.Body, harmlessBytes)) // the code is enough
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the code is enough
 		return nil, statusError(body, int32(response.StatusCode))
 	}
-	return response.Body, nil
+	return pacedBody{ReadCloser: response.Body, conn: s.conn}, nil
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	conn *Connection
+}
+
+func (b pacedBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	if err == nil {
+		err = b.conn.pacer.WaitN(b.conn.ctx, n)
+	}
+	return n, err
 }
 
 // statusError repeats the server's words only if they come as a Kubernetes Status, so that a

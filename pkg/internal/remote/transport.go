@@ -24,6 +24,9 @@ import (
 // answerTimeout bounds a dial, a handshake, a ping and the wait for an answer to begin.
 const answerTimeout = 10 * time.Second
 
+// maxErrorBytes bounds an error page.
+const maxErrorBytes = 16 << 10
+
 // ErrAddressRefused says that a server's address is one that kvfleet may not dial.
 var ErrAddressRefused = errors.New("the server's address is not allowed")
 
@@ -93,14 +96,8 @@ func singleObjects(next http.RoundTripper) http.RoundTripper {
 		}
 		defer response.Body.Close()
 		body, err := io.ReadAll(io.LimitReader(response.Body, maxObjectBytes+1))
-		switch {
-		case err != nil:
-		case len(body) > maxObjectBytes:
-			err = errObjectTooLarge
-		case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
-			err = checkDensity(bytes.TrimPrefix(body, magic))
-		case response.StatusCode < http.StatusBadRequest || len(body) > harmlessBytes:
-			err = fmt.Errorf("%w: it is not protobuf", errGarbage)
+		if err == nil {
+			err = vet(response, body)
 		}
 		if err != nil {
 			return nil, err
@@ -108,4 +105,22 @@ func singleObjects(next http.RoundTripper) http.RoundTripper {
 		response.Body = io.NopCloser(bytes.NewReader(body))
 		return response, nil
 	})
+}
+
+func vet(response *http.Response, body []byte) error {
+	switch {
+	case len(body) > maxObjectBytes:
+		return errObjectTooLarge
+	case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
+		// client-go decodes whichever kind an answer names, and some kinds are far larger than these.
+		content, err := open(body, "Status", "Service", "Node", "Event")
+		if err != nil {
+			return err
+		}
+		return checkDensity(content)
+	case response.StatusCode < http.StatusBadRequest || len(body) > maxErrorBytes:
+		return fmt.Errorf("%w: it is not protobuf", errGarbage)
+	default:
+		return nil
+	}
 }

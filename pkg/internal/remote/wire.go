@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,11 +50,20 @@ func unmarshal(data []byte, into message) error {
 
 // unwrap decodes an object of the given kind from its envelope.
 func unwrap(data []byte, kind string, into message) error {
-	var envelope runtime.Unknown
-	if data, found := bytes.CutPrefix(data, magic); !found || envelope.Unmarshal(data) != nil || envelope.Kind != kind {
-		return fmt.Errorf("%w: expected a %s", errGarbage, kind)
+	content, err := open(data, kind)
+	if err != nil {
+		return err
 	}
-	return unmarshal(envelope.Raw, into)
+	return unmarshal(content, into)
+}
+
+// open returns what is in an envelope, if that is of one of the kinds.
+func open(data []byte, kinds ...string) ([]byte, error) {
+	var envelope runtime.Unknown
+	if data, found := bytes.CutPrefix(data, magic); !found || envelope.Unmarshal(data) != nil || !slices.Contains(kinds, envelope.Kind) {
+		return nil, fmt.Errorf("%w: expected a %s", errGarbage, kinds[0])
+	}
+	return envelope.Raw, nil
 }
 
 func checkDensity(data []byte) error {
@@ -64,22 +74,42 @@ func checkDensity(data []byte) error {
 }
 
 // countFields counts the nested fields of a message without knowing its type, by taking everything
-// that parses as a message for one.
+// that parses as a message for one. It must accept all that the generated decoders do, which is more
+// than protowire does: they let numbers overflow.
 func countFields(data []byte, depth int) (count int) {
 	const deepest = 8
-	for depth <= deepest && count <= maxFields {
-		_, kind, length := protowire.ConsumeField(data)
-		if length < 0 {
+	for depth <= deepest && count <= maxFields && len(data) > 0 {
+		var tag, size uint64
+		tag, data = cutVarint(data)
+		kind := protowire.Type(tag & 7)
+		switch kind {
+		case protowire.VarintType:
+			_, data = cutVarint(data)
+		case protowire.Fixed32Type:
+			size = 4
+		case protowire.Fixed64Type:
+			size = 8
+		case protowire.BytesType:
+			size, data = cutVarint(data)
+		}
+		if size > uint64(len(data)) {
 			break
 		}
-		if count++; kind == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(data)
-			value, _ := protowire.ConsumeBytes(data[tag:])
-			count += countFields(value, depth+1)
+		if kind == protowire.BytesType {
+			count += 1 + countFields(data[:size], depth+1)
 		}
-		data = data[length:]
+		data = data[size:]
 	}
 	return count
+}
+
+func cutVarint(data []byte) (value uint64, rest []byte) {
+	for i, b := range data {
+		if value |= uint64(b&0x7f) << (7 * i); b < 0x80 {
+			return value, data[i+1:]
+		}
+	}
+	return value, nil
 }
 
 // readSized reads one object, growing the buffer only as its bytes arrive.
@@ -94,10 +124,11 @@ func readSized(r io.Reader, size uint64) ([]byte, error) {
 	return buffer.Bytes(), nil
 }
 
-// eachField visits the fields of an envelope or a list, all of which have a length.
-func eachField(from io.Reader, visit func(number protowire.Number, value io.Reader, size uint64) error) error {
-	r := bufio.NewReader(from)
-	for {
+// eachField visits the fields of an envelope or a list, all of which have a length. Only the one
+// numbered repeated may come again and again.
+func eachField(from io.Reader, repeated protowire.Number, visit func(number protowire.Number, value io.Reader, size uint64) error) error {
+	const mostOthers = 8
+	for r, others := bufio.NewReader(from), 0; ; {
 		tag, err := binary.ReadUvarint(r)
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -106,9 +137,12 @@ func eachField(from io.Reader, visit func(number protowire.Number, value io.Read
 		}
 		size, err := binary.ReadUvarint(r)
 		number, kind := protowire.DecodeTag(tag)
+		if number != repeated {
+			others++
+		}
 		if err != nil {
 			return noEOF(err)
-		} else if kind != protowire.BytesType || size > 1<<40 {
+		} else if kind != protowire.BytesType || size > 1<<40 || others > mostOthers {
 			return errGarbage
 		}
 		value := &io.LimitedReader{R: r, N: int64(size)}
@@ -124,7 +158,7 @@ func eachField(from io.Reader, visit func(number protowire.Number, value io.Read
 // readList hands each item of a list to accept. It fails unless the answer is a whole list of that
 // kind, so that nothing else passes for "no objects".
 func readList(body io.Reader, kind string, accept func([]byte) error) (list metav1.ListMeta, err error) {
-	const header, content = 1, 2 // in the envelope its type and the list; in the list its metadata and an item
+	const none, header, content = -2, 1, 2 // in the envelope its type and the list; in the list its metadata and an item
 	if prefix, err := readSized(body, uint64(len(magic))); err != nil {
 		return list, err
 	} else if !bytes.Equal(prefix, magic) {
@@ -138,14 +172,14 @@ func readList(body io.Reader, kind string, accept func([]byte) error) (list meta
 		return use(data)
 	}
 	var typeMeta runtime.TypeMeta
-	err = eachField(body, func(number protowire.Number, value io.Reader, size uint64) error {
+	err = eachField(body, none, func(number protowire.Number, value io.Reader, size uint64) error {
 		switch {
 		case number == header:
 			return decode(value, size, func(data []byte) error { return unmarshal(data, &typeMeta) })
 		case number != content || typeMeta.Kind != kind+"List":
 			return nil
 		}
-		return eachField(value, func(number protowire.Number, value io.Reader, size uint64) error {
+		return eachField(value, content, func(number protowire.Number, value io.Reader, size uint64) error {
 			if number == header {
 				return decode(value, size, func(data []byte) error { return unmarshal(data, &list) })
 			}

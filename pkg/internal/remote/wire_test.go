@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -64,6 +65,7 @@ func TestNothingElsePassesForAList(t *testing.T) {
 		"another kind":   {encode(t, &corev1.NodeList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}}), errGarbage},
 		"a Status":       {encode(t, &metav1.Status{}), errGarbage},
 		"no version":     {encode(t, &corev1.ServiceList{}), errGarbage},
+		"padding":        {append(encode(t, services("a")), bytes.Repeat([]byte{0x1a, 0}, 100)...), errGarbage},
 		"a huge object":  {encode(t, services(strings.Repeat("x", maxObjectBytes))), ErrLimit},
 	} {
 		if _, _, err := readServices(test.data); !errors.Is(err, test.want) {
@@ -98,9 +100,41 @@ func TestDensity(t *testing.T) {
 	if data, err = annotated.Marshal(); err != nil || unmarshal(data, &corev1.Service{}) != nil {
 		t.Error("the largest annotation that Kubernetes allows is refused")
 	}
-	emptyEndpoints := bytes.Repeat([]byte{0x12, 0}, 1<<20)
-	if err := unmarshal(emptyEndpoints, &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
-		t.Errorf("a million empty endpoints: got %v", err)
+	for name, prefix := range map[string][]byte{
+		"nothing":                       nil,
+		"a field number that overflows": {0xf8, 0x80, 0x80, 0x80, 0x80, 0x01, 0},
+		"a value that overflows":        {0x78, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x7f},
+		"a group":                       {0x7b, 0x7c},
+	} {
+		if err := new(discoveryv1.EndpointSlice).Unmarshal(prefix); err != nil {
+			t.Fatalf("the decoder does not accept %s: %v", name, err)
+		}
+		if err := unmarshal(append(prefix, bytes.Repeat([]byte{0x12, 0}, 1<<20)...), &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
+			t.Errorf("a million empty endpoints after %s: got %v", name, err)
+		}
+	}
+}
+
+func TestAnswersToWrites(t *testing.T) {
+	const json, proto = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	for name, test := range map[string]struct {
+		code        int
+		contentType string
+		body        []byte
+		want        error
+	}{
+		"a Service":         {http.StatusOK, proto, encode(t, &corev1.Service{}), nil},
+		"a proxy's error":   {http.StatusBadGateway, "text/html", []byte("<html>"), nil},
+		"another kind":      {http.StatusOK, proto, encode(t, &corev1.Pod{}), errGarbage},
+		"JSON":              {http.StatusOK, json, []byte("{}"), errGarbage},
+		"a long error":      {http.StatusBadGateway, json, make([]byte, maxErrorBytes+1), errGarbage},
+		"a huge object":     {http.StatusOK, proto, make([]byte, maxObjectBytes+1), ErrLimit},
+		"countless entries": {http.StatusOK, proto, encode(t, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: make([]string, maxFields)}}), ErrLimit},
+	} {
+		response := &http.Response{StatusCode: test.code, Header: http.Header{"Content-Type": {test.contentType}}}
+		if err := vet(response, test.body); !errors.Is(err, test.want) {
+			t.Errorf("%s: got %v, want %v", name, err, test.want)
+		}
 	}
 }
 
