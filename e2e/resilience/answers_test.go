@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -13,11 +14,11 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// badAnswer is what a tenant's server sends for its Services, and the Event that must tell of it.
+// badAnswer is what a tenant's server sends for its Services, and the state and message that kvfleet must report.
 type badAnswer struct {
-	name, verb      string
-	fault           lab.Fault
-	reason, message string
+	name, verb     string
+	fault          lab.Fault
+	state, message string
 }
 
 const notKubernetes = "not what a Kubernetes API server sends"
@@ -27,14 +28,14 @@ func cheapBadAnswers() []badAnswer {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	whole := serviceList(*mockService(0, 1000))
 	return []badAnswer{
-		{"random bytes", "list", answers(noise), "TenantLost", notKubernetes},
-		{"a web page", "list", answers([]byte("<html>Sign in</html>")), "TenantLost", notKubernetes},
-		{"an empty list of another kind", "list", answers(encode(&corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})), "TenantLost", notKubernetes},
-		{"silence", "list", lab.Hang, "TenantLost", "timeout"},
-		{"nothing", "list", answers(nil), "TenantLost", "EOF"},
-		{"half a list", "list", answers(whole[:len(whole)/2]), "TenantLost", "EOF"},
-		{"an object of 4 MiB", "list", answers(serviceList(*mockService(0, 4<<20))), "TenantRefused", "larger than 3 MiB"},
-		{"an error without end", "list", streams(http.StatusInternalServerError, func(int) []byte { return noise }), "TenantLost", "500"},
+		{"random bytes", "list", answers(noise), "unreachable", notKubernetes},
+		{"a web page", "list", answers([]byte("<html>Sign in</html>")), "unreachable", notKubernetes},
+		{"an empty list of another kind", "list", answers(encode(&corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})), "unreachable", notKubernetes},
+		{"silence", "list", lab.Hang, "unreachable", "timeout"},
+		{"nothing", "list", answers(nil), "unreachable", "EOF"},
+		{"half a list", "list", answers(whole[:len(whole)/2]), "unreachable", "EOF"},
+		{"an object of 4 MiB", "list", answers(serviceList(*mockService(0, 4<<20))), "refused", "larger than 3 MiB"},
+		{"an error without end", "list", streams(http.StatusInternalServerError, func(int) []byte { return noise }), "unreachable", "500"},
 	}
 }
 
@@ -64,7 +65,7 @@ func endure(f *lab.Fleet, start func() *lab.Replica, bad []badAnswer) {
 		neighbour.requireUnhurt(fmt.Sprintf("%d tenants with bad answers", len(bad)))
 	}
 	for i, s := range sites {
-		f.Within(2*lab.Patience, named(bad[i].name, s.HasEvent(bad[i].reason, bad[i].message)))
+		f.Eventually(named(bad[i].name, replica.Logged(strconv.Quote(s.ID()), strconv.Quote(bad[i].state), bad[i].message)))
 	}
 	time.Sleep(2 * grace) // a release that was wrongly begun has happened by then
 	f.Must(lab.All(unchanged...)())

@@ -3,7 +3,6 @@
 package resilience
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/http"
 	"testing"
@@ -11,27 +10,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 // passingNode is the watch's word that a Node came and went.
-func passingNode(i int) (frames []byte) {
-	node := encode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("passing-", i), ResourceVersion: "1"}})
-	for _, kind := range []watch.EventType{watch.Added, watch.Deleted} {
-		event, err := (&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: node}}).Marshal()
-		utilruntime.Must(err)
-		frames = append(binary.BigEndian.AppendUint32(frames, uint32(len(event))), event...)
-	}
-	return frames
+func passingNode(i int) []byte {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("passing-", i), ResourceVersion: "1"}}
+	return append(frame(watch.Added, node), frame(watch.Deleted, node)...)
 }
 
 // The tenant's caches stay small, but work piles up behind writes that it does not answer.
 func TestTenantThatPilesUpWorkIsRefused(t *testing.T) {
-	f := newFleet(t)
+	f := sharedLab.NewFleet(t)
 	s := newSite(f)
 	for range 20 {
 		s.NewVM().Join(lab.Uninitialized)

@@ -80,7 +80,7 @@ func measureFootprint(f *lab.Fleet, replica *lab.Replica, pprofAddress, profileP
 }
 
 func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
-	const lanes, warmUp, cycles = 5, 100, 500
+	const lanes, warmUp, cycles = 5, 50, 500
 	f := sharedLab.NewFleet(t)
 	var services []*lab.Service
 	for range lanes {
@@ -105,7 +105,7 @@ func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
 	run := func(count int) {
 		inLanes(f, lanes, count, cycle)
 		f.Eventually(replica.Reports(0, "kvfleet_tenants"))
-		time.Sleep(3 * time.Second)
+		time.Sleep(65 * time.Second) // net/http keeps a closed connection until its idle timer has run out
 	}
 	run(warmUp)
 	before := measureFootprint(f, replica, pprofAddress, filepath.Join(t.ArtifactDir(), "before.pprof"))

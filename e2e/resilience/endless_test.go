@@ -41,14 +41,14 @@ func costlyBadAnswers() []badAnswer {
 				return opening
 			}
 			return item
-		}), "TenantRefused", "limits.responseBytes"},
-		{"pages without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, func(i int) runtime.Object { return mockService(i, 0) }), "TenantRefused", "more than 20000 Services"},
-		{"large objects without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, balancer), "TenantRefused", "limits.cacheBytes"},
-		{"a million empty fields", "list", answers(serviceList(dense)), "TenantRefused", "fields"},
-		{"a watch that adds without end", "watch", streams(http.StatusOK, func(i int) []byte { return addedEvent(mockService(i, 0)) }), "TenantRefused", "more than 20000 Services"},
-		{"an event of 4 GiB", "watch", streams(http.StatusOK, func(int) []byte { return slices.Repeat([]byte{0xff}, 4096) }), "TenantRefused", "larger than 3 MiB"},
-		{"a list at a byte a second", "list", trickle(serviceList(*mockService(0, 1000))), "TenantLost", "list Services"},
-		{"an event at a byte a second", "watch", trickle(addedEvent(mockService(0, 1000))), "TenantLost", "watch Services"},
+		}), "refused", "limits.responseBytes"},
+		{"pages without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, func(i int) runtime.Object { return mockService(i, 0) }), "refused", "more than 20000 Services"},
+		{"large objects without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, balancer), "refused", "limits.cacheBytes"},
+		{"a million empty fields", "list", answers(serviceList(dense)), "refused", "fields"},
+		{"a watch that adds without end", "watch", streams(http.StatusOK, func(i int) []byte { return frame(watch.Added, mockService(i, 0)) }), "refused", "more than 20000 Services"},
+		{"an event of 4 GiB", "watch", streams(http.StatusOK, func(int) []byte { return slices.Repeat([]byte{0xff}, 4096) }), "refused", "larger than 3 MiB"},
+		{"a list at a byte a second", "list", trickle(serviceList(*mockService(0, 1000))), "unreachable", "list Services"},
+		{"an event at a byte a second", "watch", trickle(frame(watch.Added, mockService(0, 1000))), "unreachable", "watch Services"},
 	}
 }
 
@@ -63,9 +63,9 @@ func trickle(body []byte) lab.Fault {
 	})
 }
 
-// addedEvent returns one frame of a watch.
-func addedEvent(object runtime.Object) []byte {
-	event, err := (&metav1.WatchEvent{Type: string(watch.Added), Object: runtime.RawExtension{Raw: encode(object)}}).Marshal()
+// frame returns one event of a watch.
+func frame(kind watch.EventType, object runtime.Object) []byte {
+	event, err := (&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: encode(object)}}).Marshal()
 	utilruntime.Must(err)
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(event))), event...)
 }
