@@ -143,7 +143,7 @@ func (f *clientFlags) assumptions() []string {
 	if s := f.sources; s.File != "" || s.CloudConfig != "" || len(s.AllowAnnotations) > 0 {
 		return nil
 	}
-	return []string{"the controller's settings: the default policy is assumed; pass the same --config if it has one"}
+	return []string{"the controller's settings: the default policy is assumed; pass its --config, if it has one"}
 }
 
 // wantArgs names what is missing, where cobra would only count.

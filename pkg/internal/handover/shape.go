@@ -66,13 +66,18 @@ func (h holding) localShape() Shape {
 
 // shapeOf changes only twins that kvfleet fills. It never takes a selector away.
 func (h holding) shapeOf(t twin, local Shape) Shape {
-	ours, kccms := len(t.managedBy(names.SliceManager)), len(t.managedBy(names.KCCMSliceManager))
+	ours, marked := len(t.managedBy(names.SliceManager)) > 0, t.Labels[names.InstanceLabel] != ""
 	switch {
 	case len(t.Spec.Selector) > 0:
 		return Selector
-	case ours == 0 && kccms > 0:
+	case !ours && len(t.managedBy(names.KCCMSliceManager)) > 0:
 		return Slices
-	case ours == 0 && (len(t.slices) > 0 || t.Labels[names.InstanceLabel] == "" || h.leavesToOthers(t)):
+	// The slices of a twin whose selector was just taken away are that selector's, not a third party's.
+	case !ours && (h.leavesToOthers(t) || len(t.slices) > 0 && t.Annotations[names.HadSelector] == ""):
+		return Selectorless
+	case !ours && !marked && h.isLocal(t): // KCCM keeps no slice for a Service with no pods
+		return Slices
+	case !ours && !marked:
 		return Selectorless
 	case h.isLocal(t):
 		return local

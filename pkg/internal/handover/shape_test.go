@@ -103,6 +103,11 @@ func TestHandBack(t *testing.T) {
 			name: "even before it has written", twins: []twin{served("a", cluster, noSlices)}, policy: func(p *policy.Policy) { p.Endpoints.Cluster = policy.External },
 			want: "selectorless, eps=false selectorless=true",
 		},
+		{name: "a Local twin with no slice is no third controller's", twins: []twin{served("a", noSlices)}, want: "slices, eps=true selectorless=false"},
+		{
+			name: "an adoption that was cut short", twins: []twin{served("a", hadSelector, noSlices, filledBy(names.MirrorManager))},
+			want: "selector endpointslicemirroring-controller.k8s.io endpointslice-controller.k8s.io, eps=false selectorless=false",
+		},
 		{name: "beside KCCM only the slices are marked", twins: []twin{served("a", unmarked)}, want: "slices kubevirt-eps-controller, eps=true selectorless=false"},
 		{
 			name: "a selector is never taken away", twins: []twin{served("a", hasSelector, noSlices)}, asked: Slices,

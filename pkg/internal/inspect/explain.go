@@ -25,13 +25,14 @@ type Subject struct {
 	Key types.NamespacedName
 	// TenantSeen tells a Service that wants no twin from one that could not be read.
 	TenantSeen bool
-	PodSlices  []discoveryv1.EndpointSlice
+	PodSlices  []*discoveryv1.EndpointSlice
 	// VMIs and VMs are those of the VMs' namespace, whoever they belong to.
 	VMIs []*model.VMI
 	VMs  []*model.VM
 	// Report is the controller's row for the tenant, if there is one.
-	Report *overview.Tenant
-	Unseen []string
+	Report      *overview.Tenant
+	ReportsSeen bool
+	Unseen      []string
 }
 
 // Explanation is the way of one Service's traffic.
@@ -75,6 +76,7 @@ func Explain(s Subject) Explanation {
 		Problems: []Finding{}, Differences: o.changes, Unseen: append([]string{}, s.Unseen...),
 	}
 	if s.Service != nil && s.Twin != nil && !s.HasTwin() {
+		e.problem(conflict(s.View))
 		s.Twin, s.Written = nil, nil // they are someone else's
 	}
 	if s.Twin != nil {
@@ -103,9 +105,14 @@ func (e *Explanation) problem(f Finding) {
 }
 
 func (e *Explanation) judgeController(s Subject) {
+	if s.Twin != nil && s.Twins && s.Twin.Labels[names.InstanceLabel] == "" && slices.ContainsFunc(s.Written, s.Manages) {
+		e.Unseen = append(e.Unseen, "the controller's flags: it has written the slices but not the twin; if it runs with --controllers=endpoints, pass that")
+	}
 	switch row := s.Report; {
 	case s.Twin != nil && !s.Keeps(s.Twin):
 		e.problem(findingf(NotServed, "the load balancer is kept by --instance=%s", s.Twin.Labels[names.InstanceLabel]))
+	case row == nil && s.ReportsSeen:
+		e.problem(findingf(NotServed, "no replica reports on the tenant; check --instance, and the controller's --namespaces and --cluster-selector"))
 	case row == nil:
 	case row.Stale:
 		e.problem(findingf(NotServed, "no live replica reports on the tenant's shard %d", row.Shard))
@@ -116,7 +123,7 @@ func (e *Explanation) judgeController(s Subject) {
 
 func (e *Explanation) judgeService(s Subject, o outcome) {
 	verdict := desired.Judge(s.View, o.twin, o.endpoints, desired.Finding{})
-	if verdict.Ready.Reason != names.Served {
+	if ready := verdict.Ready.Reason; ready != names.Served && ready != names.NameConflict { // conflict has said more
 		e.problem(Finding(verdict.Ready))
 	}
 	e.problem(Finding(verdict.Degraded))

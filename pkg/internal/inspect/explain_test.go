@@ -75,8 +75,9 @@ func TestExplain(t *testing.T) {
 		{
 			name:    "the routes of a twin that is someone else's are not shown",
 			edit:    func(w *world) { w.Twin.Labels[names.ClusterLabel] = "other" },
-			leftOut: list{"a NotWritten", "b NotWritten"}, problems: list{"NameConflict"},
+			leftOut: list{"a NotWritten", "b NotWritten"}, problems: list{"WrongClusterName"},
 		},
+		{name: "a tenant that no replica has", edit: func(w *world) { w.ReportsSeen = true }, routes: toPod, leftOut: idle, problems: list{"NotServed"}},
 		{
 			name:   "the tenant has not been told its address",
 			edit:   func(w *world) { w.Service.Balancer.Ingress = nil },
@@ -114,5 +115,17 @@ func TestExplain(t *testing.T) {
 			check(t, "problems", reasons(e.Problems), test.problems)
 			check(t, "differences", differences, test.differences)
 		})
+	}
+}
+
+func TestExplainNoticesAControllerThatOnlyWritesSlices(t *testing.T) {
+	w := newWorld()
+	delete(w.Twin.Labels, names.InstanceLabel)
+	if e := inspect.Explain(w.Subject); len(e.Unseen) != 1 {
+		t.Errorf("with the default --controllers, unseen is %q", e.Unseen)
+	}
+	w.Twins = false
+	if e := inspect.Explain(w.Subject); len(e.Unseen) > 0 || e.Troubled() {
+		t.Errorf("with --controllers=endpoints: %+v", e)
 	}
 }

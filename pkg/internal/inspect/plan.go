@@ -67,7 +67,7 @@ func PlanTakeover(c Candidate) Plan {
 	for _, view := range c.Views {
 		view.TwinCount += created
 		o := reconcile(view)
-		if wanted[view.Service.Twin] = true; view.Twin == nil && o.twin.Twin != nil {
+		if wanted[view.Service.Twin] = view.Service.HasNodePorts(); view.Twin == nil && o.twin.Twin != nil {
 			created++
 		}
 		steps = append(steps, c.serviceStep(view, o))
@@ -126,7 +126,7 @@ func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 	switch {
 	case c.Keeps(twin) && c.Twins:
 		step.Changes = []Change{{Object: "Service/" + twin.Name, Field: existence, Written: "present"}}
-		step.risk(Orphan, "no Service wants this twin, so it is released after the grace, and with it the address %s", cmp.Or(strings.Join(Addresses(twin), ", "), "<none>"))
+		step.risk(Orphan, "no Service with node ports wants this twin, so it is released, and with it the address %s", cmp.Or(strings.Join(Addresses(twin), ", "), "<none>"))
 	case origin.Home.Name == defaultClusterName && c.ID.Name != defaultClusterName:
 		step.risk(WrongClusterName, "the twin %s has the default cluster name %q, so it may be this tenant's or a neighbour's; label it with its own, or delete it", twin.Name, defaultClusterName)
 	}

@@ -57,6 +57,7 @@ func TestPlanRisks(t *testing.T) {
 		{name: "the default cluster name on a stray", edit: func(w *world) { w.addStray("kubernetes") }, risks: list{"WrongClusterName"}},
 		{name: "another installation's twin", edit: func(w *world) { w.Twin.Labels[names.InstanceLabel] = "other" }, risks: list{"NameConflict"}},
 		{name: "an orphan", edit: func(w *world) { w.addStray("shop") }, risks: list{"Orphan"}},
+		{name: "a Service with no node ports", edit: func(w *world) { w.Service.Balancer.Ports[0].NodePort = 0 }, risks: list{"NoNodePorts", "Orphan"}},
 		{name: "infraLabels", edit: func(w *world) { w.Twin.Labels["team"] = "a" }, notes: list{"LabelsNotForced"}},
 		{name: "a traffic policy that was never updated", edit: func(w *world) { w.Service.Balancer.Local = false }, risks: list{"TrafficPolicyChanges"}},
 		{

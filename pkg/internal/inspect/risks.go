@@ -22,7 +22,7 @@ func (c Candidate) serviceStep(v desired.View, o outcome) Step {
 		step.Notes = append(step.Notes, Finding(note))
 	}
 	if v.Twin != nil && !v.HasTwin() {
-		step.judgeConflict(v)
+		step.Risks = []Finding{conflict(v)}
 		return step
 	}
 	step.judgePolicy(v, o.twin)
@@ -33,16 +33,17 @@ func (c Candidate) serviceStep(v desired.View, o outcome) Step {
 	return step
 }
 
-func (s *Step) judgeConflict(v desired.View) {
+// conflict says who holds a twin's name, which the operator may know and the tenant may not.
+func conflict(v desired.View) Finding {
 	origin, isTwin := names.OriginOf(v.Twin)
 	switch mark := v.Twin.Labels[names.InstanceLabel]; {
 	case isTwin && mark != "" && mark != v.Instance:
-		s.risk(names.NameConflict, "its twin is kept by --instance=%s", mark)
+		return findingf(names.NameConflict, "its twin is kept by --instance=%s", mark)
 	case isTwin && origin.Service == v.Service.Key:
-		s.risk(WrongClusterName, "its twin has the cluster name %q, so kvfleet would neither adopt nor release it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
+		return findingf(WrongClusterName, "its twin has the cluster name %q, so kvfleet neither adopts nor releases it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
 			origin.Home.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
 	default:
-		s.Risks = append(s.Risks, Finding(desired.Conflict(v.Service)))
+		return Finding(desired.Conflict(v.Service))
 	}
 }
 

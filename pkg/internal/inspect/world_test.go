@@ -74,7 +74,7 @@ func (w *world) podsOn(nodes ...string) {
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{"172.16.0.1"}, NodeName: &node, TargetRef: &corev1.ObjectReference{Name: "pod-" + node}})
 	}
-	w.PodSlices, w.Pods = []discoveryv1.EndpointSlice{slice}, []*model.Pods{model.NewPods(&slice)}
+	w.PodSlices, w.Pods = []*discoveryv1.EndpointSlice{&slice}, []*model.Pods{model.NewPods(&slice)}
 }
 
 // passTo makes the twin and its slice another manager's.

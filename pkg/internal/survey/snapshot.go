@@ -24,8 +24,9 @@ import (
 // snapshot is one tenant as the controller would see it, as far as the user may.
 type snapshot struct {
 	observe.Tenant
-	fleet   *overview.Fleet
-	listing *infra.Listing
+	fleet       *overview.Fleet
+	reportsSeen bool
+	listing     *infra.Listing
 	// directory is nil if it is forbidden, and conn if the tenant is out of reach.
 	directory *infra.Directory
 	conn      *remote.Connection
@@ -39,7 +40,7 @@ func (s *Site) snapshot(ctx context.Context, id tenant.ID) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	shot := &snapshot{fleet: fleet}
+	shot := &snapshot{fleet: fleet, reportsSeen: !apierrors.IsForbidden(unseen)}
 	if unseen != nil {
 		shot.unseen = append(shot.unseen, "the controller's report: "+unseen.Error())
 	}
@@ -86,12 +87,13 @@ func (s *Site) Explain(ctx context.Context, id tenant.ID, services ...client.Obj
 			return nil, err
 		}
 		subject := inspect.Subject{
-			View: view, Key: service, Report: shot.fleet.Tenant(id), Unseen: slices.Clone(shot.unseen), TenantSeen: shot.conn != nil,
+			View: view, Key: service, TenantSeen: shot.conn != nil, Unseen: slices.Clone(shot.unseen),
+			Report: shot.fleet.Tenant(id), ReportsSeen: shot.reportsSeen,
 			VMIs: shot.Infra.VMIsIn(shot.Home().Namespace), VMs: shot.Infra.VMsIn(shot.Home().Namespace),
 		}
 		if shot.conn == nil {
 			subject.Unseen = append(subject.Unseen, fmt.Sprintf("the tenant's Service and pods (--tenant-kubeconfig gives another way in): %v", shot.unreached))
-		} else if subject.PodSlices, err = s.PodSlices(ctx, shot.conn, service); err != nil {
+		} else if subject.PodSlices, err = s.podSlices(ctx, shot.conn, service); err != nil {
 			subject.Unseen = append(subject.Unseen, fmt.Sprintf("the names of the pods: %v", err))
 		}
 		explained = append(explained, inspect.Explain(subject))
@@ -142,7 +144,7 @@ func (s *Site) ExplainAddress(ctx context.Context, namespace, address string) (e
 	var ids []tenant.ID
 	services := map[tenant.ID][]client.ObjectKey{}
 	for i := range twins {
-		if id, err := TenantOf(&twins[i]); err == nil && slices.Contains(inspect.Addresses(&twins[i]), address) {
+		if id, err := tenantOf(&twins[i]); err == nil && slices.Contains(inspect.Addresses(&twins[i]), address) {
 			if services[id] == nil {
 				ids = append(ids, id)
 			}

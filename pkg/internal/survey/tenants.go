@@ -96,17 +96,14 @@ func (s *Site) ListTwins(ctx context.Context, namespace string) ([]corev1.Servic
 	return list.Items, nil
 }
 
-// TenantOf returns the tenant that a twin belongs to.
-func TenantOf(twin *corev1.Service) (tenant.ID, error) {
+// tenantOf returns the tenant that a twin belongs to.
+func tenantOf(twin *corev1.Service) (tenant.ID, error) {
 	origin, _ := names.OriginOf(twin)
 	return tenant.ParseID(cmp.Or(twin.Annotations[names.TenantAnnotation], origin.Home.String()))
 }
 
-// PodSlices reads a tenant Service's slices live, since the cache keeps no names of pods.
-func (s *Site) PodSlices(ctx context.Context, conn *remote.Connection, service client.ObjectKey) ([]discoveryv1.EndpointSlice, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.TenantTimeout/2)
+func (s *Site) podSlices(ctx context.Context, conn *remote.Connection, service client.ObjectKey) ([]*discoveryv1.EndpointSlice, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.TenantTimeout)
 	defer cancel()
-	var list discoveryv1.EndpointSliceList
-	err := conn.GetClient().List(ctx, &list, client.InNamespace(service.Namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service.Name})
-	return list.Items, err
+	return conn.ReadSlices(ctx, service)
 }

@@ -1,0 +1,35 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+// ReadSlices lists a Service's slices whole, with the names of pods that the cache drops. The
+// connection's limits hold for them too.
+func (c *Connection) ReadSlices(ctx context.Context, service table.Key) ([]*discoveryv1.EndpointSlice, error) {
+	type slice = discoveryv1.EndpointSlice
+	s := &stream[slice, *slice, slice]{
+		conn: c, kind: "EndpointSlice", path: "/apis/discovery.k8s.io/v1/namespaces/" + url.PathEscape(service.Namespace) + "/endpointslices",
+		plural: "EndpointSlices", table: table.New[slice](), limit: c.Policy.Limits.EndpointSlices, weigh: (*slice).Size,
+		read: func(read *slice) *slice {
+			if read.Labels[discoveryv1.LabelServiceName] != service.Name {
+				return nil
+			}
+			return read
+		},
+	}
+	token, err := s.listPage(ctx, "")
+	for err == nil && token != "" {
+		token, err = s.listPage(ctx, token)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list %s: %w", s.plural, err)
+	}
+	return s.table.All(), nil
+}
