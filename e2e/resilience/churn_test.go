@@ -46,10 +46,13 @@ func TestNeighbourOfATenantWithThousandsOfLoadBalancers(t *testing.T) {
 	crowded.AnnounceByCluster()
 	f.Eventually(replica.HasTenants(2, "engaged"))
 	neighbour.requireUnhurt(fmt.Sprintf("a tenant that joins with %d load balancers", count))
-	f.Eventually(crowded.HasEvent("TenantThrottled", "limits.writesPerSecond"))
 	metrics, err := replica.Metrics()
 	f.Must(err)
-	t.Logf("figure: meanwhile %.0f twins were made", metrics.Sum("kvfleet_writes_total", "target=infra", "resource=services", "verb=create"))
+	served := metrics.Sum("kvfleet_services", "state=served")
+	t.Logf("figure: by then %.0f Services were served", served)
+	if served < count/20 || served > count {
+		t.Error("the tenant's backlog was not being worked on throughout")
+	}
 }
 
 // footprint is what a replica holds after a garbage collection.

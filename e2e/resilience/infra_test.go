@@ -55,7 +55,7 @@ func TestInfraServerRestart(t *testing.T) {
 }
 
 func TestInfraOutageLongerThanTheLeases(t *testing.T) {
-	f := newFleet(t)
+	f := newWaitingFleet(t)
 	o := beforeOutage(f)
 	uninterrupted := o.web.Uninterrupted()
 	f.Infra.Down()

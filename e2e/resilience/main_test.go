@@ -20,8 +20,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait for Leases, so far more of them than there are cores can run at once.
-	err := flag.Set("test.parallel", "16")
+	// All tests start at once, and turns holds back those that need the processor.
+	err := flag.Set("test.parallel", "32")
 	if err == nil {
 		sharedLab, err = lab.Start(context.Background(), lab.Options{InfraControllers: []string{}})
 	}
@@ -34,8 +34,19 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// newFleet lets t run beside other tests.
+// turns admits few busy tests at a time, or they would starve the API server of the timed ones.
+var turns = make(chan struct{}, 3)
+
+// newFleet lets t run beside other tests, in its turn.
 func newFleet(t *testing.T) *lab.Fleet {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+	return sharedLab.NewFleet(t)
+}
+
+// newWaitingFleet is for a test that mostly waits for Leases, and so needs no turn.
+func newWaitingFleet(t *testing.T) *lab.Fleet {
 	t.Parallel()
 	return sharedLab.NewFleet(t)
 }
@@ -116,11 +127,15 @@ func timed(f *lab.Fleet, limit time.Duration, change func(), check lab.Check) ti
 	f.T.Helper()
 	start := time.Now()
 	change()
-	for err := check(); err != nil; err = check() {
-		if time.Since(start) > limit {
-			f.T.Fatalf("not within %v: %v", limit, err)
+	for {
+		err := check()
+		took := time.Since(start).Round(time.Millisecond)
+		if took > limit {
+			f.T.Fatalf("not within %v, and after %v: %v", limit, took, err)
 		}
-		time.Sleep(max(2*time.Millisecond, time.Since(start)/20))
+		if err == nil {
+			return took
+		}
+		time.Sleep(max(2*time.Millisecond, took/20))
 	}
-	return time.Since(start).Round(time.Millisecond)
 }

@@ -34,14 +34,17 @@ func (s *site) requireUnhurt(beside string) {
 	var moves, addresses []time.Duration
 	for range rounds {
 		time.Sleep(200 * time.Millisecond)
-		moves = append(moves, timed(f, limit, s.movePod, s.routed))
+		moves = append(moves, timed(f, lab.Patience, s.movePod, s.routed))
 		var added *lab.Service
-		addresses = append(addresses, timed(f, limit, func() { added = s.NewService(f.Lab.Unique("web")) }, func() error { return added.HasAddress() }))
+		addresses = append(addresses, timed(f, lab.Patience, func() { added = s.NewService(f.Lab.Unique("web")) }, func() error { return added.HasAddress() }))
 	}
 	slices.Sort(moves)
 	slices.Sort(addresses)
 	f.T.Logf("figure: beside %s, a pod move takes %v (worst %v), and a new Service's address %v (worst %v)",
 		beside, moves[rounds/2], moves[rounds-1], addresses[rounds/2], addresses[rounds-1])
+	if max(moves[rounds-1], addresses[rounds-1]) > limit {
+		f.T.Errorf("that is more than %v", limit)
+	}
 }
 
 // atLeast holds when the proxy has had so many requests that match.

@@ -65,6 +65,7 @@ var departures = []departure{
 }
 
 func TestOffboardingNeedsAllThreeConditions(t *testing.T) {
+	t.Parallel()
 	const selector = "--cluster-selector=served=true"
 	for name, down := range map[string]bool{"while kvfleet runs": false, "while kvfleet is down": true} {
 		t.Run(name, func(t *testing.T) {

@@ -103,7 +103,7 @@ func pair(f *lab.Fleet, secondFlags ...string) (s *site, first, second *audited)
 }
 
 func TestCutOffReplicaStopsWritingAndComesBack(t *testing.T) {
-	f := newFleet(t)
+	f := newWaitingFleet(t)
 	s, first, second := pair(f)
 	twinKept := s.keepsTwin()
 
@@ -119,9 +119,10 @@ func TestCutOffReplicaStopsWritingAndComesBack(t *testing.T) {
 }
 
 func TestFrozenReplicaWakesWithoutWriting(t *testing.T) {
+	t.Parallel()
 	for name, flag := range map[string]string{"same shard count": "--shards=1", "other shard count": "--shards=3"} {
 		t.Run(name, func(t *testing.T) {
-			f := newFleet(t)
+			f := newWaitingFleet(t)
 			s, first, second := pair(f, flag)
 			twinKept := s.keepsTwin()
 
@@ -144,7 +145,7 @@ func TestFrozenReplicaWakesWithoutWriting(t *testing.T) {
 }
 
 func TestHandoverAfterACrashAndAfterAShutdown(t *testing.T) {
-	f := newFleet(t)
+	f := newWaitingFleet(t)
 	s, first, second := pair(f)
 	uninterrupted := s.web.Uninterrupted()
 	took := timed(f, afterCrash, func() { first.Kill(); s.movePod() }, s.routed)
@@ -160,7 +161,7 @@ func TestHandoverAfterACrashAndAfterAShutdown(t *testing.T) {
 }
 
 func TestChangeOfShardCountServesNoTenantTwice(t *testing.T) {
-	f := newFleet(t)
+	f := newWaitingFleet(t)
 	s, old, next := pair(f, "--shards=3")
 	uninterrupted := s.web.Uninterrupted()
 	f.Consistently(5*time.Second, s.churn, next.HasTenants(0, "engaged"), old.HasTenants(1, "engaged"))
