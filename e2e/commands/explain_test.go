@@ -57,7 +57,7 @@ func TestExplainSaysWhatItCouldNotSee(t *testing.T) {
 
 	infraSide := "VM " + tenant.VMs[0].Name
 	tenant.Proxy.Inject(lab.Hang)
-	f.expect("explain --timeout=15s "+nameOf(web), 2, infraSide, "Not seen the tenant's Service and pods", "no answer within 5s")
+	f.expect("explain --timeout=15s "+nameOf(web), 2, infraSide, "Not seen the tenant's Service and pods", "not read within 5s")
 	direct := " --tenant-kubeconfig=" + tenant.Server.Kubeconfig
 	f.expect("explain "+nameOf(web)+direct, 2, infraSide, "pod 172.16.0.1 ready")
 

@@ -22,7 +22,7 @@ func TestRoundTripWithSelectors(t *testing.T) {
 	f.Eventually(f.says("status", 0, "standby NotOptedIn"))
 	f.expect("plan "+tenant.ID(), 0, "role=worker -> <none>", "endpoint "+tenant.VMs[0].IPv4+": <none> -> ready", "NotOptedIn", "KCCMRunning", "0 risks")
 	f.Eventually(f.says("takeover "+tenant.ID(), 0, "is not served yet", "stop the tenant's cloud-provider-kubevirt"))
-	f.expect("takeover --wait --timeout=3s "+tenant.ID(), 2, "is still being renewed")
+	f.expect("takeover --wait --timeout=6s "+tenant.ID(), 2, "is still being renewed")
 	stopKCCM(tenant)
 	f.expect("takeover --wait "+tenant.ID(), 0, "is served by kvfleet")
 	later := tenant.NewService("later").RunOn(tenant.VMs[1])

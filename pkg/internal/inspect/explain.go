@@ -87,11 +87,12 @@ func Explain(s Subject) Explanation {
 	e.Routes = s.routes(pods)
 	e.LeftOut = s.leftOut(e.Routes, o.endpoints, pods)
 	e.judgeController(s)
-	if s.Service != nil {
+	switch {
+	case s.Service != nil:
 		e.judgeService(s, o)
-	} else if s.TenantSeen {
+	case s.TenantSeen:
 		e.problem(findingf(Orphan, "the Service no longer wants this load balancer, which is due to be released"))
-	} else if len(e.Addresses) == 0 {
+	case len(e.Addresses) == 0:
 		e.problem(findingf(names.AddressPending, "the load balancer has no address"))
 	}
 	e.judgeRoutes(s)

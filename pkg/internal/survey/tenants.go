@@ -82,7 +82,7 @@ func (s *Site) Connect(ctx context.Context, directory *infra.Directory, listing 
 		return nil, fmt.Errorf("key %q of the Secret %s: %w", listing.SecretKey, listing.Secret(), err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	patience := time.AfterFunc(s.TenantTimeout, func() { cancel(fmt.Errorf("no answer within %v", s.TenantTimeout)) })
+	patience := time.AfterFunc(s.TenantTimeout, func() { cancel(fmt.Errorf("not read within %v, a third of --timeout", s.TenantTimeout)) })
 	defer patience.Stop()
 	return remote.Connect(ctx, config, listing.ID, &rules, s.Twins || s.Nodes)
 }
