@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -77,12 +75,7 @@ func (f *clientFlags) open() (*survey.Site, error) {
 	}
 	options := survey.Options{
 		Config: env.config, Namespace: env.namespace, LeaseNamespace: f.leaseNamespace, TenantTimeout: f.timeout / 3,
-		Installation: desired.Installation{
-			Instance: env.instance,
-			Twins:    slices.Contains(f.controllers, "loadbalancer") && !env.config.LoadBalancersDisabled,
-			Slices:   slices.Contains(f.controllers, "endpoints") && !env.config.LoadBalancersDisabled,
-			Nodes:    slices.Contains(f.controllers, "node") && !env.config.NodesDisabled,
-		},
+		Installation: env.installation(f.controllers),
 	}
 	if f.tenantKubeconfig != "" {
 		if options.TenantConfig, err = loadTenantKubeconfig(f.tenantKubeconfig); err != nil {
@@ -98,13 +91,10 @@ func (f *clientFlags) check() error {
 			return fmt.Errorf("--%s: %q is not the name of a namespace", flag[0], flag[1])
 		}
 	}
-	if i := slices.IndexFunc(f.controllers, func(name string) bool { return !slices.Contains(allControllers, name) }); i >= 0 {
-		return fmt.Errorf("--controllers: %q is not one of %s", f.controllers[i], strings.Join(allControllers, ", "))
-	}
 	if f.timeout <= 0 {
 		return fmt.Errorf("--timeout %v: must be positive", f.timeout)
 	}
-	return nil
+	return checkControllers(f.controllers)
 }
 
 // loadTenantKubeconfig trusts the user's own file, but refuses what a tenant connection would ignore.

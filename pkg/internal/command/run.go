@@ -29,8 +29,6 @@ import (
 // maxShards bounds the Lease traffic, which is half a write a second for each shard.
 const maxShards = 256
 
-var allControllers = []string{"loadbalancer", "endpoints", "node"}
-
 // runFlags are app.Options, and the flags that must be parsed into them.
 type runFlags struct {
 	app.Options
@@ -97,11 +95,6 @@ func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
 
 // check finds the mistakes that need no file to be read.
 func (f *runFlags) check() (err error) {
-	for _, name := range f.controllers {
-		if !slices.Contains(allControllers, name) {
-			return fmt.Errorf("--controllers: %q is not one of loadbalancer, endpoints and node", name)
-		}
-	}
 	for _, namespace := range f.Namespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("--namespaces: %q is not the name of a namespace", namespace)
@@ -125,21 +118,18 @@ func (f *runFlags) check() (err error) {
 	case f.MetricsCertDir != "" && !f.SecureMetrics:
 		return errors.New("--metrics-cert-dir has no effect without --metrics-secure")
 	}
-	return nil
+	return checkControllers(f.controllers)
 }
 
 // complete fills in the defaults, and applies the cloud config, which only ever restricts.
 func (f *runFlags) complete(env environment) (err error) {
-	f.Instance, f.Config, f.Infra, f.Management = env.instance, env.config, env.infra, env.management
+	f.Installation, f.Config, f.Infra, f.Management = env.installation(f.controllers), env.config, env.infra, env.management
 	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)
 	if f.Replica == "" {
 		if f.Replica, err = os.Hostname(); err != nil {
 			return fmt.Errorf("--replica-id: %w", err)
 		}
 	}
-	f.Twins = slices.Contains(f.controllers, "loadbalancer") && !env.config.LoadBalancersDisabled
-	f.Slices = slices.Contains(f.controllers, "endpoints") && !env.config.LoadBalancersDisabled
-	f.Nodes = slices.Contains(f.controllers, "node") && !env.config.NodesDisabled
 	if !f.Twins && !f.Slices && !f.Nodes {
 		return errors.New("--controllers and --cloud-config leave nothing to run")
 	}

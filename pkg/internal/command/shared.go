@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -11,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/config"
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 )
 
 // sharedFlags say which installation a command is about. Every command takes them.
@@ -57,6 +60,27 @@ func (f *sharedFlags) load() (env environment, err error) {
 		}
 	}
 	return env, nil
+}
+
+var allControllers = []string{"loadbalancer", "endpoints", "node"}
+
+func checkControllers(controllers []string) error {
+	for _, name := range controllers {
+		if !slices.Contains(allControllers, name) {
+			return fmt.Errorf("--controllers: %q is not one of %s", name, strings.Join(allControllers, ", "))
+		}
+	}
+	return nil
+}
+
+// installation applies the cloud config, which can only turn controllers off.
+func (env environment) installation(controllers []string) desired.Installation {
+	return desired.Installation{
+		Instance: env.instance,
+		Twins:    slices.Contains(controllers, "loadbalancer") && !env.config.LoadBalancersDisabled,
+		Slices:   slices.Contains(controllers, "endpoints") && !env.config.LoadBalancersDisabled,
+		Nodes:    slices.Contains(controllers, "node") && !env.config.NodesDisabled,
+	}
 }
 
 // loadKubeconfig follows kubectl's rules.

@@ -25,18 +25,19 @@ import (
 )
 
 // joinsPerSecond spreads the first connections of a start or a takeover of shards. It is a rate and
-// not a number at a time, so that tenants that hang hold up nobody.
-const joinsPerSecond = 200
+// not a number at a time, so that tenants that hang hold up nobody. Reconnections have a rate of their
+// own, so that a thousand dead tenants neither delay a new one nor starve the Leases with handshakes.
+const joinsPerSecond, redialsPerSecond = 200, 100
 
 // Fleet implements multicluster.Provider and multicluster.ProviderRunnable.
 type Fleet struct {
-	installation desired.Installation
-	layout       shard.Layout
-	directory    *infra.Directory
-	infra        *infra.Cache
-	joins        *rate.Limiter
-	started      chan struct{}
-	manager      multicluster.Aware
+	installation   desired.Installation
+	layout         shard.Layout
+	directory      *infra.Directory
+	infra          *infra.Cache
+	joins, redials *rate.Limiter
+	started        chan struct{}
+	manager        multicluster.Aware
 
 	mu      sync.RWMutex
 	terms   map[int]*shard.Term
@@ -49,8 +50,9 @@ type Fleet struct {
 func New(installation desired.Installation, layout shard.Layout, directory *infra.Directory, cache *infra.Cache) *Fleet {
 	return &Fleet{
 		installation: installation, layout: layout, directory: directory, infra: cache,
-		joins: rate.NewLimiter(joinsPerSecond, joinsPerSecond/2), started: make(chan struct{}),
-		terms: map[int]*shard.Term{}, members: map[tenant.ID]*member{}, waiting: map[*member]struct{}{},
+		joins: rate.NewLimiter(joinsPerSecond, joinsPerSecond/2), redials: rate.NewLimiter(redialsPerSecond, redialsPerSecond),
+		started: make(chan struct{}),
+		terms:   map[int]*shard.Term{}, members: map[tenant.ID]*member{}, waiting: map[*member]struct{}{},
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
@@ -26,6 +27,7 @@ const (
 // the old connection is dropped, and if it is bad, the old one stays.
 type link struct {
 	directory *infra.Directory
+	redials   *rate.Limiter
 	withLease bool
 	wake      func()
 
@@ -107,6 +109,7 @@ func (l *link) readSecret(ctx context.Context, listing *infra.Listing) bool {
 }
 
 func (l *link) startDial(ctx context.Context, listing *infra.Listing) {
+	again := l.tried != nil
 	// With no connection and a new kubeconfig that fails, the two take turns.
 	if l.conn == nil && l.inUse != nil && l.tried == l.latest {
 		l.tried = l.inUse
@@ -119,7 +122,12 @@ func (l *link) startDial(ctx context.Context, listing *infra.Listing) {
 	go func() {
 		defer l.wake()
 		defer close(d.done)
-		d.conn, d.err = remote.Connect(ctx, config, listing.ID, listing.Policy, l.withLease)
+		if again {
+			d.err = l.redials.Wait(ctx)
+		}
+		if d.err == nil {
+			d.conn, d.err = remote.Connect(ctx, config, listing.ID, listing.Policy, l.withLease)
+		}
 	}()
 }
 

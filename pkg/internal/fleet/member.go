@@ -41,7 +41,7 @@ type member struct {
 func startMember(f *Fleet, term *shard.Term, listing *infra.Listing) *member {
 	ctx, stop := context.WithCancel(term.Context())
 	m := &member{fleet: f, term: term, id: listing.ID, home: listing.Home, stop: stop, woken: make(chan struct{}, 1)}
-	m.link = link{directory: f.directory, wake: m.wake, withLease: f.installation.Twins || f.installation.Nodes}
+	m.link = link{directory: f.directory, redials: f.redials, wake: m.wake, withLease: f.installation.Twins || f.installation.Nodes}
 	m.row.Store(&report.Tenant{ID: m.id.String(), State: report.Connecting, Since: time.Now()})
 	go m.run(ctx)
 	return m

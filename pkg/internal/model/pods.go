@@ -45,7 +45,7 @@ func NewPods(slice *discoveryv1.EndpointSlice) *Pods {
 	}
 	placements := make([]Placement, len(slice.Endpoints))
 	for i, e := range slice.Endpoints {
-		placements[i] = Placement{Node: ptr.Deref(e.NodeName, ""), Health: healthOf(e.Conditions)}
+		placements[i] = Placement{Node: ptr.Deref(e.NodeName, ""), Health: HealthOf(e.Conditions)}
 	}
 	return &Pods{
 		Service:    types.NamespacedName{Namespace: slice.Namespace, Name: service},
@@ -62,7 +62,8 @@ func Fittest(placements []Placement) []Placement {
 	return slices.CompactFunc(placements, func(a, b Placement) bool { return a.Node == b.Node })
 }
 
-func healthOf(c discoveryv1.EndpointConditions) Health {
+// HealthOf reads an endpoint's conditions.
+func HealthOf(c discoveryv1.EndpointConditions) Health {
 	switch {
 	case ptr.Deref(c.Ready, true):
 		return Ready
