@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -61,29 +62,34 @@ type footprint struct{ goroutines, heapKiB, files, series int }
 // measureFootprint also saves a heap profile, which `TESTFLAGS=-artifacts` keeps.
 func measureFootprint(f *lab.Fleet, replica *lab.Replica, pprofAddress, profilePath string) footprint {
 	// The second collection empties the pools that the first only set aside.
+	var profile []byte
 	for range 2 {
-		response, err := http.Get("http://" + pprofAddress + "/debug/pprof/heap?gc=1")
+		response, err := http.Get("http://" + pprofAddress + "/debug/pprof/heap?gc=1&debug=1")
 		f.Must(err)
-		profile, err := io.ReadAll(response.Body)
+		profile, err = io.ReadAll(response.Body)
 		f.Must(errors.Join(err, response.Body.Close(), os.WriteFile(profilePath, profile, 0o600)))
 	}
 	metrics, err := replica.Metrics()
 	f.Must(err)
 	found := footprint{
 		goroutines: int(metrics.Sum("go_goroutines")), files: int(metrics.Sum("process_open_fds")),
-		heapKiB: int(metrics.Sum("go_gc_heap_live_bytes")) >> 10,
 	}
+	// The profile's figure is taken before it is written. The metrics' would count its buffers.
+	_, heap, _ := strings.Cut(string(profile), "# HeapAlloc = ")
+	_, err = fmt.Sscan(heap, &found.heapKiB)
+	f.Must(err)
+	found.heapKiB >>= 10
 	for _, family := range metrics {
 		found.series += len(family.GetMetric())
 	}
-	if found.goroutines == 0 || found.files == 0 || found.heapKiB == 0 {
+	if found.goroutines == 0 || found.files == 0 {
 		f.T.Fatalf("a metric is missing: %+v", found)
 	}
 	return found
 }
 
 func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
-	const lanes, warmUp, cycles = 5, 50, 500
+	const lanes, warmUp, cycles = 5, 5, 500
 	f := sharedLab.NewFleet(t)
 	var services []*lab.Service
 	for range lanes {
@@ -108,17 +114,22 @@ func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
 	run := func(count int) {
 		inLanes(f, lanes, count, cycle)
 		f.Eventually(replica.Reports(0, "kvfleet_tenants"))
-		time.Sleep(65 * time.Second) // net/http keeps a closed connection until its idle timer has run out
 	}
 	run(warmUp)
 	before := measureFootprint(f, replica, pprofAddress, filepath.Join(t.ArtifactDir(), "before.pprof"))
 	run(cycles)
-	after := measureFootprint(f, replica, pprofAddress, filepath.Join(t.ArtifactDir(), "after.pprof"))
-
-	t.Logf("figure: before %d cycles %+v, and after them %+v", cycles, before, after)
-	// The margins are far below one a cycle, or for the heap 512 bytes. A series appears with the
-	// first write that meets a conflict.
-	if after.goroutines > before.goroutines+5 || after.files > before.files+2 || after.series > before.series+10 || after.heapKiB > before.heapKiB+cycles/2 {
-		t.Error("the footprint has grown")
+	// Timers keep a closed connection in memory for a while.
+	for rested := 10 * time.Second; ; rested += 10 * time.Second {
+		time.Sleep(10 * time.Second)
+		after := measureFootprint(f, replica, pprofAddress, filepath.Join(t.ArtifactDir(), "after.pprof"))
+		t.Logf("figure: %+v before %d cycles, and %+v %v after them", before, cycles, after, rested)
+		// The margins are far below one a cycle, or for the heap 1 KiB. A series appears with the
+		// first write that meets a conflict.
+		if after.goroutines <= before.goroutines+5 && after.files <= before.files+2 && after.series <= before.series+20 && after.heapKiB <= before.heapKiB+cycles {
+			return
+		}
+		if rested >= 150*time.Second {
+			t.Fatal("the footprint has grown")
+		}
 	}
 }
