@@ -3,7 +3,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: kvfleet
+  name: kvfleet-tenant
 rules:
   - apiGroups: [""]
     resources: [services]
@@ -25,7 +25,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: kvfleet
+  name: kvfleet-tenant
   namespace: kube-system
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -36,11 +36,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: kvfleet
+  name: kvfleet-tenant
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: kvfleet
+  name: kvfleet-tenant
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
@@ -49,12 +49,12 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: kvfleet
+  name: kvfleet-tenant
   namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: kvfleet
+  name: kvfleet-tenant
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User

@@ -14,7 +14,7 @@ import (
 const (
 	// Kind is the kind of the objects that this provider reads.
 	Kind = "Secret"
-	// Label, with the value "true", makes a Secret announce a tenant.
+	// Label makes a Secret announce a tenant, if its value is "true".
 	Label = "sigs.k8s.io/multicluster-runtime-kubeconfig"
 )
 

@@ -137,7 +137,7 @@ func (p *NodePlan) setAddresses(ips []netip.Addr, uninitialized bool) {
 	// At first sight there is no change to answer, unless the VM moved while nobody watched.
 	inStep := slices.Equal(ips, answered) || answered == nil && slices.Contains(p.Node.Addresses, addresses[0])
 	if uninitialized || !inStep {
-		p.Node.Addresses = append(addresses, slices.DeleteFunc(slices.Clone(p.Node.Addresses), isInternal)...)
+		p.Node.Addresses = slices.Concat(addresses, slices.DeleteFunc(slices.Clone(p.Node.Addresses), isInternal))
 	}
 }
 

@@ -65,7 +65,7 @@ func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTrippe
 		TLSClientConfig:        tlsConfig,
 		TLSHandshakeTimeout:    answerTimeout,
 		ResponseHeaderTimeout:  answerTimeout,
-		IdleConnTimeout:        time.Minute,
+		IdleConnTimeout:        answerTimeout, // its timer keeps even a closed connection in memory
 		MaxResponseHeaderBytes: 64 << 10,
 		DisableCompression:     true,
 		ForceAttemptHTTP2:      true,

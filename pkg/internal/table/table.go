@@ -107,8 +107,7 @@ func (t *Table[T]) Count(index *Index[T], term string) int {
 func (t *Table[T]) Subscribe(ctx context.Context, notify func(before, after *T)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	live := slices.DeleteFunc(slices.Clone(t.subscribers), subscriber[T].ended)
-	t.subscribers = append(live, subscriber[T]{ctx.Done(), notify})
+	t.subscribers = append(slices.DeleteFunc(slices.Clone(t.subscribers), subscriber[T].ended), subscriber[T]{ctx.Done(), notify})
 }
 
 // Set applies one watch event, in a table that is never told to Remember. A nil value deletes the row.
