@@ -80,6 +80,16 @@ func tool(t *testing.T, name string) string {
 	return strings.TrimSpace(run(t, "hack/tool.sh", name))
 }
 
+func promtool(t *testing.T) string {
+	t.Helper()
+	path, err := output(t.Context(), "hack/tool.sh", "promtool")
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	must(t, err)
+	return strings.TrimSpace(path)
+}
+
 func run(t *testing.T, program string, args ...string) string {
 	t.Helper()
 	stdout, err := output(t.Context(), program, args...)

@@ -68,7 +68,7 @@ func TestAlertsPassTheirUnitTests(t *testing.T) {
 	alerts, _ := monitoring(t)
 	dir, tests := t.TempDir(), readFile(t, "e2e/install/testdata/alerts_test.yaml")
 	writeRules(t, dir, alerts)
-	run(t, tool(t, "promtool"), "test", "rules", writeFile(t, dir, "tests.yaml", tests))
+	run(t, promtool(t), "test", "rules", writeFile(t, dir, "tests.yaml", tests))
 	for _, alert := range alerts {
 		if !strings.Contains(string(tests), "alertname: "+alert.Alert+"\n") {
 			t.Errorf("no unit test makes %s fire", alert.Alert)
@@ -96,7 +96,7 @@ func TestEachAlertIsDocumentedAndLinksToItsEntry(t *testing.T) {
 func TestDashboardQueriesParse(t *testing.T) {
 	t.Parallel()
 	_, panels := monitoring(t)
-	run(t, tool(t, "promtool"), "check", "rules", writeRules(t, t.TempDir(), panels))
+	run(t, promtool(t), "check", "rules", writeRules(t, t.TempDir(), panels))
 }
 
 func TestQueriesAndDocsMatchTheMetricsServed(t *testing.T) {

@@ -2,7 +2,7 @@ IMG ?=
 IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
 DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: image deploy dist manifest-tools
+.PHONY: image deploy dist check-dist manifest-tools
 
 image: ## Build the image for amd64 and arm64 with Docker, and push it to IMG
 	$(if $(IMG),,$(error set IMG=REGISTRY/kvfleet:TAG))
@@ -14,7 +14,12 @@ deploy: ## Install kvfleet, with the image IMG, in kubectl's current cluster
 dist: ## Write archives, install.yaml for the image IMG, and checksums to dist/ (DIST_PLATFORMS)
 	hack/dist.sh '$(or $(VERSION),dev)' '$(or $(IMG),kvfleet:dev)' $(DIST_PLATFORMS)
 
+check-dist: ## Serve tenants with the binaries from a release archive and from go install
+	hack/check-dist.sh
+
 test: manifest-tools
 
+# Only Debian and its kin can fetch promtool. Elsewhere its tests are skipped, but never in CI.
 manifest-tools:
-	@for tool in helm kustomize promtool; do hack/tool.sh $$tool >/dev/null || exit; done
+	@for tool in helm kustomize; do hack/tool.sh $$tool >/dev/null || exit; done
+	@hack/tool.sh promtool >/dev/null || test "$$CI" != true
