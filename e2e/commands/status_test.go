@@ -47,6 +47,29 @@ func TestStatusShowsTheFleetAndItsDeath(t *testing.T) {
 	f.expect("status "+served.ID(), 2, "STALE (engaged) - 0 <none> 1/2", "0 live replicas", "WARNING: 1 shard with no live owner: 0")
 }
 
+func TestTheClusterIsChosenAsByKubectl(t *testing.T) {
+	f := newFleet(t)
+	tenant := f.NewTenant(0)
+	f.Run()
+	f.Eventually(f.says("status", 0, tenant.ID()))
+	elsewhere := f.File("elsewhere", `{current-context: tenant, contexts: [{name: tenant, context: {cluster: none}}]}`)
+	both := "KUBECONFIG=" + elsewhere + ":" + f.Lab.Infra.Kubeconfig
+	inPod := "--cloud-config=" + f.File("cloud-config", "kubeconfig: /only/in/the/pod")
+	for _, test := range []struct {
+		env, flag string
+		exitCode  int
+	}{
+		{"KUBECONFIG=" + f.Lab.Infra.Kubeconfig, inPod, 0},
+		{both, "--context=" + lab.KubeconfigEntry, 0},
+		{both, "--kubeconfig=" + f.Lab.Infra.Kubeconfig, 0},
+		{both, "--context=", 1},
+	} {
+		if result := f.ExecWith([]string{test.env}, "status", "--instance="+f.Instance, test.flag); result.ExitCode != test.exitCode {
+			t.Errorf("%s %s: want the exit code %d, got %+v", test.env, test.flag, test.exitCode, result)
+		}
+	}
+}
+
 func TestMistakesGetOneClearLine(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.NewTenant(0)

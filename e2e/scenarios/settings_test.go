@@ -142,6 +142,7 @@ func TestBadStartEndsWithOneLineThatNamesTheCause(t *testing.T) {
 		"--namespaces=Not_A_Name":                  "--namespaces",
 		"--instance=Not_A_Name":                    "--instance",
 		"--offboard-grace=-1s":                     "--offboard-grace",
+		"--metrics-cert-dir=" + t.TempDir():        "tls.crt",
 		"--context=missing":                        "missing",
 		"--kubeconfig=" + f.Lab.Dir + "/missing":   "missing",
 		"--kubeconfig=" + down.KubeconfigFile():    strings.TrimPrefix(down.URL(), "https://"),
@@ -150,7 +151,7 @@ func TestBadStartEndsWithOneLineThatNamesTheCause(t *testing.T) {
 		f.Config("defaults:\n  servces: {}\n"):     "line 4",
 		"--cloud-config=" + f.File("c", "ns: a\n"): "ns",
 	} {
-		args := append([]string{"run", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--namespaces=" + f.Namespace}, f.Flags()...)
+		args := append([]string{"run", "--metrics-bind-address=0", "--metrics-secure", "--health-probe-bind-address=0", "--namespaces=" + f.Namespace}, f.Flags()...)
 		result := f.Exec(append(args, flag)...)
 		if result.ExitCode == 0 || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, cause) {
 			t.Errorf("%s: want a failure with one line that has %q, got %+v", flag, cause, result)

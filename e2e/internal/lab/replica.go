@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -61,7 +62,9 @@ func (f *Fleet) Run(flags ...string) *Replica {
 	}
 	binary, err := f.Lab.KvfleetBinary()
 	f.Must(err)
-	r.Process, err = f.Lab.Spawn("kvfleet", binary, slices.Concat(args, f.Flags(), flags)...)
+	cmd := exec.Command(binary, slices.Concat(args, f.Flags(), flags)...)
+	cmd.Dir = f.Lab.Dir // it must need nothing of the checkout
+	r.Process, err = f.Lab.SpawnCommand("kvfleet", cmd)
 	f.Must(err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -78,13 +81,19 @@ type Result struct {
 // Exec runs kvfleet with exactly these arguments until it ends.
 func (f *Fleet) Exec(args ...string) Result {
 	f.T.Helper()
+	return f.ExecWith(nil, args...)
+}
+
+// ExecWith is Exec with further environment variables, each as NAME=VALUE.
+func (f *Fleet) ExecWith(env []string, args ...string) Result {
+	f.T.Helper()
 	binary, err := f.Lab.KvfleetBinary()
 	f.Must(err)
 	ctx, cancel := context.WithTimeout(f.Context(), 2*Patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, binary, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = f.Lab.Dir, append(os.Environ(), env...), &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
 		f.T.Fatalf("%s: %v\n%s", cmd, errors.Join(ctx.Err(), err), &stderr)
 	}

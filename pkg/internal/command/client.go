@@ -69,7 +69,7 @@ func (f *clientFlags) open() (*survey.Site, error) {
 	if err := f.check(); err != nil {
 		return nil, err
 	}
-	env, err := f.load()
+	env, err := f.load(asPerson)
 	if err != nil {
 		return nil, err
 	}

@@ -2,12 +2,14 @@ package command
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -47,7 +49,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 			if err := f.check(); err != nil {
 				return err
 			}
-			env, err := shared.load()
+			env, err := shared.load(asController)
 			if err != nil {
 				return err
 			}
@@ -117,6 +119,10 @@ func (f *runFlags) check() (err error) {
 		return fmt.Errorf("--lease-namespace: %q is not the name of a namespace", f.LeaseNamespace)
 	case f.MetricsCertDir != "" && !f.SecureMetrics:
 		return errors.New("--metrics-cert-dir has no effect without --metrics-secure")
+	case f.MetricsCertDir != "": // controller-runtime would fall back to a self-signed certificate, silently
+		if _, err := tls.LoadX509KeyPair(filepath.Join(f.MetricsCertDir, "tls.crt"), filepath.Join(f.MetricsCertDir, "tls.key")); err != nil {
+			return fmt.Errorf("--metrics-cert-dir: %w", err)
+		}
 	}
 	return checkControllers(f.controllers)
 }

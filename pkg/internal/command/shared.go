@@ -43,7 +43,15 @@ type environment struct {
 	namespace string
 }
 
-func (f *sharedFlags) load() (env environment, err error) {
+// caller says who runs a command.
+type caller int
+
+const (
+	asPerson caller = iota
+	asController
+)
+
+func (f *sharedFlags) load(as caller) (env environment, err error) {
 	if len(validation.IsDNS1123Label(f.instance)) > 0 {
 		return env, fmt.Errorf("--instance %q: want at most 63 lower-case letters, digits and dashes", f.instance)
 	}
@@ -51,7 +59,11 @@ func (f *sharedFlags) load() (env environment, err error) {
 	if env.config, err = config.Load(f.sources); err != nil {
 		return env, err
 	}
-	if env.infra, env.namespace, err = loadKubeconfig(cmp.Or(f.kubeconfig, env.config.Kubeconfig), f.context); err != nil {
+	kubeconfig := f.kubeconfig
+	if as == asController { // the cloud config names a path in the controller's Pod
+		kubeconfig = cmp.Or(kubeconfig, env.config.Kubeconfig)
+	}
+	if env.infra, env.namespace, err = loadKubeconfig(kubeconfig, f.context); err != nil {
 		return env, fmt.Errorf("--kubeconfig: %w", err)
 	}
 	if f.managementKubeconfig != "" {
