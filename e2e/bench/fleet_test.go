@@ -107,10 +107,7 @@ func (f *fleet) rest(b *testing.B) figures {
 }
 
 // status times a `kvfleet status` that finds nothing wrong and names every tenant.
-func (f *fleet) status(b *testing.B) figures {
-	if strings.Contains(f.Exec("status", "--help").Stderr, "unknown command") {
-		b.Skip("this kvfleet has no status command")
-	}
+func (f *fleet) status(*testing.B) figures {
 	var took time.Duration
 	f.Eventually(func() error {
 		began := time.Now()

@@ -7,16 +7,14 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 const (
-	kccmManager     = "kubevirt-eps-controller"
+	kccmManager     = lab.KCCMManager
 	selectorManager = "endpointslice-controller.k8s.io"
 )
 
@@ -38,32 +36,13 @@ func stopKCCM(tenant *lab.Tenant) {
 // twinOfKCCM writes the twin as cloud-provider-kubevirt does: with a slice of the VMs, or with a
 // selector if there are none.
 func (f fleet) twinOfKCCM(service *lab.Service, vms ...*lab.VM) *lab.Service {
-	port := service.Spec.Ports[0]
-	twin := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: service.Tenant.Namespace, Name: service.TwinName(), Labels: service.TwinLabels(), Annotations: service.Annotations},
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: service.Spec.ExternalTrafficPolicy,
-			Ports: []corev1.ServicePort{{Name: port.Name, Port: port.Port, TargetPort: intstr.FromInt32(port.NodePort)}},
-		},
-	}
-	if len(vms) == 0 {
-		twin.Spec.Selector = map[string]string{lab.ClusterNameLabel: service.Tenant.Name, "cluster.x-k8s.io/role": "worker"}
-	}
-	f.Create(f.Lab.Infra, twin)
 	if len(vms) == 0 {
 		vms = service.Tenant.VMs
+		service.KCCMTwin(service.Tenant.SelectWorkers)
 	} else {
-		slice := &discoveryv1.EndpointSlice{
-			ObjectMeta:  metav1.ObjectMeta{Namespace: twin.Namespace, GenerateName: twin.Name, Labels: service.TwinLabels()},
-			AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Name: &port.Name, Port: &port.NodePort}},
-		}
-		slice.Labels[discoveryv1.LabelServiceName], slice.Labels[discoveryv1.LabelManagedBy] = twin.Name, kccmManager
-		for _, vm := range vms {
-			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{vm.IPv4}, NodeName: &vm.Host})
-		}
-		f.Create(f.Lab.Infra, slice)
+		service.KCCMSlice(service.KCCMTwin(), vms...)
 	}
-	f.Eventually(service.RoutesTo(vms...), service.TwinHas(func(twin *corev1.Service) error { return lab.Equal("addresses", len(lab.Addresses(twin)), 1) }))
+	f.Eventually(service.RoutesTo(vms...))
 	return service
 }
 

@@ -95,6 +95,21 @@ func TestHandbackKeepsItsSlicesUntilTheSelectorWorks(t *testing.T) {
 	f.Must(uninterrupted())
 }
 
+func TestHandbackRefusesASelectorThatWouldMoveASharedAddress(t *testing.T) {
+	f := newFleet(t)
+	tenant := f.NewTenant(1)
+	f.Run()
+	for _, name := range []string{"tcp", "udp"} {
+		service := tenant.NewService(name, lab.Unallocated).RunOn(tenant.VMs...)
+		f.Eventually(service.RoutesTo(tenant.VMs...))
+		service.EditTwinStatus(func(twin *corev1.Service) {
+			twin.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.53"}}
+		})
+	}
+	f.expect("handback --local=selector "+tenant.ID(), 1, "a selector would move the address that", "/tcp", "/udp")
+	f.expect("handback --local=slices "+tenant.ID(), 0, "is handed back")
+}
+
 func TestHandbackWaitsForAControllerThatMayStillWrite(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.NewTenant(1)

@@ -127,10 +127,6 @@ func twinSelector(service *lab.Service, want map[string]string) lab.Check {
 	return service.TwinHas(func(twin *corev1.Service) error { return lab.Equal("selector", twin.Spec.Selector, want) })
 }
 
-func workersOf(tenant *lab.Tenant) map[string]string {
-	return map[string]string{lab.ClusterNameLabel: tenant.Name, "cluster.x-k8s.io/role": "worker"}
-}
-
 func finalizers(service *lab.Service, want ...string) lab.Check {
 	return service.Has(func(s *corev1.Service) error {
 		return lab.Equal("finalizers", slices.Sorted(slices.Values(s.Finalizers)), want)

@@ -11,12 +11,12 @@ import (
 // Many scenarios rest on Uninterrupted, so it must notice even a gap that is mended at once.
 func TestUninterruptedNoticesAShortGapAndAMovedAddress(t *testing.T) {
 	s := newScene(t)
-	twin := kccmTwin(s.web)
-	kccmSlice(s.web, twin, s.vms[0])
+	twin := s.web.KCCMTwin()
+	s.web.KCCMSlice(twin, s.vms[0])
 	for name, interrupt := range map[string]func(){
 		"gap": func() {
 			s.Delete(s.Lab.Infra, &slicesOf(s.web)[0])
-			kccmSlice(s.web, twin, s.vms[0])
+			s.web.KCCMSlice(twin, s.vms[0])
 		},
 		"move": func() {
 			s.web.EditTwinStatus(func(twin *corev1.Service) { twin.Status.LoadBalancer.Ingress[0].IP = "203.0.113.1" })

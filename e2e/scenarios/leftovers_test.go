@@ -45,7 +45,7 @@ func TestDeadNeighbourHoldsUpOnlyATakeoverWithTwinsToAdopt(t *testing.T) {
 	s.NewTenant(0).Proxy.Down()
 	kccmStopped(s.tenant)
 	optIn(s.tenant)
-	twin := kccmTwin(s.web)
+	twin := s.web.KCCMTwin()
 	s.replica = s.Run()
 	s.Eventually(s.replica.HasTenants(1, "unreachable"), s.tenant.HasEvent("TenantStandby", "together"))
 	s.Consistently(quiet, s.replica.HasTenants(1, "standby"))

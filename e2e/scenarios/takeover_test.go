@@ -1,15 +1,12 @@
 package scenarios
 
 import (
-	"maps"
 	"net/http"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
@@ -34,38 +31,6 @@ func optIn(tenant *lab.Tenant) {
 	tenant.EditCluster(annotate[*clusterv1.Cluster]("kvfleet.io/takeover", "true"))
 }
 
-// kccmTwin creates the twin as KCCM would, and waits for its address.
-func kccmTwin(service *lab.Service, edits ...func(*corev1.Service)) *corev1.Service {
-	f, port := service.Tenant.Fleet, service.Spec.Ports[0]
-	twin := &corev1.Service{ObjectMeta: objectMeta(f.Namespace, service.TwinName(), service.TwinLabels()), Spec: corev1.ServiceSpec{
-		Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: service.Spec.ExternalTrafficPolicy,
-		Ports: []corev1.ServicePort{{Name: port.Name, Port: port.Port, TargetPort: intstr.FromInt32(port.NodePort)}},
-	}}
-	for _, edit := range edits {
-		edit(twin)
-	}
-	f.Create(f.Lab.Infra, twin)
-	f.Eventually(service.TwinHas(func(twin *corev1.Service) error { return lab.Equal("addresses", len(lab.Addresses(twin)), 1) }))
-	return twinOf(service)
-}
-
-// kccmSlice creates a slice as KCCM's slice controller would: a random name and no targetRef.
-func kccmSlice(service *lab.Service, twin *corev1.Service, vm *lab.VM) {
-	labels := service.TwinLabels()
-	maps.Copy(labels, map[string]string{discoveryv1.LabelServiceName: twin.Name, discoveryv1.LabelManagedBy: "kubevirt-eps-controller"})
-	vm.Tenant.Fleet.Create(vm.Tenant.Fleet.Lab.Infra, &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: twin.Namespace, GenerateName: twin.Name, Labels: labels,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(twin, corev1.SchemeGroupVersion.WithKind("Service"))},
-		},
-		AddressType: discoveryv1.AddressTypeIPv4,
-		Ports:       []discoveryv1.EndpointPort{{Name: &twin.Spec.Ports[0].Name, Port: &twin.Spec.Ports[0].TargetPort.IntVal}},
-		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{vm.IPv4}, NodeName: &vm.Host}},
-	})
-}
-
-// This tenant has a whole API server, so that its Lease is really in kube-system, where the
-// documented Role applies. It would see other tests' Services, so the test is not parallel.
 func TestClusterWideFleetStandsByUntilTheOperatorOptsIn(t *testing.T) {
 	f := sharedLab(t).NewFleet(t)
 	f.ClusterWide = true
@@ -130,9 +95,9 @@ func TestStandingByStillFollowsVMsInOwnSlices(t *testing.T) {
 
 func TestTwinAndSlicesOfKCCMAreAdoptedWithoutAGap(t *testing.T) {
 	s := newScene(t, func(service *corev1.Service) { service.Finalizers = []string{finalizer} })
-	twin := kccmTwin(s.web)
-	kccmSlice(s.web, twin, s.vms[0])
-	kccmSlice(s.web, twin, s.vms[2]) // stale: no pod is there
+	twin := s.web.KCCMTwin()
+	s.web.KCCMSlice(twin, s.vms[0])
+	s.web.KCCMSlice(twin, s.vms[2]) // stale: no pod is there
 	uninterrupted := s.web.Uninterrupted()
 	kccmStopped(s.tenant)
 	optIn(s.tenant)
@@ -153,7 +118,7 @@ func TestAdoptionKeepsWhatPlacedTheTwin(t *testing.T) {
 		service.Spec.LoadBalancerIP, service.Spec.ExternalIPs = "203.0.113.77", []string{"192.0.2.53"}
 	}
 	s := newScene(t, placement)
-	kccmSlice(s.web, kccmTwin(s.web, placement), s.vms[0])
+	s.web.KCCMSlice(s.web.KCCMTwin(placement), s.vms[0])
 	uninterrupted := s.web.Uninterrupted()
 	config := defaults(s.Fleet, "services: {annotations: {metallb.io/address-pool: tenants}}")
 	kept := lab.All(uninterrupted, twinAnnotation(s.web, pool, "legacy"), twinAnnotation(s.web, sharingKey, "as-written"), requestedIP(s.web, "203.0.113.77"),
@@ -169,7 +134,7 @@ func TestAdoptionKeepsWhatPlacedTheTwin(t *testing.T) {
 
 func TestAdoptedTwinKeepsItsPrimaryFamily(t *testing.T) {
 	s := newScene(t, func(service *corev1.Service) { service.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol} })
-	twin := kccmTwin(s.web)
+	twin := s.web.KCCMTwin()
 	s.Run()
 	s.Eventually(s.web.HasCondition(degraded, "ImmutableField"), s.web.HasEvent("ImmutableField", "family"))
 	s.Must(lab.Equal("UID of the twin", s.twin().UID, twin.UID))
@@ -178,9 +143,9 @@ func TestAdoptedTwinKeepsItsPrimaryFamily(t *testing.T) {
 func TestEndpointsControllerAloneFillsTheTwinsOfARunningKCCM(t *testing.T) {
 	s := newScene(t)
 	s.tenant.SetCloudControllerLease(time.Now(), time.Hour)
-	twin := kccmTwin(s.web)
+	twin := s.web.KCCMTwin()
 	withSelector := s.tenant.NewService("with-selector").RunOn(s.vms...)
-	kccmTwin(withSelector, func(twin *corev1.Service) { twin.Spec.Selector = workersOf(s.tenant) })
+	withSelector.KCCMTwin(s.tenant.SelectWorkers)
 	withoutTwin := s.tenant.NewService("without-twin").RunOn(s.vms...)
 	s.tenant.NewVM().Join(lab.Uninitialized)
 	s.Run("--controllers=endpoints")

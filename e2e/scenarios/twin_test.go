@@ -114,7 +114,7 @@ func TestTrafficPolicySwitchesWithoutAGapOrLeftovers(t *testing.T) {
 		vm.CreateLauncherPod()
 	}
 	s.Run()
-	bySelector := lab.All(twinSelector(s.web, workersOf(s.tenant)), s.web.RoutesTo(s.vms...), sliceManagers(s.web, "endpointslice-controller.k8s.io"))
+	bySelector := lab.All(twinSelector(s.web, s.tenant.Workers()), s.web.RoutesTo(s.vms...), sliceManagers(s.web, "endpointslice-controller.k8s.io"))
 	s.Eventually(bySelector, s.web.HasAddress)
 	uninterrupted := s.web.Uninterrupted()
 

@@ -28,6 +28,7 @@ func TestTraffic(t *testing.T) {
 		{name: "RequestedAddress", run: requestedAddress},
 		{name: "SharedAddress", run: sharedAddress},
 		{name: "ExhaustedPool", run: exhaustedPool},
+		{name: "Adoption", run: adoption},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			if !scenario.alone {

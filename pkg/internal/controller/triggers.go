@@ -142,6 +142,9 @@ func (c *Controllers) twinChanged(before, after *corev1.Service) {
 			return
 		}
 		c.twins.add(origin.Home, table.Key{Name: twin.Name})
+		for _, peer := range c.Infra.SelectorPeers(twin) {
+			c.twins.add(origin.Home, table.Key{Name: peer.Name})
+		}
 		c.services.add(origin.Home, origin.Service)
 		c.wakeOffboard(origin.Home)
 		if s := c.sessionOf(origin.Home); s != nil && after == nil {

@@ -38,6 +38,9 @@ func (p *TwinPlan) setMetadata(v View) {
 	if twin.Labels == nil {
 		twin.Labels = map[string]string{}
 	}
+	if v.adopting() { // cloud-provider-kubevirt copies whatever annotations the tenant writes
+		maps.DeleteFunc(twin.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) })
+	}
 	p.replaceOwn(twin.Annotations, annotations, names.OwnAnnotations)
 	p.replaceOwn(twin.Labels, v.Policy.Services.Labels, names.OwnLabels)
 	maps.Copy(twin.Labels, names.Origin{Home: v.Home(), Service: v.Service.Key}.Labels(v.Instance))

@@ -38,6 +38,36 @@ type request struct {
 	refusal Finding
 }
 
+// over returns the request together with the forced values that it does not replace. A key replaces
+// only its own allocator's, or one that the allocator ignores would be a way out of the default pool.
+func (r request) over(forced map[string]string) map[string]string {
+	want := map[string]string{}
+	maps.Copy(want, model.Pick(forced, r.keys))
+	for asked := range r.values {
+		maps.DeleteFunc(want, func(key, _ string) bool { return asked == loadBalancerIPKey || isMetalLBs(key) == isMetalLBs(asked) })
+	}
+	maps.Copy(want, r.values)
+	return want
+}
+
+func isMetalLBs(key string) bool { return strings.HasPrefix(key, "metallb.") }
+
+// record updates the ledger, and reports whether the tenant has edited its request. The ledger holds
+// the last accepted request and, after a comma, a refused one. So it is no edit when the tenant takes
+// a refused request back, nor when the policy comes to allow it.
+func (r request) record(annotations map[string]string, adopting bool) (edited bool) {
+	seen, known := "", strings.Split(annotations[r.ledger], ",")
+	if len(r.values) > 0 {
+		seen = digest(r.values)
+	}
+	edited = !adopting && !slices.Contains(known, seen)
+	if r.refusal.Exists() && !adopting && known[0] != seen {
+		seen = known[0] + "," + seen
+	}
+	setOrDelete(annotations, r.ledger, seen)
+	return edited
+}
+
 // setPlacement passes on the address, pool and sharing key. An allocator moves a Service when one of
 // them changes, so on a served twin only the tenant's own edit changes them: never adoption or policy.
 func (p *TwinPlan) setPlacement(v View) {
@@ -49,12 +79,7 @@ func (p *TwinPlan) setPlacement(v View) {
 	annotations := p.Twin.Annotations
 	setOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
 	for _, r := range []request{v.addressRequest(asked), v.sharingRequest(asked)} {
-		want, seen := r.values, digest(r.values)
-		if len(want) == 0 {
-			want, seen = model.Pick(v.Policy.Services.Annotations, r.keys), ""
-		}
-		edited := !v.adopting() && annotations[r.ledger] != seen
-		setOrDelete(annotations, r.ledger, seen)
+		want, edited := r.over(v.Policy.Services.Annotations), r.record(annotations, v.adopting())
 		switch {
 		case r.refusal.Exists():
 			p.Refusal = r.refusal

@@ -15,7 +15,11 @@ func TestPlacement(t *testing.T) {
 		return func(w *world) { w.Service.Balancer.Annotations[key] = value }
 	}
 	askIP := func(ip string) func(*world) { return func(w *world) { w.Service.Balancer.RequestedIP = ip } }
+	write := func(w *world) { w.writeTwin() }
 	serve := func(w *world) { w.writeTwin(); w.assignAddress() }
+	allowAll := func(w *world) {
+		w.Policy.Services.AllowedAddresses = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}
+	}
 	newDefault := func(w *world) { w.Policy.Services.Annotations[poolKey] = "other" }
 	leftByKCCM := func(w *world) {
 		delete(w.Twin.Labels, names.InstanceLabel)
@@ -33,18 +37,22 @@ func TestPlacement(t *testing.T) {
 		{name: "the default pool by name", steps: steps{ask(poolKey, "default")}, pool: "default"},
 		{name: "another pool", steps: steps{ask("metallb.universe.tf/address-pool", "secret")}, refusal: names.PoolNotAllowed},
 		{name: "an allowed address replaces the default pool", steps: steps{askIP("192.0.2.1")}, ip: "192.0.2.1"},
+		{name: "unless MetalLB would not read it", steps: steps{ask("lbipam.cilium.io/ips", "192.0.2.1")}, pool: "default"},
 		{name: "another address", steps: steps{askIP("203.0.113.7")}, refusal: names.AddressNotAllowed},
 		{name: "another address behind an allowed one", steps: steps{ask("lbipam.cilium.io/ips", "192.0.2.1, 203.0.113.7")}, refusal: names.AddressNotAllowed},
 		{name: "no address at all", steps: steps{ask("metallb.io/loadBalancerIPs", "192.0.2.0/24")}, refusal: names.AddressNotAllowed},
 		{name: "the tenant's edit moves a served twin", steps: steps{serve, askIP("192.0.2.1")}, ip: "192.0.2.1"},
 		{name: "and so does taking it back", steps: steps{askIP("192.0.2.1"), serve, askIP("")}, pool: "default"},
 		{name: "a refused edit does not", steps: steps{serve, askIP("203.0.113.7")}, pool: "default", refusal: names.AddressNotAllowed},
+		{name: "nor taking that back", steps: steps{serve, newDefault, askIP("203.0.113.7"), write, askIP("203.0.113.8"), write, askIP("")}, pool: "default", note: names.PlacementKept},
+		{name: "nor a policy that comes to allow it", steps: steps{serve, askIP("203.0.113.7"), write, allowAll}, pool: "default", note: names.PlacementKept},
 		{name: "nor does a new default", steps: steps{serve, newDefault}, pool: "default", note: names.PlacementKept},
 		{name: "nor a new default with a new sharing key", steps: steps{serve, newDefault, ask(sharingKey, "k")}, pool: "default", note: names.PlacementKept},
 		{name: "nor a withdrawn permission", steps: steps{askIP("192.0.2.1"), serve, func(w *world) { w.Policy.Services.AllowedAddresses = nil }},
 			ip: "192.0.2.1", refusal: names.AddressNotAllowed},
 		{name: "nor adoption", steps: steps{serve, leftByKCCM, askIP("192.0.2.1")}, ip: "203.0.113.7", pool: "legacy", note: names.PlacementKept},
-		{name: "a twin with no address takes a new default", steps: steps{func(w *world) { w.writeTwin() }, newDefault}, pool: "other"},
+		{name: "an allowed edit after a refused one does", steps: steps{serve, askIP("203.0.113.7"), write, askIP("192.0.2.1")}, ip: "192.0.2.1"},
+		{name: "a twin with no address takes a new default", steps: steps{write, newDefault}, pool: "other"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()

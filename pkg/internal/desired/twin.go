@@ -141,6 +141,9 @@ func (p *TwinPlan) setFamilies(b *model.Balancer) {
 	}
 	// Under both dual-stack policies the infra API server adds the second family itself.
 	switch {
+	case dual && b.RequireDualStack && wouldLoseAddress(p.Twin):
+		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
+		p.note(names.PlacementKept, "the load balancer has an address of one IP family, and only prefers the other, since requiring it would move that address")
 	case dual && b.RequireDualStack:
 		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
 	case dual:
@@ -151,16 +154,27 @@ func (p *TwinPlan) setFamilies(b *model.Balancer) {
 	}
 }
 
+// wouldLoseAddress reports whether the twin has one address, which MetalLB takes back when a Service
+// comes to require two. To one that only prefers two it adds the second.
+func wouldLoseAddress(twin *corev1.Service) bool {
+	ingress := twin.Status.LoadBalancer.Ingress
+	return len(ingress) == 1 && ingress[0].IP != "" && ptr.Deref(twin.Spec.IPFamilyPolicy, "") != corev1.IPFamilyPolicyRequireDualStack
+}
+
 func (p *TwinPlan) setTraffic(v View) {
 	spec, b := &p.Twin.Spec, v.Service.Balancer
 	spec.SessionAffinity, spec.SessionAffinityConfig = cmp.Or(b.Affinity, corev1.ServiceAffinityNone), b.AffinityConfig
 	spec.LoadBalancerSourceRanges = b.SourceRanges
+	if v.adopting() && b.Local && len(spec.Selector) > 0 {
+		p.Twin.Annotations[names.HadSelector] = "true"
+	}
+	if v.keepsSelector() {
+		p.note(names.SelectorKept, "the load balancer still sends to all workers, since a change would move the address that it shares; recreate the Services that share it")
+		return
+	}
 	spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	if !b.Local || v.Policy.Services.ForceClusterPolicy {
 		spec.ExternalTrafficPolicy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
-	}
-	if v.adopting() && b.Local && len(spec.Selector) > 0 {
-		p.Twin.Annotations[names.HadSelector] = "true"
 	}
 	spec.Selector = nil
 	if v.Backends() == policy.BySelector {

@@ -1,6 +1,7 @@
 package desired_test
 
 import (
+	"fmt"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,6 +86,17 @@ func TestTwinEdits(t *testing.T) {
 		{name: "another primary family is reported", change: func(w *world) { w.Service.Balancer.Families[0] = v6 }, note: names.ImmutableField},
 		{name: "PreferDualStack makes do", change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v6, v4} },
 			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }},
+		{name: "RequireDualStack would move an address", change: func(w *world) { w.assignAddress(); requireDualStack(w) }, note: names.PlacementKept,
+			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }},
+		{name: "and is passed on where there is none to move", change: requireDualStack,
+			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) }},
+		{name: "a shared address keeps an adopted selector", note: names.SelectorKept, change: func(w *world) {
+			w.Twin.Spec.Selector, w.HasSelectorPeers, w.Policy.Services.ForceClusterPolicy = map[string]string{"a": "b"}, true, true
+			delete(w.Twin.Labels, names.InstanceLabel)
+			w.writeTwin()
+		}},
+		{name: "but not one that somebody added", change: func(w *world) { w.Twin.Spec.Selector, w.HasSelectorPeers = map[string]string{"a": "b"}, true },
+			want: func(s *corev1.ServiceSpec) { s.Selector = nil }},
 		{name: "externalIPs stay and are reported", change: func(w *world) { w.Twin.Spec.ExternalIPs = []string{"192.0.2.1"} }, note: names.PlacementKept},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -101,6 +113,22 @@ func TestTwinEdits(t *testing.T) {
 			check(t, "note", firstReason(plan.Notes), test.note)
 		})
 	}
+}
+
+func requireDualStack(w *world) {
+	w.Service.Balancer.Families, w.Service.Balancer.RequireDualStack = []corev1.IPFamily{v4, v6}, true
+}
+
+func TestAdoptionBelievesNoLedgerThatTheTenantWrote(t *testing.T) {
+	w := newWorld()
+	w.writeTwin()
+	delete(w.Twin.Labels, names.InstanceLabel)
+	w.Twin.Labels["billing"] = "blue"
+	w.Twin.Annotations = map[string]string{names.OwnLabels: "billing", names.TenantAnnotation: "elsewhere/green"}
+	owner, err := names.TenantOf(w.Twin)
+	check(t, "owner", fmt.Sprint(owner, err), "infra/blue <nil>")
+	w.writeTwin()
+	check(t, "the operator's label", w.Twin.Labels["billing"], "blue")
 }
 
 func firstReason(findings []desired.Finding) names.Reason {

@@ -69,6 +69,8 @@ type View struct {
 	TwinCount int
 	// AllocationEvent is the message of the allocator's latest AllocationFailed Event on the twin.
 	AllocationEvent string
+	// HasSelectorPeers says that the twin is Local, has a selector, and shares its address.
+	HasSelectorPeers bool
 }
 
 // Finding is a reason with the words that explain it. The zero Finding is none.
@@ -123,6 +125,8 @@ func (v View) HasTwin() bool {
 func (v View) Backends() policy.Backends {
 	local := v.Service.Balancer.Local
 	switch {
+	case v.keepsSelector():
+		return policy.BySelector
 	case v.Twins && local:
 		return v.Policy.Endpoints.Local
 	case v.Twins:
@@ -135,4 +139,9 @@ func (v View) Backends() policy.Backends {
 	default:
 		return policy.ByNodes
 	}
+}
+
+// keepsSelector reports whether the twin came with a selector that it cannot lose without being moved.
+func (v View) keepsSelector() bool {
+	return v.HasSelectorPeers && v.Service.Balancer.Local && (v.adopting() || v.Twin.Annotations[names.HadSelector] != "")
 }

@@ -82,6 +82,9 @@ func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape
 	if len(h.twins) == 0 && row != nil && !row.Stale && row.Served > 0 {
 		return result, fmt.Errorf("the controller reports load balancers, but the namespace %s has none of the tenant's; pass the controller's --config", result.Namespace)
 	}
+	if moved := h.movedBySelector(cmp.Or(local, h.localShape())); len(moved) > 0 {
+		return result, fmt.Errorf("a selector would move the address that %s share; choose --local=slices", text.List(moved, 5))
+	}
 	var exposed []string
 	for _, t := range others {
 		origin, _ := names.OriginOf(t.Service)

@@ -53,11 +53,17 @@ func (h holding) isLocal(t twin) bool {
 	return t.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal || h.Policy.Services.ForceClusterPolicy && len(t.Spec.Selector) == 0
 }
 
-// localShape is the shape that Local twins had before the takeover. One that has its selector back
+// mayNeedSlices is true of Local twins, and of all where the policy fills Cluster twins too: a
+// selector does not lead to VMs on a Multus network.
+func (h holding) mayNeedSlices(t twin) bool {
+	return h.isLocal(t) || h.Policy.Endpoints.Cluster == policy.ByNodes
+}
+
+// localShape is the shape that such twins had before the takeover. One that has its selector back
 // tells that too, so a second run decides as the first did.
 func (h holding) localShape() Shape {
 	if slices.ContainsFunc(h.twins, func(t twin) bool {
-		return t.Annotations[names.HadSelector] != "" || h.isLocal(t) && len(t.Spec.Selector) > 0
+		return t.Annotations[names.HadSelector] != "" || h.mayNeedSlices(t) && len(t.Spec.Selector) > 0
 	}) {
 		return Selector
 	}
@@ -79,7 +85,7 @@ func (h holding) shapeOf(t twin, local Shape) Shape {
 		return Slices
 	case !ours && !marked:
 		return Selectorless
-	case h.isLocal(t):
+	case h.mayNeedSlices(t):
 		return local
 	default:
 		return Selector
@@ -91,6 +97,18 @@ func (h holding) leavesToOthers(t twin) bool {
 		return h.Policy.Endpoints.Local == policy.External
 	}
 	return h.Policy.Endpoints.Cluster == policy.External
+}
+
+// movedBySelector returns the Services whose shared address would move if they got a selector.
+func (h holding) movedBySelector(local Shape) (services []string) {
+	for _, t := range h.twins {
+		shares := func(other twin) bool { return model.ShareLocally(t.Service, other.Service) }
+		if len(t.Spec.Selector) == 0 && h.shapeOf(t, local) == Selector && slices.ContainsFunc(h.twins, shares) {
+			origin, _ := names.OriginOf(t.Service)
+			services = append(services, origin.Service.String())
+		}
+	}
+	return services
 }
 
 // write is one change: before to after, or a deletion if after is nil.
@@ -105,7 +123,8 @@ func (h holding) next(local Shape) (writes []write, waiting []string) {
 	for _, t := range h.twins {
 		ours := t.managedBy(names.SliceManager)
 		switch shape := h.shapeOf(t, local); {
-		case shape == Selector && len(t.Spec.Selector) == 0:
+		// While kvfleet's slices are there, a selector may be from a run with the wrong settings.
+		case shape == Selector && (len(t.Spec.Selector) == 0 || len(ours) > 0 && !maps.Equal(t.Spec.Selector, h.WorkerSelector())):
 			selecting := t.DeepCopy()
 			selecting.Spec.Selector = h.WorkerSelector()
 			writes = append(writes, write{"add the selector to", t.Service, selecting})
@@ -194,6 +213,9 @@ type Shaped struct {
 func (h holding) result(asked Shape) Result {
 	local := cmp.Or(asked, h.localShape())
 	r := Result{Tenant: h.ID.String(), Namespace: h.Home().Namespace, ClusterName: h.ID.Name, EnableEPSController: asked == Slices, Twins: []Shaped{}, Warnings: []string{}}
+	if local == Slices && h.Policy.Endpoints.Cluster == policy.ByNodes { // only both make KCCM fill Cluster twins
+		r.EnableEPSController, r.Selectorless = true, true
+	}
 	for _, t := range h.twins {
 		origin, _ := names.OriginOf(t.Service)
 		shape := h.shapeOf(t, local)

@@ -48,6 +48,8 @@ func noSlices(t *twin)    { t.slices = nil }
 func hasSelector(t *twin) { t.Spec.Selector = map[string]string{"a": "b"} }
 func unmarked(t *twin)    { delete(t.Labels, names.InstanceLabel) }
 
+func byNodes(p *policy.Policy) { p.Endpoints.Cluster = policy.ByNodes }
+
 func dualStack(t *twin) {
 	t.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 	t.slices = append(t.slices, sliceBy(names.SliceManager, discoveryv1.AddressTypeIPv6))
@@ -97,6 +99,18 @@ func TestHandBack(t *testing.T) {
 		{
 			name: "unless its Service is Local", twins: []twin{served("a", cluster)}, policy: func(p *policy.Policy) { p.Services.ForceClusterPolicy = true },
 			want: "slices kubevirt-eps-controller, eps=true selectorless=false",
+		},
+		{
+			name: "or the policy says that a selector will not do", twins: []twin{served("a", cluster)}, policy: byNodes,
+			want: "slices kubevirt-eps-controller, eps=true selectorless=true",
+		},
+		{
+			name: "though it did before the takeover", twins: []twin{served("a", cluster), served("b", hadSelector)}, policy: byNodes,
+			want: "selector endpointslice-controller.k8s.io, selector endpointslice-controller.k8s.io, eps=false selectorless=false",
+		},
+		{
+			name: "the selector of a run with the wrong labels is replaced", twins: []twin{served("a", cluster, hasSelector)},
+			want: "selector endpointslice-controller.k8s.io, eps=false selectorless=false",
 		},
 		{name: "a third controller keeps its twin", twins: []twin{served("a", noSlices, filledBy("other"))}, want: "selectorless other, eps=false selectorless=true"},
 		{

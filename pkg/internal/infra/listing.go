@@ -68,7 +68,7 @@ func (d *Directory) list(a tenant.Announcement, object metav1.Object) *Listing {
 // its twins remembers. It returns nil if that tenant is not one that this installation would see.
 func (d *Directory) Departed(twin *corev1.Service) *Listing {
 	origin, isTwin := names.OriginOf(twin)
-	id, err := tenant.ParseID(cmp.Or(twin.Annotations[names.TenantAnnotation], origin.Home.String()))
+	id, err := names.TenantOf(twin)
 	if !isTwin || err != nil || !d.Covers(id.Namespace) {
 		return nil
 	}

@@ -83,6 +83,15 @@ func (c *Cache) TwinsOf(home tenant.ID, service table.Key) []*corev1.Service {
 	return c.Services.Find(twinsByService, home.String()+"/"+service.String())
 }
 
+// SelectorPeers returns the twins whose selectors must stay equal to this one's, if it has one.
+func (c *Cache) SelectorPeers(twin *corev1.Service) []*corev1.Service {
+	if len(twin.Spec.Selector) == 0 || twin.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+		return nil // nearly every twin, which is spared the search
+	}
+	origin, _ := names.OriginOf(twin)
+	return slices.DeleteFunc(c.Twins(origin.Home), func(other *corev1.Service) bool { return !model.ShareLocally(twin, other) })
+}
+
 // SlicesOf returns a twin's slices, of every manager, sorted by name.
 func (c *Cache) SlicesOf(twin table.Key) []*discoveryv1.EndpointSlice {
 	found := c.Slices.Find(slicesByTwin, twin.String())

@@ -112,3 +112,13 @@ func (s *Service) HasNodePorts() bool {
 
 // WantsTwin reports whether the Service is InClass and not being deleted.
 func (s *Service) WantsTwin(class string) bool { return s.InClass(class) && !s.Deleting }
+
+// ShareLocally reports whether two infra Services are Local and have an address in common. MetalLB
+// allows that only while their selectors are equal, and moves the first one whose selector changes.
+func ShareLocally(a, b *corev1.Service) bool {
+	const local = corev1.ServiceExternalTrafficPolicyLocal
+	return a.Name != b.Name && a.Spec.ExternalTrafficPolicy == local && b.Spec.ExternalTrafficPolicy == local &&
+		slices.ContainsFunc(a.Status.LoadBalancer.Ingress, func(own corev1.LoadBalancerIngress) bool {
+			return own.IP != "" && slices.ContainsFunc(b.Status.LoadBalancer.Ingress, func(other corev1.LoadBalancerIngress) bool { return other.IP == own.IP })
+		})
+}

@@ -111,6 +111,16 @@ func OriginOf(service *corev1.Service) (origin Origin, isTwin bool) {
 	return origin, origin.Home.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != ""
 }
 
+// TenantOf returns the tenant that a twin was made for. Without the mark, its annotations may be
+// the tenant's own, and are not believed.
+func TenantOf(twin *corev1.Service) (tenant.ID, error) {
+	if madeFor := twin.Annotations[TenantAnnotation]; madeFor != "" && twin.Labels[InstanceLabel] != "" {
+		return tenant.ParseID(madeFor)
+	}
+	origin, _ := OriginOf(twin)
+	return tenant.ParseID(origin.Home.String())
+}
+
 // Labels returns the three labels and the mark.
 func (o Origin) Labels(instance string) map[string]string {
 	return map[string]string{

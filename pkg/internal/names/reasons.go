@@ -18,6 +18,7 @@ const (
 	InfraError           Reason = "InfraError"
 	ImmutableField       Reason = "ImmutableField"
 	PlacementKept        Reason = "PlacementKept"
+	SelectorKept         Reason = "SelectorKept"
 	EndpointsSkipped     Reason = "EndpointsSkipped"
 )
 

@@ -43,7 +43,7 @@ func (t Tenant) View(twin string) desired.View {
 		if i := slices.IndexFunc(claimants, func(s *model.Service) bool { return s.Key == origin.Service }); i >= 0 {
 			view.Service = claimants[i]
 		}
-		view.AllocationEvent = t.Infra.AllocationEvent(view.Twin)
+		view.AllocationEvent, view.HasSelectorPeers = t.Infra.AllocationEvent(view.Twin), len(t.Infra.SelectorPeers(view.Twin)) > 0
 	}
 	view.Pods = t.Remote.PodsOf(view.Service.Key)
 	return view

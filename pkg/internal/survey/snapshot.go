@@ -144,7 +144,7 @@ func (s *Site) ExplainAddress(ctx context.Context, namespace, address string) (e
 	var ids []tenant.ID
 	services := map[tenant.ID][]client.ObjectKey{}
 	for i := range twins {
-		if id, err := tenantOf(&twins[i]); err == nil && slices.Contains(inspect.Addresses(&twins[i]), address) {
+		if id, err := names.TenantOf(&twins[i]); err == nil && slices.Contains(inspect.Addresses(&twins[i]), address) {
 			if services[id] == nil {
 				ids = append(ids, id)
 			}

@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -94,12 +93,6 @@ func (s *Site) ListTwins(ctx context.Context, namespace string) ([]corev1.Servic
 		return nil, fmt.Errorf("list the infra Services: %w", err)
 	}
 	return list.Items, nil
-}
-
-// tenantOf returns the tenant that a twin belongs to.
-func tenantOf(twin *corev1.Service) (tenant.ID, error) {
-	origin, _ := names.OriginOf(twin)
-	return tenant.ParseID(cmp.Or(twin.Annotations[names.TenantAnnotation], origin.Home.String()))
 }
 
 func (s *Site) podSlices(ctx context.Context, conn *remote.Connection, service client.ObjectKey) ([]*discoveryv1.EndpointSlice, error) {
