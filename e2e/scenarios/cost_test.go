@@ -2,7 +2,9 @@ package scenarios
 
 import (
 	"errors"
+	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -39,6 +41,23 @@ func TestOneChangeCostsOneWriteAndNoRead(t *testing.T) {
 	s.costs(s.vms[2].Migrate, []string{"update endpointslices"}, []string{"patch nodes/status"})
 	s.costs(s.web.Allocate, nil, []string{"patch services/status"})
 	s.Must(s.replica.Reports(2, "kvfleet_writes_total", "target=infra", "resource=endpointslices", "verb=update", "result=success")())
+}
+
+func TestALaggingWatchCostsNoRetries(t *testing.T) {
+	s := newScene(t)
+	var lag sync.RWMutex
+	s.tenant.Proxy.Inject(lab.Lag(&lag))
+	s.serve().atRest()
+	vm := s.vms[2]
+	func() {
+		lag.Lock()
+		defer lag.Unlock()
+		s.costs(s.web.Allocate, nil, []string{"patch services/status"})
+		s.costs(s.web.Allocate, nil, nil)     // kvfleet's own write has outdated its copy
+		vm.SetNodeReady(corev1.ConditionTrue) // and this one it learns of by a conflict
+		s.costs(vm.Migrate, nil, []string{"patch nodes/status"})
+	}()
+	s.Within(5*time.Second, s.web.HasAddress, internalIPs(vm, vm.IPv4, vm.IPv6))
 }
 
 func TestNoiseCostsNoRequestAndNoReconcile(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -69,6 +70,30 @@ func (w disguisingWriter) Write(data []byte) (int, error) {
 
 // Unwrap lets the proxy flush each event of a watch.
 func (w disguisingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// Lag holds back what watches deliver for as long as gate is locked.
+func Lag(gate *sync.RWMutex) Fault {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if ParseRequest(r).Verb == "watch" {
+			w = laggingWriter{w, gate}
+		}
+		server.ServeHTTP(w, r)
+	}
+}
+
+type laggingWriter struct {
+	http.ResponseWriter
+	gate *sync.RWMutex
+}
+
+func (w laggingWriter) Write(data []byte) (int, error) {
+	w.gate.RLock()
+	defer w.gate.RUnlock()
+	return w.ResponseWriter.Write(data)
+}
+
+// Unwrap lets the proxy flush each event of a watch.
+func (w laggingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // When limits the fault to the requests that match.
 func (f Fault) When(match func(Request) bool) Fault {

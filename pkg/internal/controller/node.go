@@ -26,6 +26,9 @@ func (p *pass) reconcileNode() (time.Duration, error) {
 		p.session.nodes.forget(p.request.Name)
 		return 0, nil
 	}
+	if behind := row.Behind(); behind > 0 {
+		return behind, nil
+	}
 	node := row.Value
 	note, _ := p.session.nodes.get(node.Name)
 	plan := desired.Node(p.tenant.Tenant, node, note.answered)
@@ -33,7 +36,8 @@ func (p *pass) reconcileNode() (time.Duration, error) {
 	if plan.Delete {
 		return p.deleteNode(node, object)
 	}
-	if err := p.patchNode(node, &plan.Node, object); err != nil {
+	err := p.patchNode(node, &plan.Node, object)
+	if noteOutcome(p.session.conn.Nodes, p.request.NamespacedName, row.Version, object, err); err != nil {
 		return 0, err
 	}
 	p.session.nodes.set(node.Name, nodeNote{answered: plan.IPs, told: plan.Problem.Reason})
@@ -51,7 +55,9 @@ func (p *pass) deleteNode(node *model.Node, object *corev1.Node) (time.Duration,
 	if err != nil || len(machines) > 0 {
 		return time.Second, err // the cache is behind
 	}
-	return 0, p.toTenant.DeleteUnchanged(p.ctx, object)
+	err = p.toTenant.DeleteUnchanged(p.ctx, object)
+	noteOutcome(p.session.conn.Nodes, p.request.NamespacedName, object.ResourceVersion, object, err)
+	return 0, err
 }
 
 // nodePatch is a JSON merge patch: a strategic one would merge the addresses by their type.

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleet"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
@@ -86,5 +88,12 @@ func (p *pass) end() {
 		if p.loop.fair.Charge(p.request, writes, limits.WritesPerSecond, limits.WriteBurst) && p.session != nil {
 			p.session.throttled.Store(new(time.Now()))
 		}
+	}
+}
+
+// noteOutcome marks a tenant's row if a write at its version has shown that there is a later one.
+func noteOutcome[T any](rows *table.Table[T], key table.Key, version string, answer metav1.Object, err error) {
+	if now := answer.GetResourceVersion(); apierrors.IsConflict(err) || now != "" && now != version {
+		rows.Supersede(key, version)
 	}
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -32,16 +33,19 @@ func (p *pass) reconcileService() (time.Duration, error) {
 	if row.Value == nil {
 		return wait, releaseErr
 	}
+	if behind := row.Behind(); behind > 0 {
+		return sooner(wait, behind), releaseErr
+	}
 	w := &serviceWriter{pass: p, service: row.Value, version: row.Version}
 	if !row.Value.WantsTwin(p.tenant.Policy.Services.TenantClass) {
 		return wait, errors.Join(releaseErr, w.letGo())
 	}
 	again, err := w.serve()
-	if wait == 0 || again != 0 && again < wait {
-		wait = again
-	}
-	return wait, errors.Join(releaseErr, err)
+	return sooner(wait, again), errors.Join(releaseErr, err)
 }
+
+// sooner takes zero for never.
+func sooner(a, b time.Duration) time.Duration { return cmp.Or(min(a, b), max(a, b)) }
 
 // serviceWriter patches one tenant Service. Each patch holds only at the version last seen.
 type serviceWriter struct {
@@ -127,6 +131,7 @@ func (w *serviceWriter) patch(patch servicePatch) error {
 	}
 	answer := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: w.service.Key.Namespace, Name: w.service.Key.Name}}
 	err = send(w.ctx, answer, client.RawPatch(types.StrategicMergePatchType, data))
+	noteOutcome(w.session.conn.Services, w.service.Key, w.version, answer, err)
 	w.version = answer.ResourceVersion
 	return err
 }

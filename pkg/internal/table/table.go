@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -22,6 +23,20 @@ type Key = types.NamespacedName
 type Row[T any] struct {
 	Value   *T
 	Version string
+	// superseded is when a later version came to be known of, if one has.
+	superseded *time.Time
+}
+
+// catchUpTime bounds the wait for a later version, since a conflict may have had another cause.
+const catchUpTime = 10 * time.Second
+
+// Behind returns how long to wait for the watch before writing at the row's version again, or zero.
+// Such a write would only fail, and load a server that already lags.
+func (r Row[T]) Behind() time.Duration {
+	if r.superseded == nil {
+		return 0
+	}
+	return max(0, catchUpTime-time.Since(*r.superseded))
 }
 
 // Index finds rows by the terms that its function gives for each.
@@ -137,6 +152,17 @@ func (t *Table[T]) Remember(key Key, row Row[T]) {
 	}
 }
 
+// Supersede notes that the object has moved on from this version. The next event for the row then
+// wakes the subscribers, even if it changes nothing else.
+func (t *Table[T]) Supersede(key Key, version string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if row, found := t.rows[key]; found && row.Version == version {
+		row.superseded = new(time.Now())
+		t.rows[key] = row
+	}
+}
+
 // Replace applies a complete list, of one namespace or, if that is empty, of all.
 func (t *Table[T]) Replace(namespace string, rows map[Key]Row[T], version string) {
 	t.mu.Lock()
@@ -156,8 +182,8 @@ func (t *Table[T]) Replace(namespace string, rows map[Key]Row[T], version string
 type change[T any] struct{ before, after *T }
 
 func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
-	before := t.rows[key].Value
-	if reflect.DeepEqual(before, row.Value) {
+	before, awaited := t.rows[key].Value, t.rows[key].superseded != nil
+	if !awaited && reflect.DeepEqual(before, row.Value) {
 		row.Value = before
 	} else {
 		t.unindex(before)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 )
@@ -87,4 +89,27 @@ func TestASubscriptionEndsWithItsContext(t *testing.T) {
 	if calls != 1 {
 		t.Errorf("got %d calls, want 1", calls)
 	}
+}
+
+func TestASupersededRowWaitsForItsNextEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rows, calls := table.New(byValue), 0
+		rows.Set(key, row("same", "2"))
+		rows.Subscribe(t.Context(), func(_, _ *string) { calls++ })
+		expect := func(when string, behind time.Duration, wantCalls int) {
+			t.Helper()
+			if got := rows.Row(key).Behind(); got != behind || calls != wantCalls {
+				t.Errorf("%s: behind by %v after %d calls, want %v and %d", when, got, calls, behind, wantCalls)
+			}
+		}
+		rows.Supersede(key, "1")
+		expect("the watch was first", 0, 0)
+		rows.Supersede(key, "2")
+		expect("the write was first", 10*time.Second, 0)
+		rows.Set(key, row("same", "3"))
+		expect("the watch has caught up", 0, 1)
+		rows.Supersede(key, "3")
+		time.Sleep(time.Minute)
+		expect("no event came", 0, 1)
+	})
 }
