@@ -19,8 +19,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
-// pendingPatience spares a Service the condition AddressPending if its address comes at once.
-const pendingPatience = 2 * time.Second
+// pendingPatience spares a new Service the condition AddressPending, and so a write, if its address
+// comes soon. An allocator needs seconds when many twins are made at once.
+const pendingPatience = 10 * time.Second
 
 // reconcileService releases the twins that a tenant Service no longer wants, and then keeps its
 // finalizer and status.
@@ -64,7 +65,8 @@ func (w *serviceWriter) serve() (time.Duration, error) {
 	if !known || v.service != w.service.UID {
 		return 0, nil
 	}
-	if left := pendingPatience - time.Since(v.reached); v.Ready.Reason == names.AddressPending && left > 0 {
+	nothingToTell := v.Ready.Reason == names.AddressPending && !v.Degraded.Exists() && len(w.service.Conditions) == 0
+	if left := pendingPatience - time.Since(v.reached); nothingToTell && left > 0 {
 		return left, nil
 	}
 	status, news := v.Status(w.service)

@@ -71,7 +71,9 @@ func (c *Controllers) Engage(ctx context.Context, name multicluster.ClusterName,
 		if service.Balancer != nil {
 			c.twins.addBacklog(s.home, table.Key{Name: service.Twin})
 		}
-		if concernsUs(service) {
+		// One that wants a twin is queued by its verdict, so a start writes to tenants no faster than
+		// the infra cluster makes twins.
+		if concernsUs(service) && !service.WantsTwin(s.policy.Services.TenantClass) {
 			c.services.addBacklog(s.home, service.Key)
 		}
 	}
