@@ -59,7 +59,11 @@ type endpointSet struct {
 }
 
 func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice) *endpointSet {
-	set := &endpointSet{View: v, family: family, written: map[string]Endpoint{}, chosen: map[string]Endpoint{}}
+	size := 1
+	for _, slice := range written {
+		size += len(slice.Endpoints)
+	}
+	set := &endpointSet{View: v, family: family, written: make(map[string]Endpoint, size), chosen: make(map[string]Endpoint, size)}
 	for _, slice := range written {
 		for i := range slice.Endpoints {
 			if e := ReadEndpoint(&slice.Endpoints[i]); e.VM != "" && corev1.IPFamily(slice.AddressType) == family {
@@ -204,9 +208,7 @@ func (s *endpointSet) skip(node, vm string, why Finding) {
 
 func (s *endpointSet) result() FamilyPlan {
 	slices.SortFunc(s.skips, func(a, b Skip) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM)) })
-	return FamilyPlan{
-		Family:    s.family,
-		Endpoints: slices.SortedFunc(maps.Values(s.chosen), func(a, b Endpoint) int { return cmp.Compare(a.VM, b.VM) }),
-		Skips:     s.skips,
-	}
+	endpoints := slices.AppendSeq(make([]Endpoint, 0, len(s.chosen)), maps.Values(s.chosen))
+	slices.SortFunc(endpoints, func(a, b Endpoint) int { return cmp.Compare(a.VM, b.VM) })
+	return FamilyPlan{Family: s.family, Endpoints: endpoints, Skips: s.skips}
 }

@@ -131,12 +131,13 @@ func (t *Table[T]) Set(key Key, row Row[T]) {
 	t.unlockAndNotify(t.set(nil, key, row))
 }
 
-// Observe is Set, but leaves a row that was remembered at a later version.
+// Observe is Set, but leaves a row that was remembered at this or a later version.
 func (t *Table[T]) Observe(key Key, row Row[T]) {
 	t.mu.Lock()
 	t.watched = row.Version
 	var changes []change[T]
-	if !newer(t.rows[key].Version, row.Version) {
+	known := t.rows[key].Version
+	if echo := row.Value != nil && known == row.Version; !echo && !newer(known, row.Version) {
 		changes = t.set(changes, key, row)
 	}
 	t.unlockAndNotify(changes)
@@ -186,8 +187,7 @@ func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
 	if !awaited && reflect.DeepEqual(before, row.Value) {
 		row.Value = before
 	} else {
-		t.unindex(before)
-		t.index(row.Value)
+		t.reindex(before, row.Value)
 		changes = append(changes, change[T]{before, row.Value})
 	}
 	if row.Value == nil {
@@ -198,18 +198,19 @@ func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
 	return changes
 }
 
-func (t *Table[T]) index(value *T) {
-	t.eachPosting(value, func(p posting[T]) {
+// reindex adds before it removes, so that the terms which the two values share keep their sets.
+func (t *Table[T]) reindex(before, after *T) {
+	if before == after {
+		return
+	}
+	t.eachPosting(after, func(p posting[T]) {
 		if t.postings[p] == nil {
 			t.postings[p] = map[*T]struct{}{}
 		}
-		t.postings[p][value] = struct{}{}
+		t.postings[p][after] = struct{}{}
 	})
-}
-
-func (t *Table[T]) unindex(value *T) {
-	t.eachPosting(value, func(p posting[T]) {
-		if delete(t.postings[p], value); len(t.postings[p]) == 0 {
+	t.eachPosting(before, func(p posting[T]) {
+		if delete(t.postings[p], before); len(t.postings[p]) == 0 {
 			delete(t.postings, p)
 		}
 	})
