@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,7 @@ func BenchmarkLargeTenant(b *testing.B) {
 			internal := &workload{Service: tenant.NewService("internal", clusterIP), all: workloads[0].all}
 
 			took := w.coldStart(workloads...)
+			time.Sleep(period(b, "SETTLE", "10")) // also lets the timers of the start run out, which would count as reconciles
 			w.awaitRest()
 			used := w.footprint(w.replicas[0])
 			started := figures{
