@@ -13,10 +13,7 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-const (
-	kccmManager     = lab.KCCMManager
-	selectorManager = "endpointslice-controller.k8s.io"
-)
+const selectorManager = "endpointslice-controller.k8s.io"
 
 // tenantOfKCCM returns a tenant with two workers whose cloud-provider-kubevirt has stopped.
 func (f fleet) tenantOfKCCM() *lab.Tenant {
@@ -60,7 +57,7 @@ func leftTo(manager string, service *lab.Service) lab.Check {
 		metas, managers := []metav1.ObjectMeta{twin.ObjectMeta}, map[string]bool{}
 		for _, slice := range found {
 			metas, managers[slice.Labels[discoveryv1.LabelManagedBy]] = append(metas, slice.ObjectMeta), true
-			if manager == kccmManager && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil }) {
+			if manager == lab.KCCMManager && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil }) {
 				return fmt.Errorf("%s has a targetRef", slice.Name)
 			}
 		}

@@ -54,7 +54,7 @@ func TestRoundTripOfANamespaceWithSlices(t *testing.T) {
 	f.Run()
 	all := " --all -n " + f.Namespace
 
-	f.expect("plan "+first.ID(), 0, "manager: "+kccmManager+" -> kvfleet.io", "must be taken over with it "+second.ID())
+	f.expect("plan "+first.ID(), 0, "manager: "+lab.KCCMManager+" -> kvfleet.io", "must be taken over with it "+second.ID())
 	f.Eventually(f.says("takeover "+first.ID(), 0, second.ID()+" is not ready"))
 	f.expect("takeover --wait"+all, 0, first.ID()+" is served", second.ID()+" is served")
 	for _, web := range services {
@@ -66,7 +66,7 @@ func TestRoundTripOfANamespaceWithSlices(t *testing.T) {
 	second.Proxy.Down()
 	f.expect("handback"+all, 0, "enableEPSController: true", "may keep stale kvfleet.io/ conditions")
 	for _, web := range services {
-		f.Must(leftTo(kccmManager, web)())
+		f.Must(leftTo(lab.KCCMManager, web)())
 		web.RunOn(web.Tenant.VMs[0])
 	}
 	f.Consistently(time.Second, services[0].RoutesTo(first.VMs[1]))
@@ -123,7 +123,7 @@ func TestHandbackWaitsForAControllerThatMayStillWrite(t *testing.T) {
 		return lab.Equal("mark", twin.Labels["kvfleet.io/instance"], f.Instance)
 	})())
 	f.expect("handback "+tenant.ID(), 0, "is handed back") // once its Lease has expired
-	f.Must(leftTo(kccmManager, web)())
+	f.Must(leftTo(lab.KCCMManager, web)())
 }
 
 func TestPlanFailsOnWhatCanHurt(t *testing.T) {

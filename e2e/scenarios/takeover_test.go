@@ -31,6 +31,8 @@ func optIn(tenant *lab.Tenant) {
 	tenant.EditCluster(annotate[*clusterv1.Cluster]("kvfleet.io/takeover", "true"))
 }
 
+// This tenant has a whole API server, so that its Lease is really in kube-system, where the
+// documented Role applies. It would see other tests' Services, so the test is not parallel.
 func TestClusterWideFleetStandsByUntilTheOperatorOptsIn(t *testing.T) {
 	f := sharedLab(t).NewFleet(t)
 	f.ClusterWide = true
