@@ -23,8 +23,8 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/fleet"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 )
 
 // Options are the checked flags and files of `kvfleet run`.
@@ -76,7 +76,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	publisher := &report.Publisher{Layout: layout, Replica: o.Replica, Management: managementClient, Rows: controllers.Rows}
+	publisher := &status.Publisher{Layout: layout, Replica: o.Replica, Management: managementClient, Rows: controllers.Rows}
 	coordinator, err := shard.NewCoordinator(o.Infra, shard.Options{
 		Layout: layout, Namespace: o.LeaseNamespace, Replica: o.Replica, DryRun: o.DryRun,
 		Fresh: func(ctx context.Context, moment time.Time) error {
@@ -103,7 +103,7 @@ func Run(ctx context.Context, o Options) error {
 	publisher.Leases = coordinator.Leases
 
 	for _, err := range []error{
-		ctrlmetrics.Registry.Register(report.Collector(func() []report.Tenant { return controllers.Rows(nil) })),
+		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return controllers.Rows(nil) })),
 		mgr.GetLocalManager().Add(feeds),
 		mgr.GetLocalManager().Add(coordinator),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

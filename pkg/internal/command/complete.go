@@ -72,10 +72,10 @@ func (f *clientFlags) completeServices(cmd *cobra.Command, args []string, typed 
 		if err != nil {
 			return nil, err
 		}
-		home := site.HomeOf(id)
-		twins, err := site.ListTwins(ctx, home.Namespace)
+		infraID := site.InfraIDOf(id)
+		twins, err := site.ListTwins(ctx, infraID.Namespace)
 		for i := range twins {
-			if origin, _ := names.OriginOf(&twins[i]); origin.Home == home {
+			if origin, _ := names.OriginOf(&twins[i]); origin.InfraID == infraID {
 				offers = append(offers, origin.Service.String())
 			}
 		}

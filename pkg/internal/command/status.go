@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -105,7 +105,7 @@ func toneOf(t overview.Tenant) tone {
 	switch {
 	case t.Troubled():
 		return bad
-	case t.State != report.Engaged || t.Reason != "" || t.Pending+t.Refused > 0:
+	case t.State != status.Engaged || t.Reason != "" || t.Pending+t.Refused > 0:
 		return warning
 	default:
 		return normal

@@ -6,7 +6,7 @@
 //   - vm finds the twins and Nodes that a changed VM touches, on its tenant's own time.
 //   - offboard releases the twins of a tenant that is gone.
 //
-// A request's cluster name is the tenant's home, also for events in the infra cluster.
+// A request's cluster name is the tenant's infra ID, also for events in the infra cluster.
 package controller
 
 import (
@@ -80,8 +80,8 @@ func (c *Controllers) Start(context.Context) error { return nil }
 func (c *Controllers) Serve(term *shard.Term) {
 	for _, twin := range c.Infra.Services.All() {
 		if origin, isTwin := names.OriginOf(twin); isTwin && c.Fleet.Term(twin.Namespace) == term {
-			c.twins.addBacklog(origin.Home, table.Key{Name: twin.Name})
-			c.wakeOffboard(origin.Home)
+			c.twins.addBacklog(origin.InfraID, table.Key{Name: twin.Name})
+			c.wakeOffboard(origin.InfraID)
 		}
 	}
 }

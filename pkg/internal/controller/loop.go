@@ -77,23 +77,23 @@ type retainFailures struct {
 
 func (retainFailures) Forget(queue.Request) {}
 
-func request(home tenant.ID, key table.Key) queue.Request {
-	return queue.Request{ClusterName: fleet.Name(home), Request: reconcile.Request{NamespacedName: key}}
+func request(infraID tenant.ID, key table.Key) queue.Request {
+	return queue.Request{ClusterName: fleet.Name(infraID), Request: reconcile.Request{NamespacedName: key}}
 }
 
-func (l *loop) takes(home tenant.ID) bool {
-	return l.on && l.controllers.Fleet.Term(home.Namespace) != nil
+func (l *loop) takes(infraID tenant.ID) bool {
+	return l.on && l.controllers.Fleet.Term(infraID.Namespace) != nil
 }
 
-func (l *loop) add(home tenant.ID, key table.Key) {
-	if l.takes(home) {
-		l.fair.Add(request(home, key))
+func (l *loop) add(infraID tenant.ID, key table.Key) {
+	if l.takes(infraID) {
+		l.fair.Add(request(infraID, key))
 	}
 }
 
-func (l *loop) addBacklog(home tenant.ID, key table.Key) {
-	if l.takes(home) {
-		l.fair.AddBacklog(request(home, key))
+func (l *loop) addBacklog(infraID tenant.ID, key table.Key) {
+	if l.takes(infraID) {
+		l.fair.AddBacklog(request(infraID, key))
 	}
 }
 

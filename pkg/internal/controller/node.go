@@ -51,7 +51,7 @@ func (p *pass) reconcileNode() (time.Duration, error) {
 // deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.
 func (p *pass) deleteNode(node *model.Node, object *corev1.Node) (time.Duration, error) {
 	p.toInfra.Attempts++ // a tenant can cause these reads, so they count against its rate
-	machines, err := infra.LiveMachines(p.ctx, p.Client, p.home.Namespace, node.ProviderVM())
+	machines, err := infra.LiveMachines(p.ctx, p.Client, p.infraID.Namespace, node.ProviderVM())
 	if err != nil || len(machines) > 0 {
 		return time.Second, err // the cache is behind
 	}

@@ -36,11 +36,11 @@ type departure struct {
 // reconcileDeparture releases a tenant's twins once its Cluster or Secret is gone, none of its VMs
 // remains, and the grace has passed. It needs no answer from the tenant.
 func (p *pass) reconcileDeparture() (time.Duration, error) {
-	twins := slices.DeleteFunc(p.Infra.Twins(p.home), func(twin *corev1.Service) bool {
+	twins := slices.DeleteFunc(p.Infra.Twins(p.infraID), func(twin *corev1.Service) bool {
 		return twin.Labels[names.InstanceLabel] != p.Instance || twin.DeletionTimestamp != nil
 	})
 	if p.listing != nil || len(twins) == 0 || !p.observeDeparted(client.ObjectKeyFromObject(twins[0])) {
-		p.forgetDeparture(p.home)
+		p.forgetDeparture(p.infraID)
 		return 0, nil
 	}
 	twins = slices.DeleteFunc(twins, func(twin *corev1.Service) bool { return !p.tenant.Keeps(twin) })
@@ -49,7 +49,7 @@ func (p *pass) reconcileDeparture() (time.Duration, error) {
 
 	owns := func(vm *model.VM) bool { return p.tenant.Owns(vm.Key, vm.Labels) }
 	ownsInstance := func(vmi *model.VMI) bool { return p.tenant.Owns(vmi.Key, vmi.Labels) }
-	if slices.ContainsFunc(p.Infra.VMsIn(p.home.Namespace), owns) || slices.ContainsFunc(p.Infra.VMIsIn(p.home.Namespace), ownsInstance) {
+	if slices.ContainsFunc(p.Infra.VMsIn(p.infraID.Namespace), owns) || slices.ContainsFunc(p.Infra.VMIsIn(p.infraID.Namespace), ownsInstance) {
 		d.empty, d.why = time.Time{}, desired.Findingf(names.VMsRemain, "its Cluster or Secret is gone, but its load balancers stay as long as it has VMs")
 		return 0, nil
 	}
@@ -64,7 +64,7 @@ func (p *pass) reconcileDeparture() (time.Duration, error) {
 	gone, err := p.Directory.ProveGone(p.ctx, d.id, p.tenant.FoundBy)
 	var machines []*model.VM
 	if gone {
-		machines, err = infra.LiveMachines(p.ctx, p.Client, p.home.Namespace, "")
+		machines, err = infra.LiveMachines(p.ctx, p.Client, p.infraID.Namespace, "")
 	}
 	if err != nil {
 		d.why = desired.Findingf(names.DepartureNotProven, "%v", err)
@@ -86,13 +86,13 @@ func (p *pass) reconcileDeparture() (time.Duration, error) {
 func (p *pass) noteDeparture(update *departure) departure {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d := p.departures[p.home]
+	d := p.departures[p.infraID]
 	if d == nil && update != nil {
 		return *update // the tenant came back meanwhile
 	}
 	if d == nil || d.term != p.term {
 		d = &departure{id: p.tenant.ID, term: p.term}
-		p.departures[p.home] = d
+		p.departures[p.infraID] = d
 	}
 	if update != nil {
 		if update.why.Reason != d.why.Reason {
@@ -103,26 +103,26 @@ func (p *pass) noteDeparture(update *departure) departure {
 	return *d
 }
 
-func (c *Controllers) forgetDeparture(home tenant.ID) {
+func (c *Controllers) forgetDeparture(infraID tenant.ID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.departures, home)
+	delete(c.departures, infraID)
 }
 
-func (c *Controllers) wakeOffboard(home tenant.ID) {
-	if c.Directory.Lookup(home) != nil {
-		c.forgetDeparture(home)
+func (c *Controllers) wakeOffboard(infraID tenant.ID) {
+	if c.Directory.Lookup(infraID) != nil {
+		c.forgetDeparture(infraID)
 	} else {
-		c.offboards.add(home, table.Key{})
+		c.offboards.add(infraID, table.Key{})
 	}
 }
 
 func (c *Controllers) wakeDepartures(namespace string) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for home := range c.departures {
-		if home.Namespace == namespace {
-			c.offboards.add(home, table.Key{})
+	for infraID := range c.departures {
+		if infraID.Namespace == namespace {
+			c.offboards.add(infraID, table.Key{})
 		}
 	}
 }

@@ -31,7 +31,7 @@ type pass struct {
 	request queue.Request
 	term    *shard.Term
 	done    func()
-	home    tenant.ID
+	infraID tenant.ID
 
 	// listing is nil if nothing announces the tenant, and session unless it is engaged.
 	listing *infra.Listing
@@ -44,8 +44,8 @@ type pass struct {
 // begin returns nil when the replica may not write for the tenant. Whatever lifts that queues the
 // tenant's work again.
 func (c *Controllers) begin(ctx context.Context, l *loop, req queue.Request) *pass {
-	p := &pass{Controllers: c, loop: l, request: req, home: fleet.Home(req.ClusterName)}
-	p.term, p.listing = c.Fleet.Term(p.home.Namespace), c.Directory.Lookup(p.home)
+	p := &pass{Controllers: c, loop: l, request: req, infraID: fleet.InfraID(req.ClusterName)}
+	p.term, p.listing = c.Fleet.Term(p.infraID.Namespace), c.Directory.Lookup(p.infraID)
 	if p.term == nil || p.listing != nil && p.listing.Frozen() {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (c *Controllers) begin(ctx context.Context, l *loop, req queue.Request) *pa
 	}
 	var known *remote.Cache
 	if engaged, err := c.manager.GetCluster(ctx, req.ClusterName); err == nil {
-		if s := c.sessionOf(p.home); s != nil && engaged == s.conn && s.id == p.listing.ID {
+		if s := c.sessionOf(p.infraID); s != nil && engaged == s.conn && s.id == p.listing.ID {
 			p.session, known = s, &s.conn.Cache
 			p.toTenant = kube.Writer{Client: engaged.GetClient(), Target: kube.Tenant, DryRun: c.DryRun}
 		}
@@ -72,7 +72,7 @@ func (c *Controllers) begin(ctx context.Context, l *loop, req queue.Request) *pa
 // observeDeparted sets the tenant from what a twin remembers of it, and reports whether it could.
 func (p *pass) observeDeparted(twin table.Key) bool {
 	if service := p.Infra.Services.Get(twin); service != nil {
-		if listing := p.Directory.Departed(service); listing != nil && listing.Home == p.home {
+		if listing := p.Directory.Departed(service); listing != nil && listing.InfraID == p.infraID {
 			p.tenant = observe.New(p.Installation, listing, p.Infra, nil)
 			return true
 		}

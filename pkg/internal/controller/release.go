@@ -14,7 +14,7 @@ import (
 // releaseUnwanted releases the twins labelled for the request's Service, which may be nil, that it
 // does not want. It returns how long the next one has yet to wait.
 func (p *pass) releaseUnwanted(service *model.Service) (wait time.Duration, err error) {
-	for _, twin := range p.Infra.TwinsOf(p.home, p.request.NamespacedName) {
+	for _, twin := range p.Infra.TwinsOf(p.infraID, p.request.NamespacedName) {
 		if !p.tenant.Keeps(twin) || twin.DeletionTimestamp != nil || p.wants(service, twin) {
 			p.session.orphans.forget(twin.Name)
 			continue

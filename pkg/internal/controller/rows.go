@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -14,31 +14,31 @@ import (
 const throttleMemory = 30 * time.Second
 
 // Rows returns the status of the tenants of a term, or of all if term is nil.
-func (c *Controllers) Rows(term *shard.Term) []report.Tenant {
-	byHome := c.Fleet.Rows(term)
+func (c *Controllers) Rows(term *shard.Term) []status.Tenant {
+	byTenant := c.Fleet.Rows(term)
 	c.mu.Lock()
-	for home, d := range c.departures {
-		if _, announced := byHome[home]; d.term.Context().Err() != nil {
-			delete(c.departures, home)
+	for infraID, d := range c.departures {
+		if _, announced := byTenant[infraID]; d.term.Context().Err() != nil {
+			delete(c.departures, infraID)
 		} else if !announced && (term == nil || d.term == term) {
-			byHome[home] = report.Tenant{ID: d.id.String(), State: report.Departed, Reason: d.why.Reason, Message: d.why.Message}
+			byTenant[infraID] = status.Tenant{ID: d.id.String(), State: status.Departed, Reason: d.why.Reason, Message: d.why.Message}
 		}
 	}
 	c.mu.Unlock()
 
-	rows := make([]report.Tenant, 0, len(byHome))
-	for home, row := range byHome {
-		if s := c.sessionOf(home); s != nil {
+	rows := make([]status.Tenant, 0, len(byTenant))
+	for infraID, row := range byTenant {
+		if s := c.sessionOf(infraID); s != nil {
 			s.count(&row)
 		} else {
-			c.countTwins(home, &row)
+			c.countTwins(infraID, &row)
 		}
 		rows = append(rows, row)
 	}
 	return rows
 }
 
-func (s *session) count(row *report.Tenant) {
+func (s *session) count(row *status.Tenant) {
 	last := s.throttled.Load()
 	row.Throttled = last != nil && time.Since(*last) < throttleMemory
 	s.verdicts.each(func(_ table.Key, v verdict) {
@@ -60,8 +60,8 @@ func (s *session) count(row *report.Tenant) {
 }
 
 // countTwins goes by the infra cluster alone, for a tenant that is not engaged.
-func (c *Controllers) countTwins(home tenant.ID, row *report.Tenant) {
-	for _, twin := range c.Infra.Twins(home) {
+func (c *Controllers) countTwins(infraID tenant.ID, row *status.Tenant) {
+	for _, twin := range c.Infra.Twins(infraID) {
 		if len(twin.Status.LoadBalancer.Ingress) > 0 {
 			row.Served++
 		} else {

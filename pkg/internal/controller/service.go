@@ -86,7 +86,7 @@ func (w *serviceWriter) serve() (time.Duration, error) {
 // the same finalizer, so theirs stays.
 func (w *serviceWriter) letGo() error {
 	service := w.service
-	held := slices.ContainsFunc(w.Infra.TwinsOf(w.home, service.Key), func(twin *corev1.Service) bool {
+	held := slices.ContainsFunc(w.Infra.TwinsOf(w.infraID, service.Key), func(twin *corev1.Service) bool {
 		return twin.Name == service.Twin && w.tenant.Keeps(twin)
 	})
 	if held {

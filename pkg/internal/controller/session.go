@@ -28,9 +28,9 @@ import (
 // session is what the controllers remember during one engagement of a tenant. Losing it costs only
 // time: a grace starts over, and verdicts are reached again.
 type session struct {
-	id, home tenant.ID
-	policy   *policy.Policy
-	conn     *remote.Connection
+	id, infraID tenant.ID
+	policy      *policy.Policy
+	conn        *remote.Connection
 
 	// verdicts go from the twin controller to the service controller, by tenant Service.
 	verdicts notes[table.Key, verdict]
@@ -64,25 +64,25 @@ func (c *Controllers) Engage(ctx context.Context, name multicluster.ClusterName,
 	if !isTenant {
 		return fmt.Errorf("%s is a %T, not a tenant connection", name, engaged)
 	}
-	s := &session{id: conn.Tenant, home: fleet.Home(name), policy: conn.Policy, conn: conn}
+	s := &session{id: conn.Tenant, infraID: fleet.InfraID(name), policy: conn.Policy, conn: conn}
 	c.register(ctx, s)
 	c.watchTenant(ctx, s)
 	for _, service := range conn.Services.All() {
 		if service.Balancer != nil {
-			c.twins.addBacklog(s.home, table.Key{Name: service.Twin})
+			c.twins.addBacklog(s.infraID, table.Key{Name: service.Twin})
 		}
 		// One that wants a twin is queued by its verdict, so a start writes to tenants no faster than
 		// the infra cluster makes twins.
 		if concernsUs(service) && !service.WantsTwin(s.policy.Services.TenantClass) {
-			c.services.addBacklog(s.home, service.Key)
+			c.services.addBacklog(s.infraID, service.Key)
 		}
 	}
-	for _, twin := range c.Infra.Twins(s.home) {
+	for _, twin := range c.Infra.Twins(s.infraID) {
 		origin, _ := names.OriginOf(twin)
-		c.services.addBacklog(s.home, origin.Service)
+		c.services.addBacklog(s.infraID, origin.Service)
 	}
 	for _, node := range conn.Nodes.All() {
-		c.nodes.addBacklog(s.home, table.Key{Name: node.Name})
+		c.nodes.addBacklog(s.infraID, table.Key{Name: node.Name})
 	}
 	return nil
 }
@@ -94,18 +94,18 @@ func concernsUs(service *model.Service) bool {
 func (c *Controllers) register(ctx context.Context, s *session) {
 	// Any one of the tenant's VM labels will do, since its VMs have them all.
 	key := slices.Min(slices.Collect(maps.Keys(s.policy.VMs.Labels)))
-	label := vmLabel{s.home.Namespace, key, s.policy.VMs.Labels[key]}
+	label := vmLabel{s.infraID.Namespace, key, s.policy.VMs.Labels[key]}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if ctx.Err() != nil { // it must not displace its successor
 		return
 	}
-	c.sessions[s.home], c.byVMLabel[label] = s, append(c.byVMLabel[label], s)
+	c.sessions[s.infraID], c.byVMLabel[label] = s, append(c.byVMLabel[label], s)
 	context.AfterFunc(ctx, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.sessions[s.home] == s {
-			delete(c.sessions, s.home)
+		if c.sessions[s.infraID] == s {
+			delete(c.sessions, s.infraID)
 		}
 		if c.byVMLabel[label] = slices.DeleteFunc(c.byVMLabel[label], func(other *session) bool { return other == s }); len(c.byVMLabel[label]) == 0 {
 			delete(c.byVMLabel, label)
@@ -113,10 +113,10 @@ func (c *Controllers) register(ctx context.Context, s *session) {
 	})
 }
 
-func (c *Controllers) sessionOf(home tenant.ID) *session {
+func (c *Controllers) sessionOf(infraID tenant.ID) *session {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.sessions[home]
+	return c.sessions[infraID]
 }
 
 // sessionsFor returns the sessions that may own a VM with these labels.

@@ -36,10 +36,10 @@ func (c *Controllers) watchTenant(ctx context.Context, s *session) {
 	s.conn.Services.Subscribe(ctx, both(func(service *model.Service) {
 		s.pruneVerdict(service.Key)
 		if service.Balancer != nil {
-			c.twins.add(s.home, table.Key{Name: service.Twin})
+			c.twins.add(s.infraID, table.Key{Name: service.Twin})
 		}
 		if concernsUs(service) {
-			c.services.add(s.home, service.Key)
+			c.services.add(s.infraID, service.Key)
 		}
 		s.bound(s.policy.Limits.Services, c.twins, c.services)
 	}))
@@ -52,7 +52,7 @@ func (c *Controllers) watchTenant(ctx context.Context, s *session) {
 		}
 	})
 	s.conn.Nodes.Subscribe(ctx, func(before, after *model.Node) {
-		both(func(node *model.Node) { c.nodes.add(s.home, table.Key{Name: node.Name}) })(before, after)
+		both(func(node *model.Node) { c.nodes.add(s.infraID, table.Key{Name: node.Name}) })(before, after)
 		if before == nil || after == nil || !before.RoutesLike(after) {
 			both(func(node *model.Node) { c.wakeTwinsOn(s, node.Name) })(before, after)
 		}
@@ -65,7 +65,7 @@ func (c *Controllers) watchTenant(ctx context.Context, s *session) {
 func (s *session) bound(objects int, loops ...*loop) {
 	const departed = 10_000
 	for _, l := range loops {
-		if l.on && l.fair.LenOf(fleet.Name(s.home)) > objects+departed {
+		if l.on && l.fair.LenOf(fleet.Name(s.infraID)) > objects+departed {
 			s.conn.Refuse(fmt.Sprintf("work on more than %d objects is waiting", objects+departed))
 		}
 	}
@@ -73,7 +73,7 @@ func (s *session) bound(objects int, loops ...*loop) {
 
 func (c *Controllers) wakeTwinOf(s *session, key table.Key) {
 	if service := s.conn.Services.Get(key); service != nil && service.Balancer != nil {
-		c.twins.add(s.home, table.Key{Name: service.Twin})
+		c.twins.add(s.infraID, table.Key{Name: service.Twin})
 	}
 }
 
@@ -90,16 +90,16 @@ func (c *Controllers) wakeTwinsOn(s *session, nodes ...string) {
 	}
 	if !c.Twins || s.policy.Endpoints.Cluster == policy.ByNodes {
 		for _, service := range s.conn.ClusterServices() {
-			c.twins.add(s.home, table.Key{Name: service.Twin})
+			c.twins.add(s.infraID, table.Key{Name: service.Twin})
 		}
 	}
 }
 
 func (c *Controllers) watchInfra(ctx context.Context) {
-	c.Directory.Subscribe(ctx, func(home tenant.ID) {
-		c.wakeOffboard(home)
-		for _, twin := range c.Infra.Twins(home) {
-			c.twins.addBacklog(home, table.Key{Name: twin.Name})
+	c.Directory.Subscribe(ctx, func(infraID tenant.ID) {
+		c.wakeOffboard(infraID)
+		for _, twin := range c.Infra.Twins(infraID) {
+			c.twins.addBacklog(infraID, table.Key{Name: twin.Name})
 		}
 	})
 	c.Infra.Services.Subscribe(ctx, c.twinChanged)
@@ -113,7 +113,7 @@ func (c *Controllers) watchInfra(ctx context.Context) {
 	}))
 	c.Infra.VMs.Subscribe(ctx, both(func(vm *model.VM) {
 		for _, s := range c.sessionsFor(vm.Key.Namespace, vm.Labels) {
-			c.vms.add(s.home, table.Key{Name: vm.Key.Name})
+			c.vms.add(s.infraID, table.Key{Name: vm.Key.Name})
 		}
 		c.wakeDepartures(vm.Key.Namespace)
 	}))
@@ -128,7 +128,7 @@ func (c *Controllers) watchInfra(ctx context.Context) {
 		for _, vmi := range c.Infra.VMIsOn(host.Name) {
 			for _, s := range c.sessionsFor(vmi.Key.Namespace, vmi.Labels) {
 				if len(s.policy.Nodes.HostLabels) > 0 {
-					c.vms.add(s.home, vmKey(vmi))
+					c.vms.add(s.infraID, vmKey(vmi))
 				}
 			}
 		}
@@ -141,13 +141,13 @@ func (c *Controllers) twinChanged(before, after *corev1.Service) {
 		if !isTwin {
 			return
 		}
-		c.twins.add(origin.Home, table.Key{Name: twin.Name})
+		c.twins.add(origin.InfraID, table.Key{Name: twin.Name})
 		for _, peer := range c.Infra.SelectorPeers(twin) {
-			c.twins.add(origin.Home, table.Key{Name: peer.Name})
+			c.twins.add(origin.InfraID, table.Key{Name: peer.Name})
 		}
-		c.services.add(origin.Home, origin.Service)
-		c.wakeOffboard(origin.Home)
-		if s := c.sessionOf(origin.Home); s != nil && after == nil {
+		c.services.add(origin.InfraID, origin.Service)
+		c.wakeOffboard(origin.InfraID)
+		if s := c.sessionOf(origin.InfraID); s != nil && after == nil {
 			s.orphans.forget(twin.Name)
 		}
 	})(before, after)
@@ -156,7 +156,7 @@ func (c *Controllers) twinChanged(before, after *corev1.Service) {
 func (c *Controllers) wakeTwin(namespace, name string) {
 	if twin := c.Infra.Services.Get(table.Key{Namespace: namespace, Name: name}); twin != nil {
 		if origin, isTwin := names.OriginOf(twin); isTwin {
-			c.twins.add(origin.Home, table.Key{Name: name})
+			c.twins.add(origin.InfraID, table.Key{Name: name})
 		}
 	}
 }
@@ -168,7 +168,7 @@ func (c *Controllers) wakeVMI(vmi *model.VMI) {
 		c.wakeTwin(slice.Namespace, infra.TwinOf(slice))
 	}
 	for _, s := range c.sessionsFor(vmi.Key.Namespace, vmi.Labels) {
-		c.vms.add(s.home, vmKey(vmi))
+		c.vms.add(s.infraID, vmKey(vmi))
 	}
 }
 
@@ -202,7 +202,7 @@ func (p *pass) fanOut() (time.Duration, error) {
 	}
 	p.wakeTwinsOn(p.session, nodes.UnsortedList()...)
 	for node := range nodes {
-		p.nodes.add(p.home, table.Key{Name: node})
+		p.nodes.add(p.infraID, table.Key{Name: node})
 	}
 	return 0, nil
 }

@@ -32,7 +32,7 @@ const conflictRecheck = 10 * time.Second
 
 // reconcileTwin writes the twin that the request names, and its slices.
 func (p *pass) reconcileTwin() (time.Duration, error) {
-	key := table.Key{Namespace: p.home.Namespace, Name: p.request.Name}
+	key := table.Key{Namespace: p.infraID.Namespace, Name: p.request.Name}
 	if p.listing == nil && !p.observeDeparted(key) {
 		return 0, nil
 	}
@@ -48,7 +48,7 @@ func (p *pass) reconcileTwin() (time.Duration, error) {
 	if p.session != nil && twin.Refusal.Reason != names.TooManyLoadBalancers {
 		p.session.overQuota.forget(key.Name)
 		if twin.Twin == nil && !view.HasTwin() { // a twin may have gone, and made room
-			p.session.overQuota.each(func(name string, _ struct{}) { p.twins.addBacklog(p.home, table.Key{Name: name}) })
+			p.session.overQuota.each(func(name string, _ struct{}) { p.twins.addBacklog(p.infraID, table.Key{Name: name}) })
 		}
 	}
 
@@ -79,7 +79,7 @@ func (p *pass) writeTwin(view *desired.View, want *corev1.Service) (err error) {
 	if err == nil {
 		view.Twin = want
 		p.Infra.RememberService(want)
-		p.services.add(p.home, view.Service.Key) // the Service may have gone meanwhile
+		p.services.add(p.infraID, view.Service.Key) // the Service may have gone meanwhile
 	}
 	return err
 }
@@ -152,7 +152,7 @@ func (p *pass) judge(view desired.View, twin desired.TwinPlan, endpoints desired
 		}
 		if p.session.setVerdict(service, outcome) {
 			logr.FromContextOrDiscard(p.ctx).V(1).Info("Reached a verdict", "service", service.Key.String(), "ready", outcome.Ready, "degraded", outcome.Degraded)
-			p.services.add(p.home, service.Key)
+			p.services.add(p.infraID, service.Key)
 		}
 	}
 }

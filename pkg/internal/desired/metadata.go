@@ -43,7 +43,7 @@ func (p *TwinPlan) setMetadata(v View) {
 	}
 	p.replaceOwn(twin.Annotations, annotations, names.OwnAnnotations)
 	p.replaceOwn(twin.Labels, v.Policy.Services.Labels, names.OwnLabels)
-	maps.Copy(twin.Labels, names.Origin{Home: v.Home(), Service: v.Service.Key}.Labels(v.Instance))
+	maps.Copy(twin.Labels, names.Origin{InfraID: v.InfraID(), Service: v.Service.Key}.Labels(v.Instance))
 	twin.Annotations[names.TenantAnnotation] = v.ID.String()
 	twin.Annotations[names.FoundByAnnotation] = v.FoundBy
 }

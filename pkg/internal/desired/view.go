@@ -89,8 +89,8 @@ func Findingf(reason names.Reason, format string, args ...any) Finding {
 // Exists reports whether there is a finding.
 func (f Finding) Exists() bool { return f.Reason != "" }
 
-// Home is the tenant's name with the namespace of its VMs: what a twin's labels say of its tenant.
-func (t Tenant) Home() tenant.ID {
+// InfraID is the tenant's name with the namespace of its VMs: what a twin's labels say of its tenant.
+func (t Tenant) InfraID() tenant.ID {
 	return tenant.ID{Namespace: t.Policy.VMs.Namespace, Name: t.ID.Name}
 }
 
@@ -99,7 +99,7 @@ func (t Tenant) Home() tenant.ID {
 func (t Tenant) Keeps(service *corev1.Service) bool {
 	origin, isTwin := names.OriginOf(service)
 	mark, madeFor := service.Labels[names.InstanceLabel], service.Annotations[names.TenantAnnotation]
-	return isTwin && origin.Home == t.Home() && (mark == "" || mark == t.Instance && (madeFor == "" || madeFor == t.ID.String()))
+	return isTwin && origin.InfraID == t.InfraID() && (mark == "" || mark == t.Instance && (madeFor == "" || madeFor == t.ID.String()))
 }
 
 // Owns reports whether the VM or VMI with this key and these labels is the tenant's.

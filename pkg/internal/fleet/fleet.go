@@ -19,8 +19,8 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -56,11 +56,13 @@ func New(installation desired.Installation, layout shard.Layout, directory *infr
 	}
 }
 
-// Name returns the cluster name under which the tenant at home is engaged.
-func Name(home tenant.ID) multicluster.ClusterName { return multicluster.ClusterName(home.String()) }
+// Name returns the cluster name under which the tenant at infra ID is engaged.
+func Name(infraID tenant.ID) multicluster.ClusterName {
+	return multicluster.ClusterName(infraID.String())
+}
 
-// Home is the reverse of Name.
-func Home(name multicluster.ClusterName) tenant.ID {
+// InfraID is the reverse of Name.
+func InfraID(name multicluster.ClusterName) tenant.ID {
 	namespace, rest, _ := strings.Cut(string(name), "/")
 	return tenant.ID{Namespace: namespace, Name: rest}
 }
@@ -76,7 +78,7 @@ func (f *Fleet) Start(ctx context.Context, manager multicluster.Aware) error {
 // Get returns the *remote.Connection of an engaged tenant. multicluster.ErrClusterNotFound means that
 // the tenant is unknown for now, never that it is empty.
 func (f *Fleet) Get(_ context.Context, name multicluster.ClusterName) (cluster.Cluster, error) {
-	if m := f.member(Home(name)); m != nil {
+	if m := f.member(InfraID(name)); m != nil {
 		if conn := m.engaged.Load(); conn != nil && conn.Err() == nil {
 			return conn, nil
 		}
@@ -102,8 +104,8 @@ func (f *Fleet) Serve(term *shard.Term) {
 	}
 	f.mu.Unlock()
 	for _, listing := range f.directory.All() {
-		if f.layout.Of(listing.Home.Namespace) == term.Index {
-			f.update(listing.Home)
+		if f.layout.Of(listing.InfraID.Namespace) == term.Index {
+			f.update(listing.InfraID)
 		}
 	}
 }
@@ -122,18 +124,18 @@ func (f *Fleet) term(namespace string) *shard.Term {
 	return nil
 }
 
-// Rows returns the status of the tenants of a term, or of all if term is nil, by home.
-func (f *Fleet) Rows(term *shard.Term) map[tenant.ID]report.Tenant {
+// Rows returns the status of the tenants of a term, or of all if term is nil, by infra ID.
+func (f *Fleet) Rows(term *shard.Term) map[tenant.ID]status.Tenant {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	rows := map[tenant.ID]report.Tenant{}
-	for home, m := range f.members {
+	rows := map[tenant.ID]status.Tenant{}
+	for infraID, m := range f.members {
 		if term == nil || m.term == term {
-			rows[home] = *m.row.Load()
-			for _, l := range f.directory.Namesakes(home, m.id) {
-				rows[l.ID] = report.Tenant{
-					ID: l.ID.String(), State: report.Refused, Reason: names.InvalidTenant, Object: l.Object, Since: rows[home].Since,
-					Message: "an older tenant of the same name has its VMs in the namespace " + home.Namespace,
+			rows[infraID] = *m.row.Load()
+			for _, l := range f.directory.Namesakes(infraID, m.id) {
+				rows[l.ID] = status.Tenant{
+					ID: l.ID.String(), State: status.Refused, Reason: names.InvalidTenant, Object: l.Object, Since: rows[infraID].Since,
+					Message: "an older tenant of the same name has its VMs in the namespace " + infraID.Namespace,
 				}
 			}
 		}
@@ -141,35 +143,35 @@ func (f *Fleet) Rows(term *shard.Term) map[tenant.ID]report.Tenant {
 	return rows
 }
 
-func (f *Fleet) member(home tenant.ID) *member {
+func (f *Fleet) member(infraID tenant.ID) *member {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return f.members[home]
+	return f.members[infraID]
 }
 
-// update starts, wakes or stops the member at home, as the directory and the shards now say.
-func (f *Fleet) update(home tenant.ID) {
+// update starts, wakes or stops the member at infra ID, as the directory and the shards now say.
+func (f *Fleet) update(infraID tenant.ID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	listing, term, m := f.directory.Lookup(home), f.term(home.Namespace), f.members[home]
+	listing, term, m := f.directory.Lookup(infraID), f.term(infraID.Namespace), f.members[infraID]
 	wanted := listing != nil && !listing.Excluded && term != nil
 	if m != nil && (!wanted || m.term != term || m.id != listing.ID) {
 		m.stop()
-		delete(f.members, home)
+		delete(f.members, infraID)
 		m = nil
 	}
 	switch {
 	case m != nil:
 		m.wake()
 	case wanted:
-		f.members[home] = startMember(f, term, listing)
+		f.members[infraID] = startMember(f, term, listing)
 	}
 }
 
 func (f *Fleet) remove(m *member) {
 	f.mu.Lock()
-	if f.members[m.home] == m {
-		delete(f.members, m.home)
+	if f.members[m.infraID] == m {
+		delete(f.members, m.infraID)
 	}
 	delete(f.waiting, m)
 	f.mu.Unlock()

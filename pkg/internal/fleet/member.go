@@ -16,22 +16,22 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // member looks after one tenant for one term, on a goroutine of its own.
 type member struct {
-	fleet    *Fleet
-	term     *shard.Term
-	id, home tenant.ID
-	stop     context.CancelFunc
-	woken    chan struct{}
+	fleet       *Fleet
+	term        *shard.Term
+	id, infraID tenant.ID
+	stop        context.CancelFunc
+	woken       chan struct{}
 
 	// These three are read by others.
 	engaged atomic.Pointer[remote.Connection]
-	row     atomic.Pointer[report.Tenant]
+	row     atomic.Pointer[status.Tenant]
 	stance  atomic.Int32
 
 	link      link
@@ -40,9 +40,9 @@ type member struct {
 
 func startMember(f *Fleet, term *shard.Term, listing *infra.Listing) *member {
 	ctx, stop := context.WithCancel(term.Context())
-	m := &member{fleet: f, term: term, id: listing.ID, home: listing.Home, stop: stop, woken: make(chan struct{}, 1)}
+	m := &member{fleet: f, term: term, id: listing.ID, infraID: listing.InfraID, stop: stop, woken: make(chan struct{}, 1)}
 	m.link = link{directory: f.directory, redials: f.redials, wake: m.wake, withLease: f.installation.Twins || f.installation.Nodes}
-	m.row.Store(&report.Tenant{ID: m.id.String(), State: report.Connecting, Since: time.Now()})
+	m.row.Store(&status.Tenant{ID: m.id.String(), State: status.Connecting, Since: time.Now()})
 	go m.run(ctx)
 	return m
 }
@@ -62,10 +62,10 @@ func (m *member) run(ctx context.Context) {
 	}
 	for ctx.Err() == nil {
 		var alarm <-chan time.Time
-		if listing := m.fleet.directory.Lookup(m.home); listing != nil && listing.ID == m.id {
+		if listing := m.fleet.directory.Lookup(m.infraID); listing != nil && listing.ID == m.id {
 			next := time.Now().Add(longestPause)
 			if err := metrics.Contain(func() error { next = m.step(ctx, listing); return nil }); err != nil {
-				m.publish(ctx, listing, report.Refused, desired.Findingf(names.InvalidTenant, "%v", err))
+				m.publish(ctx, listing, status.Refused, desired.Findingf(names.InvalidTenant, "%v", err))
 			}
 			if !next.IsZero() {
 				alarm = time.After(time.Until(next))
@@ -82,7 +82,7 @@ func (m *member) run(ctx context.Context) {
 // step brings the connection, the engagement and the status up to date, and says when to look again.
 func (m *member) step(ctx context.Context, listing *infra.Listing) (next time.Time) {
 	if listing.Invalid != "" {
-		m.publish(ctx, listing, report.Refused, desired.Findingf(names.InvalidTenant, "%s", listing.Invalid))
+		m.publish(ctx, listing, status.Refused, desired.Findingf(names.InvalidTenant, "%s", listing.Invalid))
 		return next
 	}
 	next = m.link.maintain(ctx, listing)
@@ -91,7 +91,7 @@ func (m *member) step(ctx context.Context, listing *infra.Listing) (next time.Ti
 		next = expiry
 	}
 	state, why := m.state(listing, standby)
-	if state == report.Engaged {
+	if state == status.Engaged {
 		m.engage(ctx, m.link.conn)
 	} else {
 		m.engage(ctx, nil)
@@ -100,39 +100,39 @@ func (m *member) step(ctx context.Context, listing *infra.Listing) (next time.Ti
 	return next
 }
 
-func (m *member) state(listing *infra.Listing, standby desired.Finding) (report.State, desired.Finding) {
+func (m *member) state(listing *infra.Listing, standby desired.Finding) (status.State, desired.Finding) {
 	link := &m.link
 	switch {
 	case listing.Paused:
-		return report.Paused, desired.Finding{}
+		return status.Paused, desired.Finding{}
 	case listing.Takeover == names.HandBack:
-		return report.HandedBack, desired.Finding{}
+		return status.HandedBack, desired.Finding{}
 	case standby.Exists():
-		return report.Standby, standby
+		return status.Standby, standby
 	case link.conn != nil && link.badSecret.Exists():
-		return report.Engaged, desired.Findingf(link.badSecret.Reason, "%s; the earlier kubeconfig stays in use", link.badSecret.Message)
+		return status.Engaged, desired.Findingf(link.badSecret.Reason, "%s; the earlier kubeconfig stays in use", link.badSecret.Message)
 	case link.conn != nil && link.failure != nil && link.inUse != link.latest:
-		return report.Engaged, desired.Findingf(names.ConnectionFailed, "the new kubeconfig does not work, so the earlier one stays in use: %v", link.failure)
+		return status.Engaged, desired.Findingf(names.ConnectionFailed, "the new kubeconfig does not work, so the earlier one stays in use: %v", link.failure)
 	case link.conn != nil:
-		return report.Engaged, desired.Finding{}
+		return status.Engaged, desired.Finding{}
 	case link.badSecret.Reason == names.KubeconfigRefused:
-		return report.Refused, link.badSecret
+		return status.Refused, link.badSecret
 	case link.failure == nil:
-		return report.Connecting, link.badSecret
+		return status.Connecting, link.badSecret
 	default:
 		return classify(link.failure)
 	}
 }
 
-func classify(err error) (report.State, desired.Finding) {
-	state, reason := report.Unreachable, names.ConnectionFailed
+func classify(err error) (status.State, desired.Finding) {
+	state, reason := status.Unreachable, names.ConnectionFailed
 	switch {
 	case errors.Is(err, remote.ErrLimit):
-		state, reason = report.Refused, names.LimitExceeded
+		state, reason = status.Refused, names.LimitExceeded
 	case errors.Is(err, remote.ErrAddressRefused):
-		state, reason = report.Refused, names.KubeconfigRefused
+		state, reason = status.Refused, names.KubeconfigRefused
 	case errors.Is(err, remote.ErrLeaseUnreadable):
-		state, reason = report.Standby, names.LeaseUnreadable
+		state, reason = status.Standby, names.LeaseUnreadable
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
 		reason = names.Unauthorized
 	}
@@ -153,14 +153,14 @@ func (m *member) engage(ctx context.Context, conn *remote.Connection) {
 	}
 	var engagement context.Context
 	engagement, m.disengage = context.WithCancel(conn.Context())
-	if err := m.fleet.manager.Engage(engagement, Name(m.home), conn); err != nil {
+	if err := m.fleet.manager.Engage(engagement, Name(m.infraID), conn); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot engage a tenant", "tenant", m.id.String())
 		conn.Close()
 	}
 }
 
 // publish logs a change of state or reason once.
-func (m *member) publish(ctx context.Context, listing *infra.Listing, state report.State, why desired.Finding) {
+func (m *member) publish(ctx context.Context, listing *infra.Listing, state status.State, why desired.Finding) {
 	row := *m.row.Load()
 	if connected := m.link.conn != nil; connected != row.Connected {
 		if row.Connected, row.LastSync = connected, (time.Time{}); !connected {

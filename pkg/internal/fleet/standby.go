@@ -66,7 +66,7 @@ func (m *member) standby(listing *infra.Listing) (why desired.Finding, expiry ti
 }
 
 func (m *member) adopted() bool {
-	return slices.ContainsFunc(m.fleet.infra.Twins(m.home), func(twin *corev1.Service) bool {
+	return slices.ContainsFunc(m.fleet.infra.Twins(m.infraID), func(twin *corev1.Service) bool {
 		return twin.Labels[names.InstanceLabel] == m.fleet.installation.Instance
 	})
 }
@@ -75,11 +75,11 @@ func (m *member) adopted() bool {
 // that cloud-provider-kubevirt made.
 func (f *Fleet) unclearNeighbour(m *member) desired.Finding {
 	needed := outOfReach
-	if slices.ContainsFunc(f.infra.TwinsIn(m.home.Namespace), func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] == "" }) {
+	if slices.ContainsFunc(f.infra.TwinsIn(m.infraID.Namespace), func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] == "" }) {
 		needed = harmless
 	}
-	for _, listing := range f.directory.In(m.home.Namespace) {
-		if other := f.member(listing.Home); !listing.Excluded && listing.Invalid == "" && (other == nil || other.stance.Load() < needed) {
+	for _, listing := range f.directory.In(m.infraID.Namespace) {
+		if other := f.member(listing.InfraID); !listing.Excluded && listing.Invalid == "" && (other == nil || other.stance.Load() < needed) {
 			return desired.Findingf(names.NeighbourNotReady, "the tenants of a namespace are taken over together, and %s is not ready for it or cannot be reached", listing.ID)
 		}
 	}
@@ -100,7 +100,7 @@ func (f *Fleet) wakeNeighbours(m *member) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	for other := range f.waiting {
-		if other != m && other.home.Namespace == m.home.Namespace {
+		if other != m && other.infraID.Namespace == m.infraID.Namespace {
 			other.wake()
 		}
 	}

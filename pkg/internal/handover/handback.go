@@ -20,7 +20,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
@@ -88,10 +88,10 @@ func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape
 	var exposed []string
 	for _, t := range others {
 		origin, _ := names.OriginOf(t.Service)
-		if origin.Home == listing.Home {
+		if origin.InfraID == listing.InfraID {
 			return result, fmt.Errorf("its twins are kept by --instance=%s", t.Labels[names.InstanceLabel])
-		} else if !m.includes(origin.Home) && len(t.managedBy(names.SliceManager)) > 0 {
-			exposed = append(exposed, origin.Home.Name)
+		} else if !m.includes(origin.InfraID) && len(t.managedBy(names.SliceManager)) > 0 {
+			exposed = append(exposed, origin.InfraID.Name)
 		}
 	}
 	if result.EnableEPSController && len(exposed) > 0 {
@@ -104,12 +104,12 @@ func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape
 // read returns the tenant's twins, live, and the other twins of their namespace.
 func (m *Move) read(ctx context.Context, listing *infra.Listing) (h holding, others []twin, err error) {
 	h.Tenant = desired.Tenant{Installation: m.Installation, ID: listing.ID, Policy: listing.Policy}
-	services, err := m.ListTwins(ctx, listing.Home.Namespace)
+	services, err := m.ListTwins(ctx, listing.InfraID.Namespace)
 	if err != nil {
 		return h, nil, err
 	}
 	var list discoveryv1.EndpointSliceList
-	if err := m.Infra.List(ctx, &list, client.InNamespace(listing.Home.Namespace)); err != nil {
+	if err := m.Infra.List(ctx, &list, client.InNamespace(listing.InfraID.Namespace)); err != nil {
 		return h, nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
 	}
 	byTwin := map[string][]*discoveryv1.EndpointSlice{}
@@ -135,7 +135,7 @@ func (m *Move) awaitSilence(ctx context.Context) error {
 			return false, err
 		}
 		for _, listing := range m.tenants {
-			if owner := fleet.ShardOf(listing.Home.Namespace); !silent(fleet.Tenant(listing.ID), owner, time.Since(annotated)) {
+			if owner := fleet.ShardOf(listing.InfraID.Namespace); !silent(fleet.Tenant(listing.ID), owner, time.Since(annotated)) {
 				writing = fmt.Errorf("%s has not reported that it let go of %s", owner.Replica, listing.ID)
 				return false, nil
 			}
@@ -157,7 +157,7 @@ func silent(row *overview.Tenant, owner overview.Shard, waited time.Duration) bo
 	case row == nil: // its owner leaves it alone, or is about to report it
 		return owner.Problem == "" && waited > reportDelay
 	default:
-		return !row.Stale && (row.State == report.HandedBack || row.State == report.Paused)
+		return !row.Stale && (row.State == status.HandedBack || row.State == status.Paused)
 	}
 }
 

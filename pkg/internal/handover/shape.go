@@ -212,7 +212,7 @@ type Shaped struct {
 // result is the same before, during and after the writes. asked is the operator's choice, or empty.
 func (h holding) result(asked Shape) Result {
 	local := cmp.Or(asked, h.localShape())
-	r := Result{Tenant: h.ID.String(), Namespace: h.Home().Namespace, ClusterName: h.ID.Name, EnableEPSController: asked == Slices, Twins: []Shaped{}, Warnings: []string{}}
+	r := Result{Tenant: h.ID.String(), Namespace: h.InfraID().Namespace, ClusterName: h.ID.Name, EnableEPSController: asked == Slices, Twins: []Shaped{}, Warnings: []string{}}
 	if local == Slices && h.Policy.Endpoints.Cluster == policy.ByNodes { // only both make KCCM fill Cluster twins
 		r.EnableEPSController, r.Selectorless = true, true
 	}

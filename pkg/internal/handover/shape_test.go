@@ -16,7 +16,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -186,12 +186,12 @@ func TestSilent(t *testing.T) {
 		waited time.Duration
 		want   bool
 	}{
-		{name: "it has let go", row: &overview.Tenant{Replica: "r", State: report.HandedBack}, want: true},
-		{name: "paused hides handedback", row: &overview.Tenant{Replica: "r", State: report.Paused}, want: true},
-		{name: "engaged", row: &overview.Tenant{Replica: "r", State: report.Engaged}, waited: time.Hour},
-		{name: "unreachable tenants still get writes", row: &overview.Tenant{Replica: "r", State: report.Unreachable}},
-		{name: "the word of a former owner", row: &overview.Tenant{Replica: "r", State: report.HandedBack, Stale: true}},
-		{name: "its owner died", row: &overview.Tenant{State: report.Engaged, Stale: true}, want: true},
+		{name: "it has let go", row: &overview.Tenant{Replica: "r", State: status.HandedBack}, want: true},
+		{name: "paused hides handedback", row: &overview.Tenant{Replica: "r", State: status.Paused}, want: true},
+		{name: "engaged", row: &overview.Tenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
+		{name: "unreachable tenants still get writes", row: &overview.Tenant{Replica: "r", State: status.Unreachable}},
+		{name: "the word of a former owner", row: &overview.Tenant{Replica: "r", State: status.HandedBack, Stale: true}},
+		{name: "its owner died", row: &overview.Tenant{State: status.Engaged, Stale: true}, want: true},
 		{name: "nothing runs", want: true},
 		{name: "its owner may be about to report it", owner: owned},
 		{name: "its owner leaves it alone", owner: owned, waited: time.Minute, want: true},

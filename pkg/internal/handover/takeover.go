@@ -14,7 +14,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -49,7 +49,7 @@ func NewMove(ctx context.Context, site *survey.Site, ids []tenant.ID) (*Move, er
 		if err != nil {
 			return nil, err
 		}
-		if !m.includes(listing.Home) {
+		if !m.includes(listing.InfraID) {
 			m.tenants = append(m.tenants, listing)
 		}
 	}
@@ -74,8 +74,8 @@ func (m *Move) expand(ids []tenant.ID) (named []tenant.ID) {
 	return named
 }
 
-func (m *Move) includes(home tenant.ID) bool {
-	return slices.ContainsFunc(m.tenants, func(l *infra.Listing) bool { return l.Home == home })
+func (m *Move) includes(infraID tenant.ID) bool {
+	return slices.ContainsFunc(m.tenants, func(l *infra.Listing) bool { return l.InfraID == infraID })
 }
 
 // annotate writes to the Cluster or Secret that announces each tenant.
@@ -145,14 +145,14 @@ func standingOf(id tenant.ID, row *overview.Tenant, unseen error) (s Standing, a
 		s.Awaited = "no replica has reported it; check the controller's --namespaces and --cluster-selector"
 	case row.Stale:
 		s.Awaited = fmt.Sprintf("no live replica reports on its shard %d", row.Shard)
-	case row.State == report.HandedBack, row.Reason == names.NotOptedIn:
+	case row.State == status.HandedBack, row.Reason == names.NotOptedIn:
 		s.Awaited = "the controller has not seen the annotation"
-	case row.State == report.Engaged:
+	case row.State == status.Engaged:
 		s.Served = true
 		return s, true
 	default:
 		s.Reason, s.Awaited = row.Reason, cmp.Or(row.Message, "its state is "+string(row.State))
-		return s, row.State != report.Connecting
+		return s, row.State != status.Connecting
 	}
 	return s, false
 }

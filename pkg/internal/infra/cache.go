@@ -19,6 +19,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -27,7 +28,7 @@ import (
 
 // Cache is what kvfleet knows of the infra cluster.
 type Cache struct {
-	Feeds
+	feed.Feeds
 	// Services and Slices hold every object that is, or is named like, a twin or a slice of one.
 	Services *table.Table[corev1.Service]
 	Slices   *table.Table[discoveryv1.EndpointSlice]
@@ -69,7 +70,7 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:           table.New(twinsByHome, twinsByService, twinsByNamespace),
+		Services:           table.New(twinsByTenant, twinsByService, twinsByNamespace),
 		Slices:             table.New(slicesByTwin, slicesByVM),
 		Endpoints:          table.New[metav1.PartialObjectMetadata](),
 		VMIs:               table.New(vmisByNamespace, vmisByHostname, vmisByAddress, vmisByHost, vmisByUID),
@@ -78,28 +79,28 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		Hosts:              table.New[Host](),
 		AllocationFailures: table.New(failuresByTwin),
 	}
-	from := func(name string, list client.ObjectList) source {
-		return source{name: name, client: c, lists: []client.ObjectList{list}}
+	from := func(name string, list client.ObjectList) feed.Source {
+		return feed.Source{Name: name, Client: c, Lists: []client.ObjectList{list}}
 	}
 	endpoints := from("endpoints", kube.MetadataList(kube.EndpointsKind))
-	endpoints.labels = names.ServiceNameLabel
+	endpoints.Labels = names.ServiceNameLabel
 	launchers := from("pods", &corev1.PodList{})
-	launchers.labels = kubevirtv1.AppLabel + "=virt-launcher"
+	launchers.Labels = kubevirtv1.AppLabel + "=virt-launcher"
 	failures := from("events", &corev1.EventList{})
-	failures.fields = "reason=" + string(names.AllocationFailed)
+	failures.Fields = "reason=" + string(names.AllocationFailed)
 	hosts := from("nodes", kube.MetadataList(kube.NodeKind))
-	hosts.optional = apierrors.IsForbidden // an installation with Roles only
+	hosts.Optional = apierrors.IsForbidden // an installation with Roles only
 
 	// Services and slices are not selected by label, so that a name clash or a removed label is seen.
 	cache.Feeds = slices.Concat(
-		newFeeds(from("services", &corev1.ServiceList{}), namespaces, cache.Services, readService),
-		newFeeds(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, readSlice),
-		newFeeds(from("virtualmachineinstances", kube.UnstructuredList(kube.VMIKind)), namespaces, cache.VMIs, cache.readVMI),
-		newFeeds(from("virtualmachines", kube.UnstructuredList(kube.VMKind)), namespaces, cache.VMs, readVM),
-		newFeeds(endpoints, namespaces, cache.Endpoints, readEndpoints),
-		newFeeds(launchers, namespaces, cache.Launchers, readLauncher),
-		newFeeds(failures, namespaces, cache.AllocationFailures, readFailure),
-		newFeeds(hosts, nil, cache.Hosts, readHost),
+		feed.New(from("services", &corev1.ServiceList{}), namespaces, cache.Services, readService),
+		feed.New(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, readSlice),
+		feed.New(from("virtualmachineinstances", kube.UnstructuredList(kube.VMIKind)), namespaces, cache.VMIs, cache.readVMI),
+		feed.New(from("virtualmachines", kube.UnstructuredList(kube.VMKind)), namespaces, cache.VMs, readVM),
+		feed.New(endpoints, namespaces, cache.Endpoints, readEndpoints),
+		feed.New(launchers, namespaces, cache.Launchers, readLauncher),
+		feed.New(failures, namespaces, cache.AllocationFailures, readFailure),
+		feed.New(hosts, nil, cache.Hosts, readHost),
 	)
 	return cache
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/config"
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -43,7 +44,7 @@ func (s Scope) Covers(namespace string) bool {
 
 // Directory merges what the two providers find.
 type Directory struct {
-	Feeds
+	feed.Feeds
 	Scope
 	Config *config.Config
 	// Client reaches the management cluster.
@@ -52,7 +53,7 @@ type Directory struct {
 	secrets  *table.Table[secret]
 }
 
-// Both tables index their listings by home, by the home's namespace and by kubeconfig Secret.
+// Both tables index their listings by infra ID, by the infra ID's namespace and by kubeconfig Secret.
 var (
 	clusterIndex = table.NewIndex(listingTerms)
 	secretIndex  = table.NewIndex(func(s *secret) []string { return listingTerms(s.listing) })
@@ -62,7 +63,7 @@ func listingTerms(l *Listing) []string {
 	if l == nil {
 		return nil
 	}
-	return []string{l.Home.String(), l.Home.Namespace, secretTerm(l.Secret())}
+	return []string{l.InfraID.String(), l.InfraID.Namespace, secretTerm(l.Secret())}
 }
 
 func secretTerm(key table.Key) string { return "secret:" + key.String() }
@@ -73,11 +74,11 @@ func secretTerm(key table.Key) string { return "secret:" + key.String() }
 // NewDirectory watches the management cluster once it is started. Cluster API may be installed later.
 func NewDirectory(c client.WithWatch, scope Scope, settings *config.Config) *Directory {
 	d := &Directory{Scope: scope, Config: settings, Client: c, clusters: table.New(clusterIndex), secrets: table.New(secretIndex)}
-	clusters := source{name: "clusters", client: c, lists: clusterLists(), optional: apierrors.IsNotFound}
-	secrets := source{name: "secrets", client: c, lists: []client.ObjectList{kube.MetadataList(kube.SecretKind)}}
+	clusters := feed.Source{Name: "clusters", Client: c, Lists: clusterLists(), Optional: apierrors.IsNotFound}
+	secrets := feed.Source{Name: "secrets", Client: c, Lists: []client.ObjectList{kube.MetadataList(kube.SecretKind)}}
 	d.Feeds = slices.Concat(
-		newFeeds(clusters, scope.Namespaces, d.clusters, d.readCluster),
-		newFeeds(secrets, scope.Namespaces, d.secrets, d.readSecret),
+		feed.New(clusters, scope.Namespaces, d.clusters, d.readCluster),
+		feed.New(secrets, scope.Namespaces, d.secrets, d.readSecret),
 	)
 	return d
 }
@@ -116,10 +117,10 @@ func (d *Directory) find(term string) []*Listing {
 	return found
 }
 
-// Lookup returns the tenant at home, or nil. If the settings lead several tenants there, it is the
+// Lookup returns the tenant at infra ID, or nil. If the settings lead several tenants there, it is the
 // oldest. Of the objects that announce that tenant, a Cluster wins over a Secret, and then the older.
-func (d *Directory) Lookup(home tenant.ID) *Listing {
-	found := d.find(home.String())
+func (d *Directory) Lookup(infraID tenant.ID) *Listing {
+	found := d.find(infraID.String())
 	if len(found) == 0 {
 		return nil
 	}
@@ -132,15 +133,15 @@ func byAge(a, b *Listing) int {
 	return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.Object.Namespace, b.Object.Namespace), cmp.Compare(a.Object.Name, b.Object.Name))
 }
 
-// Namesakes returns the other tenants that the settings lead to a tenant's home.
-func (d *Directory) Namesakes(home, of tenant.ID) []*Listing {
-	return slices.DeleteFunc(d.find(home.String()), func(l *Listing) bool { return l.ID == of || l.Excluded })
+// Namesakes returns the other tenants that the settings lead to a tenant's infra ID.
+func (d *Directory) Namesakes(infraID, of tenant.ID) []*Listing {
+	return slices.DeleteFunc(d.find(infraID.String()), func(l *Listing) bool { return l.ID == of || l.Excluded })
 }
 
 // In returns the tenants whose VMs are in the namespace, sorted by name.
 func (d *Directory) In(namespace string) []*Listing { return d.winners(d.find(namespace)) }
 
-// All returns every tenant, sorted by home.
+// All returns every tenant, sorted by infra ID.
 func (d *Directory) All() []*Listing {
 	found := d.clusters.All()
 	for _, s := range d.secrets.All() {
@@ -152,9 +153,9 @@ func (d *Directory) All() []*Listing {
 }
 
 func (d *Directory) winners(found []*Listing) []*Listing {
-	found = slices.DeleteFunc(found, func(l *Listing) bool { return d.Lookup(l.Home) != l })
+	found = slices.DeleteFunc(found, func(l *Listing) bool { return d.Lookup(l.InfraID) != l })
 	slices.SortFunc(found, func(a, b *Listing) int {
-		return cmp.Or(cmp.Compare(a.Home.Namespace, b.Home.Namespace), cmp.Compare(a.Home.Name, b.Home.Name))
+		return cmp.Or(cmp.Compare(a.InfraID.Namespace, b.InfraID.Namespace), cmp.Compare(a.InfraID.Name, b.InfraID.Name))
 	})
 	return found
 }
@@ -167,12 +168,12 @@ func (d *Directory) SecretVersion(l *Listing) string {
 	return ""
 }
 
-// Subscribe calls changed for each home whose listing or kubeconfig may have changed.
-func (d *Directory) Subscribe(ctx context.Context, changed func(home tenant.ID)) {
+// Subscribe calls changed for each infra ID whose listing or kubeconfig may have changed.
+func (d *Directory) Subscribe(ctx context.Context, changed func(infraID tenant.ID)) {
 	notify := func(listings ...*Listing) {
 		for _, l := range listings {
 			if l != nil {
-				changed(l.Home)
+				changed(l.InfraID)
 			}
 		}
 	}

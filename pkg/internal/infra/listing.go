@@ -17,10 +17,10 @@ import (
 // Listing is a tenant's announcement, with the operator's settings applied to it.
 type Listing struct {
 	tenant.Announcement
-	// Home is the tenant's name with the namespace of its VMs. It is the ID, unless the settings put
+	// InfraID is the tenant's name with the namespace of its VMs. It is the ID, unless the settings put
 	// the VMs elsewhere. Twins, shards and queues go by it.
-	Home   tenant.ID
-	Policy *policy.Policy
+	InfraID tenant.ID
+	Policy  *policy.Policy
 	// Invalid says why the tenant cannot be served. Policy may then be nil.
 	Invalid string
 	// Excluded tenants do not match --cluster-selector.
@@ -45,7 +45,7 @@ func (l *Listing) OptedIn() bool {
 
 func (d *Directory) list(a tenant.Announcement, object metav1.Object) *Listing {
 	l := &Listing{
-		Announcement: a, Home: a.ID, Takeover: a.Annotations[names.TakeoverAnnotation],
+		Announcement: a, InfraID: a.ID, Takeover: a.Annotations[names.TakeoverAnnotation],
 		Excluded: d.Selector != nil && !d.Selector.Matches(labels.Set(a.Labels)), created: object.GetCreationTimestamp().Unix(),
 	}
 	l.Labels, l.Annotations = nil, nil // kubectl leaves a copy of a Secret's data in an annotation
@@ -58,8 +58,8 @@ func (d *Directory) list(a tenant.Announcement, object metav1.Object) *Listing {
 		return l
 	}
 	l.SecretName, l.SecretKey = cmp.Or(l.Policy.Kubeconfig.SecretName, a.SecretName), cmp.Or(l.Policy.Kubeconfig.SecretKey, a.SecretKey)
-	if l.Home.Namespace = l.Policy.VMs.Namespace; !d.Covers(l.Home.Namespace) {
-		l.Invalid = fmt.Sprintf("its VMs are in the namespace %s, which --namespaces leaves out", l.Home.Namespace)
+	if l.InfraID.Namespace = l.Policy.VMs.Namespace; !d.Covers(l.InfraID.Namespace) {
+		l.Invalid = fmt.Sprintf("its VMs are in the namespace %s, which --namespaces leaves out", l.InfraID.Namespace)
 	}
 	return l
 }
@@ -73,7 +73,7 @@ func (d *Directory) Departed(twin *corev1.Service) *Listing {
 		return nil
 	}
 	l := d.list(tenant.Announcement{ID: id, Object: corev1.ObjectReference{Kind: twin.Annotations[names.FoundByAnnotation]}}, twin)
-	if l.Excluded = false; l.Invalid != "" || l.Home != origin.Home {
+	if l.Excluded = false; l.Invalid != "" || l.InfraID != origin.InfraID {
 		return nil
 	}
 	return l

@@ -15,9 +15,9 @@ import (
 )
 
 var (
-	twinsByNamespace = twinIndex(func(o names.Origin) string { return o.Home.Namespace })
-	twinsByHome      = twinIndex(func(o names.Origin) string { return o.Home.String() })
-	twinsByService   = twinIndex(func(o names.Origin) string { return o.Home.String() + "/" + o.Service.String() })
+	twinsByNamespace = twinIndex(func(o names.Origin) string { return o.InfraID.Namespace })
+	twinsByTenant    = twinIndex(func(o names.Origin) string { return o.InfraID.String() })
+	twinsByService   = twinIndex(func(o names.Origin) string { return o.InfraID.String() + "/" + o.Service.String() })
 
 	slicesByTwin = table.NewIndex(func(s *discoveryv1.EndpointSlice) []string { return []string{s.Namespace + "/" + TwinOf(s)} })
 	slicesByVM   = table.NewIndex(func(s *discoveryv1.EndpointSlice) (terms []string) {
@@ -65,13 +65,15 @@ func twinIndex(term func(names.Origin) string) *table.Index[corev1.Service] {
 
 func addressTerm(networkID string, ip netip.Addr) string { return string(ip.AsSlice()) + networkID }
 
-// Twins returns the twins that are labelled for a tenant's home.
-func (c *Cache) Twins(home tenant.ID) []*corev1.Service {
-	return c.Services.Find(twinsByHome, home.String())
+// Twins returns the twins that are labelled for a tenant's infra ID.
+func (c *Cache) Twins(infraID tenant.ID) []*corev1.Service {
+	return c.Services.Find(twinsByTenant, infraID.String())
 }
 
 // CountTwins is the length of what Twins would return.
-func (c *Cache) CountTwins(home tenant.ID) int { return c.Services.Count(twinsByHome, home.String()) }
+func (c *Cache) CountTwins(infraID tenant.ID) int {
+	return c.Services.Count(twinsByTenant, infraID.String())
+}
 
 // TwinsIn returns the twins of every tenant in a namespace.
 func (c *Cache) TwinsIn(namespace string) []*corev1.Service {
@@ -79,8 +81,8 @@ func (c *Cache) TwinsIn(namespace string) []*corev1.Service {
 }
 
 // TwinsOf returns the twins of the tenant Services that have had this name.
-func (c *Cache) TwinsOf(home tenant.ID, service table.Key) []*corev1.Service {
-	return c.Services.Find(twinsByService, home.String()+"/"+service.String())
+func (c *Cache) TwinsOf(infraID tenant.ID, service table.Key) []*corev1.Service {
+	return c.Services.Find(twinsByService, infraID.String()+"/"+service.String())
 }
 
 // SelectorPeers returns the twins whose selectors must stay equal to this one's, if it has one.
@@ -89,7 +91,7 @@ func (c *Cache) SelectorPeers(twin *corev1.Service) []*corev1.Service {
 		return nil // nearly every twin, which is spared the search
 	}
 	origin, _ := names.OriginOf(twin)
-	return slices.DeleteFunc(c.Twins(origin.Home), func(other *corev1.Service) bool { return !model.ShareLocally(twin, other) })
+	return slices.DeleteFunc(c.Twins(origin.InfraID), func(other *corev1.Service) bool { return !model.ShareLocally(twin, other) })
 }
 
 // SlicesOf returns a twin's slices, of every manager, sorted by name.

@@ -16,7 +16,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 )
 
 // Subject is what is known about one tenant Service.
@@ -117,7 +117,7 @@ func (e *Explanation) judgeController(s Subject) {
 	case row == nil:
 	case row.Stale:
 		e.problem(findingf(NotServed, "no live replica reports on the tenant's shard %d", row.Shard))
-	case row.State != report.Engaged:
+	case row.State != status.Engaged:
 		e.problem(findingf(NotServed, "the tenant's state is %s", strings.TrimSuffix(string(row.State)+": "+row.Message, ": ")))
 	}
 }

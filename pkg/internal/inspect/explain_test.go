@@ -12,7 +12,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 )
 
@@ -86,7 +86,7 @@ func TestExplain(t *testing.T) {
 		{
 			name: "what only the controller knows comes from its report and the conditions",
 			edit: func(w *world) {
-				w.Report = &overview.Tenant{State: report.Paused}
+				w.Report = &overview.Tenant{State: status.Paused}
 				w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Reason: string(names.InfraError)}}
 			},
 			routes: toPod, leftOut: idle, problems: list{"NotServed", "InfraError"},

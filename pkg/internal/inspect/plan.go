@@ -127,7 +127,7 @@ func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 	case c.Keeps(twin) && c.Twins:
 		step.Changes = []Change{{Object: "Service/" + twin.Name, Field: existence, Written: "present"}}
 		step.risk(Orphan, "no Service with node ports wants this twin, so it is released, and with it the address %s", cmp.Or(strings.Join(Addresses(twin), ", "), "<none>"))
-	case origin.Home.Name == defaultClusterName && c.ID.Name != defaultClusterName:
+	case origin.InfraID.Name == defaultClusterName && c.ID.Name != defaultClusterName:
 		step.risk(WrongClusterName, "the twin %s has the default cluster name %q, so it may be this tenant's or a neighbour's; label it with its own, or delete it", twin.Name, defaultClusterName)
 	}
 	return step, len(step.Risks) > 0

@@ -41,7 +41,7 @@ func conflict(v desired.View) Finding {
 		return findingf(names.NameConflict, "its twin is kept by --instance=%s", mark)
 	case isTwin && origin.Service == v.Service.Key:
 		return findingf(WrongClusterName, "its twin has the cluster name %q, so kvfleet neither adopts nor releases it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
-			origin.Home.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
+			origin.InfraID.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
 	default:
 		return Finding(desired.Conflict(v.Service))
 	}

@@ -38,7 +38,7 @@ func newWorld() *world {
 	id, key := tenant.ID{Namespace: "infra", Name: "shop"}, types.NamespacedName{Namespace: "default", Name: "web"}
 	w := &world{hasLease: true, caches: observe.New(
 		desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
-		&infra.Listing{Announcement: tenant.Announcement{ID: id}, Home: id, Policy: policy.Default(id)},
+		&infra.Listing{Announcement: tenant.Announcement{ID: id}, InfraID: id, Policy: policy.Default(id)},
 		infra.NewCache(nil, nil), &remote.Cache{Nodes: table.New[model.Node]()},
 	)}
 	w.Tenant, w.Key, w.TenantSeen = w.caches.Tenant, key, true

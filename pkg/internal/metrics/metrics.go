@@ -11,7 +11,7 @@ import (
 var register = promauto.With(metrics.Registry)
 
 // The series that are updated as things happen. Those about tenants are gathered on each scrape,
-// in package report, so that they leave with their tenant.
+// in package status, so that they leave with their tenant.
 var (
 	BuildInfo = register.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "kvfleet_build_info", Help: "Always 1; the label gives the version.",

@@ -97,18 +97,18 @@ func TwinPrefix(name string) string {
 
 // Origin says whose twin an infra Service is.
 type Origin struct {
-	// Home is the tenant's name and the namespace of its VMs.
-	Home    tenant.ID
+	// InfraID is how infra objects name the tenant: by the namespace of its VMs, and its name.
+	InfraID tenant.ID
 	Service types.NamespacedName
 }
 
 // OriginOf reads the three labels. A Service that lacks one of them is no twin.
 func OriginOf(service *corev1.Service) (origin Origin, isTwin bool) {
 	origin = Origin{
-		Home:    tenant.ID{Namespace: service.Namespace, Name: service.Labels[ClusterLabel]},
+		InfraID: tenant.ID{Namespace: service.Namespace, Name: service.Labels[ClusterLabel]},
 		Service: types.NamespacedName{Namespace: service.Labels[ServiceNamespaceLabel], Name: service.Labels[ServiceNameLabel]},
 	}
-	return origin, origin.Home.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != ""
+	return origin, origin.InfraID.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != ""
 }
 
 // TenantOf returns the tenant that a twin was made for. Without the mark, its annotations may be
@@ -118,13 +118,13 @@ func TenantOf(twin *corev1.Service) (tenant.ID, error) {
 		return tenant.ParseID(madeFor)
 	}
 	origin, _ := OriginOf(twin)
-	return tenant.ParseID(origin.Home.String())
+	return tenant.ParseID(origin.InfraID.String())
 }
 
 // Labels returns the three labels and the mark.
 func (o Origin) Labels(instance string) map[string]string {
 	return map[string]string{
-		ClusterLabel:          o.Home.Name,
+		ClusterLabel:          o.InfraID.Name,
 		ServiceNamespaceLabel: o.Service.Namespace,
 		ServiceNameLabel:      o.Service.Name,
 		InstanceLabel:         instance,

@@ -25,14 +25,14 @@ type Tenant struct {
 func New(installation desired.Installation, listing *infra.Listing, cache *infra.Cache, remote *remote.Cache) Tenant {
 	return Tenant{Infra: cache, Remote: remote, Tenant: desired.Tenant{
 		Installation: installation, ID: listing.ID, FoundBy: listing.Object.Kind, Policy: listing.Policy,
-		Inventory: inventory{Cache: cache, namespace: listing.Home.Namespace, remote: remote},
+		Inventory: inventory{Cache: cache, namespace: listing.InfraID.Namespace, remote: remote},
 	}}
 }
 
 // View gathers everything about one twin name.
 func (t Tenant) View(twin string) desired.View {
-	key := table.Key{Namespace: t.Home().Namespace, Name: twin}
-	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountTwins(t.Home())}
+	key := table.Key{Namespace: t.InfraID().Namespace, Name: twin}
+	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountTwins(t.InfraID())}
 	claimants := t.Claimants(twin)
 	if len(claimants) == 0 {
 		return view

@@ -10,8 +10,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -46,7 +46,7 @@ type Shard struct {
 // Tenant is one tenant, as last reported.
 type Tenant struct {
 	ID      string       `json:"id"`
-	State   report.State `json:"state"`
+	State   status.State `json:"state"`
 	Reason  names.Reason `json:"reason,omitempty"`
 	Message string       `json:"message,omitempty"`
 	Shard   int          `json:"shard"`
@@ -62,7 +62,7 @@ type Tenant struct {
 
 // Troubled reports whether an operator should look at the tenant.
 func (t Tenant) Troubled() bool {
-	return t.Stale || t.State == report.Unreachable || t.State == report.Refused
+	return t.Stale || t.State == status.Unreachable || t.State == status.Refused
 }
 
 // Troubled reports whether an operator should look at a shard or a tenant.
@@ -150,7 +150,7 @@ func (f *Fleet) addReports(reports []lease, owners map[int]lease) {
 	seen := map[string]bool{}
 	for _, r := range reports {
 		inForce := r.Count == len(f.Shards)
-		rows, err := report.Decode(r.object)
+		rows, err := status.Decode(r.object)
 		if owner, owned := owners[r.Index]; inForce && owned {
 			switch {
 			case err != nil:
@@ -176,10 +176,10 @@ func (f *Fleet) addReports(reports []lease, owners map[int]lease) {
 
 func (f *Fleet) isCurrent(r, owner lease) bool {
 	acquired := owner.object.Spec.AcquireTime
-	return r.Holder == owner.Replica() && f.Time.Sub(r.Renewed) <= 2*report.Heartbeat && (acquired == nil || !r.Renewed.Before(acquired.Time))
+	return r.Holder == owner.Replica() && f.Time.Sub(r.Renewed) <= 2*status.Heartbeat && (acquired == nil || !r.Renewed.Before(acquired.Time))
 }
 
-func (f *Fleet) newTenant(row report.Tenant, in Shard, reported time.Time) Tenant {
+func (f *Fleet) newTenant(row status.Tenant, in Shard, reported time.Time) Tenant {
 	t := Tenant{
 		ID: row.ID, State: row.State, Reason: row.Reason, Message: row.Message, Shard: in.Index, Replica: in.Replica,
 		Stale: in.Problem != "", LastSync: row.LastSync.UTC(), Served: row.Served, Pending: row.Pending, Refused: row.Refused,

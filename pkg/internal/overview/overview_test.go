@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
-	"github.com/kvfleet/kvfleet/pkg/internal/report"
 	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 )
 
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -35,20 +35,20 @@ func owner(replica string, index, count int, age time.Duration) lease {
 	return newLease(shard.Ownership, index, count, replica+"_x", age)
 }
 
-func reportOf(replica string, index, count int, age time.Duration, rows ...report.Tenant) lease {
+func reportOf(replica string, index, count int, age time.Duration, rows ...status.Tenant) lease {
 	l := newLease(shard.Report, index, count, replica, age)
-	encoded, err := report.Encode(rows)
+	encoded, err := status.Encode(rows)
 	if err != nil {
 		panic(err)
 	}
-	l.Annotations = map[string]string{report.Annotation: encoded}
+	l.Annotations = map[string]string{status.Annotation: encoded}
 	return l
 }
 
 func TestNew(t *testing.T) {
-	shop := report.Tenant{ID: "a/shop", State: report.Engaged, Connected: true}
-	lost := report.Tenant{ID: "a/shop", State: report.Unreachable, LastSync: now.Add(-time.Hour)}
-	throttled := report.Tenant{ID: "a/shop", State: report.Engaged, Connected: true, Throttled: true}
+	shop := status.Tenant{ID: "a/shop", State: status.Engaged, Connected: true}
+	lost := status.Tenant{ID: "a/shop", State: status.Unreachable, LastSync: now.Add(-time.Hour)}
+	throttled := status.Tenant{ID: "a/shop", State: status.Engaged, Connected: true, Throttled: true}
 	justTaken := owner("r1", 0, 1, 0)
 	justTaken.Spec.AcquireTime = &metav1.MicroTime{Time: now.Add(-time.Second)}
 

@@ -20,7 +20,7 @@ func (s *Site) Plan(ctx context.Context, id tenant.ID) (inspect.Plan, error) {
 	} else if shot.conn == nil {
 		return inspect.Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w", id, shot.unreached)
 	}
-	namespace, lease := shot.Home().Namespace, shot.conn.KCCMLease()
+	namespace, lease := shot.InfraID().Namespace, shot.conn.KCCMLease()
 	candidate := inspect.Candidate{
 		Tenant: shot.Tenant.Tenant, NamespaceTwins: shot.Infra.TwinsIn(namespace), VMIs: shot.Infra.VMIsIn(namespace), HasLease: lease != nil,
 	}

@@ -58,8 +58,8 @@ func (s *Site) snapshot(ctx context.Context, id tenant.ID) (*snapshot, error) {
 	}
 	if err != nil {
 		// The infra side of a tenant that has departed, or whose Secret is forbidden, can still be shown.
-		shot.listing = &infra.Listing{Announcement: tenant.Announcement{ID: id}, Home: s.HomeOf(id), Policy: rules}
-		if !apierrors.IsForbidden(err) && cache.CountTwins(shot.listing.Home) == 0 {
+		shot.listing = &infra.Listing{Announcement: tenant.Announcement{ID: id}, InfraID: s.InfraIDOf(id), Policy: rules}
+		if !apierrors.IsForbidden(err) && cache.CountTwins(shot.listing.InfraID) == 0 {
 			return nil, err
 		}
 		shot.unreached = err
@@ -89,7 +89,7 @@ func (s *Site) Explain(ctx context.Context, id tenant.ID, services ...client.Obj
 		subject := inspect.Subject{
 			View: view, Key: service, TenantSeen: shot.conn != nil, Unseen: slices.Clone(shot.unseen),
 			Report: shot.fleet.Tenant(id), ReportsSeen: shot.reportsSeen,
-			VMIs: shot.Infra.VMIsIn(shot.Home().Namespace), VMs: shot.Infra.VMsIn(shot.Home().Namespace),
+			VMIs: shot.Infra.VMIsIn(shot.InfraID().Namespace), VMs: shot.Infra.VMsIn(shot.InfraID().Namespace),
 		}
 		if shot.conn == nil {
 			subject.Unseen = append(subject.Unseen, fmt.Sprintf("the tenant's Service and pods (--tenant-kubeconfig gives another way in): %v", shot.unreached))
@@ -109,7 +109,7 @@ func (shot *snapshot) viewFor(service *model.Service) desired.View {
 
 // viewOf goes by the tenant's Service, and failing that by the labels of the newest twin.
 func (shot *snapshot) viewOf(key client.ObjectKey) (desired.View, error) {
-	why := fmt.Errorf("the Service %s has no load balancer in the infra namespace %s, and the tenant is out of reach: %w", key, shot.Home().Namespace, shot.unreached)
+	why := fmt.Errorf("the Service %s has no load balancer in the infra namespace %s, and the tenant is out of reach: %w", key, shot.InfraID().Namespace, shot.unreached)
 	if shot.conn != nil {
 		switch service := shot.conn.Services.Get(key); {
 		case service == nil:
@@ -124,7 +124,7 @@ func (shot *snapshot) viewOf(key client.ObjectKey) (desired.View, error) {
 			return shot.viewFor(service), nil
 		}
 	}
-	twins := shot.Infra.TwinsOf(shot.Home(), key)
+	twins := shot.Infra.TwinsOf(shot.InfraID(), key)
 	if len(twins) == 0 {
 		return desired.View{}, why
 	}

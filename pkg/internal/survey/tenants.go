@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/overview"
@@ -21,12 +22,12 @@ import (
 // Directory finds the tenants in the namespaces of ids, and their neighbours: those that the fleet
 // knows whose VMs share a namespace with theirs. It is kept current until ctx ends.
 func (s *Site) Directory(ctx context.Context, fleet *overview.Fleet, ids ...tenant.ID) (*infra.Directory, error) {
-	var namespaces, homes []string
+	var namespaces, infraIDs []string
 	for _, id := range ids {
-		namespaces, homes = append(namespaces, id.Namespace), append(homes, s.HomeOf(id).Namespace)
+		namespaces, infraIDs = append(namespaces, id.Namespace), append(infraIDs, s.InfraIDOf(id).Namespace)
 	}
 	for _, row := range fleet.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil && slices.Contains(homes, s.HomeOf(id).Namespace) {
+		if id, err := tenant.ParseID(row.ID); err == nil && slices.Contains(infraIDs, s.InfraIDOf(id).Namespace) {
 			namespaces = append(namespaces, id.Namespace)
 		}
 	}
@@ -38,15 +39,15 @@ func (s *Site) Directory(ctx context.Context, fleet *overview.Fleet, ids ...tena
 	return directory, nil
 }
 
-// HomeOf returns the tenant's name with the namespace of its VMs.
-func (s *Site) HomeOf(id tenant.ID) tenant.ID {
+// InfraIDOf returns the tenant's name with the namespace of its VMs.
+func (s *Site) InfraIDOf(id tenant.ID) tenant.ID {
 	if rules, err := s.Config.Policy(id); err == nil {
 		id.Namespace = rules.VMs.Namespace
 	}
 	return id
 }
 
-func fill(ctx context.Context, feeds infra.Feeds) error {
+func fill(ctx context.Context, feeds feed.Feeds) error {
 	go feeds.Start(ctx) //nolint:errcheck // failures come out of Wait
 	return feeds.Wait(ctx, time.Time{})
 }

@@ -1,4 +1,4 @@
-package infra
+package feed
 
 import (
 	"fmt"
@@ -33,7 +33,7 @@ func (s *store[O, T]) entryOf(item any) (e entry[T], err error) {
 		_ = metrics.Contain(func() error { e.row.Value = s.read(item); return nil })
 		return e, nil
 	default:
-		return e, fmt.Errorf("unexpected %T among %s", item, s.feed.name)
+		return e, fmt.Errorf("unexpected %T among %s", item, s.feed.Name)
 	}
 }
 

@@ -1,6 +1,6 @@
-// Package report tells operators how each tenant is doing: in metrics, in Events on its Cluster or
+// Package status tells operators how each tenant is doing: in metrics, in Events on its Cluster or
 // Secret, and in one Lease for each shard, from which `kvfleet status` reads the whole fleet.
-package report
+package status
 
 import (
 	"bytes"

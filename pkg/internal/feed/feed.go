@@ -1,4 +1,5 @@
-package infra
+// Package feed keeps tables in step with resources of the infra or management cluster.
+package feed
 
 import (
 	"context"
@@ -25,20 +26,20 @@ const (
 	absentPause = 5 * time.Second
 )
 
-// source is a resource to watch.
-type source struct {
-	name   string
-	client client.WithWatch
-	// lists are empty lists of the resource. Of several versions, the first that is served is used.
-	lists          []client.ObjectList
-	labels, fields string
-	// optional picks out the errors with which kvfleet does without the resource.
-	optional func(error) bool
+// Source is a resource to watch.
+type Source struct {
+	Name   string
+	Client client.WithWatch
+	// Lists are empty lists of the resource. Of several versions, the first that is served is used.
+	Lists          []client.ObjectList
+	Labels, Fields string
+	// Optional picks out the errors with which kvfleet does without the resource.
+	Optional func(error) bool
 }
 
 // feed keeps a table in step with one resource in one namespace, or in all.
 type feed struct {
-	source
+	Source
 	namespace string
 	store     cache.ReflectorStore
 
@@ -49,13 +50,13 @@ type feed struct {
 	failure       error
 }
 
-// newFeeds watches from in each namespace. read turns an object into its row, or into nil.
-func newFeeds[O client.Object, T any](from source, namespaces []string, into *table.Table[T], read func(O) *T) (feeds []*feed) {
+// New watches from in each namespace. read turns an object into its row, or into nil.
+func New[O client.Object, T any](from Source, namespaces []string, into *table.Table[T], read func(O) *T) (feeds Feeds) {
 	if len(namespaces) == 0 {
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	for _, namespace := range namespaces {
-		f := &feed{source: from, namespace: namespace}
+		f := &feed{Source: from, namespace: namespace}
 		f.store = &store[O, T]{feed: f, table: into, read: read}
 		feeds = append(feeds, f)
 	}
@@ -63,10 +64,10 @@ func newFeeds[O client.Object, T any](from source, namespaces []string, into *ta
 }
 
 func (f *feed) run(ctx context.Context) {
-	log, reported := logr.FromContextOrDiscard(ctx).WithValues("resource", f.name, "namespace", f.namespace), false
+	log, reported := logr.FromContextOrDiscard(ctx).WithValues("resource", f.Name, "namespace", f.namespace), false
 	for ctx.Err() == nil {
 		pause, err := retryPause, f.attempt(ctx)
-		absent := err != nil && f.optional != nil && f.optional(err)
+		absent := err != nil && f.Optional != nil && f.Optional(err)
 		switch {
 		case errors.Is(err, context.Canceled):
 			pause = 0
@@ -105,10 +106,10 @@ func (f *feed) begin(ctx context.Context) context.Context {
 // attempt lists and then watches, until that fails or must start over.
 func (f *feed) attempt(ctx context.Context) (err error) {
 	ctx = logr.NewContext(f.begin(ctx), logr.Discard())
-	for _, list := range f.lists {
+	for _, list := range f.Lists {
 		// The default back-off would leave the cache stale for up to a minute after an outage.
 		backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 2 * time.Second}
-		reflector := cache.NewReflectorWithOptions(f.listWatch(list), nil, f.store, cache.ReflectorOptions{Name: f.name, TypeDescription: f.name, Backoff: backoff})
+		reflector := cache.NewReflectorWithOptions(f.listWatch(list), nil, f.store, cache.ReflectorOptions{Name: f.Name, TypeDescription: f.Name, Backoff: backoff})
 		if err = reflector.ListAndWatchWithContext(ctx); !apierrors.IsNotFound(err) {
 			break
 		}
@@ -121,17 +122,17 @@ func (f *feed) attempt(ctx context.Context) (err error) {
 
 func (f *feed) listWatch(empty client.ObjectList) *cache.ListWatch {
 	narrow := func(raw metav1.ListOptions) *client.ListOptions {
-		raw.LabelSelector, raw.FieldSelector = f.labels, f.fields
+		raw.LabelSelector, raw.FieldSelector = f.Labels, f.Fields
 		return &client.ListOptions{Namespace: f.namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.ResourceVersion = "" // "0" would accept a list of any age
 			list := empty.DeepCopyObject().(client.ObjectList)
-			return list, f.client.List(ctx, list, narrow(options))
+			return list, f.Client.List(ctx, list, narrow(options))
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return f.client.Watch(ctx, empty.DeepCopyObject().(client.ObjectList), narrow(options))
+			return f.Client.Watch(ctx, empty.DeepCopyObject().(client.ObjectList), narrow(options))
 		},
 	}
 }
@@ -185,7 +186,7 @@ func (feeds Feeds) Check(moment time.Time) (err error) {
 		case failure != nil:
 			err = failure
 		case !fresh && err == nil:
-			err = fmt.Errorf("%s: %w", f.name, ErrNotSynced)
+			err = fmt.Errorf("%s: %w", f.Name, ErrNotSynced)
 		}
 	}
 	return err
