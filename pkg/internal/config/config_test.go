@@ -79,6 +79,7 @@ func everyKeyForBlue(p *policy.Policy) {
 			Network:      "tenant", CIDRs: cidrs("10.0.0.0/8", "fd00::/8"),
 		},
 		Services: policy.Services{
+			Enabled: true, Classless: true, MaxRetained: 10,
 			TenantClass: "example.com/inner", InfraClass: "example.com/team",
 			AllowedAnnotations: globs("example.com/*"),
 			Annotations:        map[string]string{"metallb.io/address-pool": "team"},
@@ -88,7 +89,7 @@ func everyKeyForBlue(p *policy.Policy) {
 			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
 		Endpoints: policy.Endpoints{Local: policy.External, Cluster: policy.ByNodes},
-		Nodes:     policy.Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
+		Nodes:     policy.Nodes{Enabled: true, HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
 		Limits: policy.Limits{
 			Services: 1, EndpointSlices: 2, Nodes: 3, CacheBytes: 3 << 19, ResponseBytes: 4096,
 			WritesPerSecond: 4, WriteBurst: 5,

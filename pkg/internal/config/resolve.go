@@ -53,6 +53,8 @@ func (l *layer) resolve(id tenant.ID) (*policy.Policy, error) {
 	l.Services.resolve(&p.Services, r)
 	setText(&p.Endpoints.Local, l.Endpoints.Local)
 	setText(&p.Endpoints.Cluster, l.Endpoints.Cluster)
+	setNumber(&p.Endpoints.WarmUp, l.Endpoints.WarmUp)
+	set(&p.Endpoints.AvoidMigrating, l.Endpoints.AvoidMigrating)
 	l.Nodes.resolve(&p.Nodes)
 	l.Limits.resolve(&p.Limits)
 	set(&p.Takeover, l.Takeover)
@@ -107,9 +109,30 @@ func (l *servicesLayer) resolve(p *policy.Services, r *renderer) {
 		p.AllocateNodePorts = new(*l.AllocateNodePorts)
 	}
 	set(&p.ForceClusterPolicy, l.ForceClusterPolicy)
+	set(&p.Enabled, l.Enabled)
+	set(&p.Classless, l.Classless)
+	setNumber(&p.RetainFor, l.RetainFor)
+	setNumber(&p.RetainAfterOffboarding, l.RetainAfterOffboarding)
+	setNumber(&p.MaxRetained, l.MaxRetained)
+	for _, name := range slices.Sorted(maps.Keys(l.Classes)) {
+		var merged layer
+		c := l.Classes[name]
+		merged.overlay(&layer{Services: *l})
+		merged.overlay(&layer{Services: servicesLayer{
+			InfraClass: c.InfraClass, AllowedAnnotations: c.AllowedAnnotations, Annotations: c.Annotations,
+			Labels: c.Labels, AllowedAddresses: c.AllowedAddresses, AllowedPools: c.AllowedPools,
+		}})
+		merged.Services.Classes = nil
+		if p.Classes == nil {
+			p.Classes = map[string]*policy.Services{}
+		}
+		p.Classes[string(name)] = &policy.Default(r.id).Services
+		merged.Services.resolve(p.Classes[string(name)], r)
+	}
 }
 
 func (l *nodesLayer) resolve(p *policy.Nodes) {
+	set(&p.Enabled, l.Enabled)
 	set(&p.ZoneAndRegion, l.ZoneAndRegion)
 	key := func(k labelKey) string { return string(k) }
 	p.HostLabels, p.VMILabels = convert(l.HostLabels, key), convert(l.VMILabels, key)

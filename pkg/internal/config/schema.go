@@ -87,24 +87,42 @@ func (l vmLabels) validate() error {
 }
 
 type servicesLayer struct {
-	TenantClass        *className                               `yaml:"tenantClass"`
+	Enabled                *bool                                    `yaml:"enabled"`
+	Classless              *bool                                    `yaml:"classless"`
+	TenantClass            *className                               `yaml:"tenantClass"`
+	InfraClass             *templated[className]                    `yaml:"infraClass"`
+	AllowedAnnotations     []glob                                   `yaml:"allowedAnnotations"`
+	Annotations            map[forcedKey]*templated[annotationText] `yaml:"annotations" merge:"byKey"`
+	Labels                 map[forcedKey]*templated[labelValue]     `yaml:"labels" merge:"byKey"`
+	AllowedAddresses       []addressOrCIDR                          `yaml:"allowedAddresses"`
+	AllowedPools           []templated[poolName]                    `yaml:"allowedPools"`
+	MaxLoadBalancers       *count                                   `yaml:"maxLoadBalancers"`
+	AllocateNodePorts      *bool                                    `yaml:"allocateLoadBalancerNodePorts"`
+	ForceClusterPolicy     *bool                                    `yaml:"forceClusterPolicy"`
+	Classes                map[labelKey]*classLayer                 `yaml:"classes" merge:"byKey"`
+	RetainFor              *duration                                `yaml:"retainFor"`
+	RetainAfterOffboarding *duration                                `yaml:"retainAfterOffboarding"`
+	MaxRetained            *count                                   `yaml:"maxRetained"`
+}
+
+type classLayer struct {
 	InfraClass         *templated[className]                    `yaml:"infraClass"`
 	AllowedAnnotations []glob                                   `yaml:"allowedAnnotations"`
-	Annotations        map[forcedKey]*templated[annotationText] `yaml:"annotations" merge:"byKey"`
-	Labels             map[forcedKey]*templated[labelValue]     `yaml:"labels" merge:"byKey"`
+	Annotations        map[forcedKey]*templated[annotationText] `yaml:"annotations"`
+	Labels             map[forcedKey]*templated[labelValue]     `yaml:"labels"`
 	AllowedAddresses   []addressOrCIDR                          `yaml:"allowedAddresses"`
 	AllowedPools       []templated[poolName]                    `yaml:"allowedPools"`
-	MaxLoadBalancers   *count                                   `yaml:"maxLoadBalancers"`
-	AllocateNodePorts  *bool                                    `yaml:"allocateLoadBalancerNodePorts"`
-	ForceClusterPolicy *bool                                    `yaml:"forceClusterPolicy"`
 }
 
 type endpointsLayer struct {
-	Local   *localBackends   `yaml:"local"`
-	Cluster *clusterBackends `yaml:"cluster"`
+	Local          *localBackends   `yaml:"local"`
+	Cluster        *clusterBackends `yaml:"cluster"`
+	WarmUp         *duration        `yaml:"warmUp"`
+	AvoidMigrating *bool            `yaml:"avoidMigrating"`
 }
 
 type nodesLayer struct {
+	Enabled       *bool      `yaml:"enabled"`
 	ZoneAndRegion *bool      `yaml:"zoneAndRegion"`
 	HostLabels    []labelKey `yaml:"hostLabels"`
 	VMILabels     []labelKey `yaml:"vmiLabels"`

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -139,6 +140,17 @@ func (b *byteLimit) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a size from 1Ki to 1Ti, such as 64Mi", text)
 	}
 	*b = byteLimit(quantity.Value())
+	return nil
+}
+
+type duration time.Duration
+
+func (d *duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil || parsed < 0 {
+		return fmt.Errorf("%q is not a duration of 0s or more, such as 90s or 24h", text)
+	}
+	*d = duration(parsed)
 	return nil
 }
 

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -47,6 +48,12 @@ type VMs struct {
 
 // Services says what reaches a twin.
 type Services struct {
+	// Enabled allows new twins. The served ones go on without it.
+	Enabled bool
+	// Classless allows new twins for Services that name no loadBalancerClass.
+	Classless bool
+	// Classes holds the whole settings for each further loadBalancerClass. Read it through ForClass.
+	Classes map[string]*Services
 	// TenantClass is a loadBalancerClass that is served besides Services with none.
 	TenantClass string
 	// InfraClass is the loadBalancerClass of new twins.
@@ -64,6 +71,24 @@ type Services struct {
 	AllocateNodePorts *bool
 	// ForceClusterPolicy gives Local twins the policy Cluster, over the same filtered endpoints.
 	ForceClusterPolicy bool
+	// RetainFor is how long a twin is parked after its Service ends, and RetainAfterOffboarding
+	// after its tenant does. Zero releases it instead.
+	RetainFor, RetainAfterOffboarding time.Duration
+	// MaxRetained caps the tenant's parked twins.
+	MaxRetained int
+}
+
+// ForClass returns the settings for a tenant Service with this loadBalancerClass, which is empty if
+// it names none, and whether the class is one to serve. For any other class it returns the tenant's
+// own settings. It does not look at Enabled.
+func (s *Services) ForClass(class string) (settings *Services, served bool) {
+	if class == "" {
+		return s, s.Classless
+	}
+	if settings, found := s.Classes[class]; found {
+		return settings, true
+	}
+	return s, class == s.TenantClass
 }
 
 // Backends says who names a twin's endpoints.
@@ -86,10 +111,16 @@ type Endpoints struct {
 	Local Backends
 	// Cluster is BySelector, ByNodes or External.
 	Cluster Backends
+	// WarmUp is how long a VM that gains its first pod waits before it is ready.
+	WarmUp time.Duration
+	// AvoidMigrating holds a VM back from the start of its migration until its guest resumes.
+	AvoidMigrating bool
 }
 
 // Nodes says what is written on the tenant's Nodes.
 type Nodes struct {
+	// Enabled allows any write to the tenant's Nodes.
+	Enabled bool
 	// ZoneAndRegion copies the infra node's zone and region when a Node is initialised.
 	ZoneAndRegion bool
 	// HostLabels and VMILabels are label keys kept in step with the infra node and the VMI.
@@ -113,8 +144,9 @@ func Default(id tenant.ID) *Policy {
 			Labels:       map[string]string{"cluster.x-k8s.io/cluster-name": id.Name},
 			WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
 		},
+		Services:  Services{Enabled: true, Classless: true, MaxRetained: 10},
 		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
-		Nodes:     Nodes{ZoneAndRegion: true},
+		Nodes:     Nodes{Enabled: true, ZoneAndRegion: true},
 		Limits: Limits{
 			Services: 20_000, EndpointSlices: 50_000, Nodes: 10_000,
 			CacheBytes: 64 << 20, ResponseBytes: 32 << 20,
