@@ -64,7 +64,11 @@ func (c *Controllers) Engage(ctx context.Context, name multicluster.ClusterName,
 	if !isTenant {
 		return fmt.Errorf("%s is a %T, not a tenant connection", name, engaged)
 	}
-	s := &session{id: conn.Tenant, infraID: fleet.InfraID(name), policy: conn.Policy, conn: conn}
+	listing := c.Directory.Lookup(fleet.InfraID(name))
+	if listing == nil || listing.Policy == nil {
+		return nil // the tenant has just left, which ends ctx
+	}
+	s := &session{id: conn.Tenant, infraID: fleet.InfraID(name), policy: listing.Policy, conn: conn}
 	c.register(ctx, s)
 	c.watchTenant(ctx, s)
 	for _, service := range conn.Services.All() {

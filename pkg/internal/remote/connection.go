@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -49,8 +48,8 @@ var (
 type Connection struct {
 	cluster.Cluster
 	Cache
-	Tenant tenant.ID
-	Policy *policy.Policy
+	Tenant   tenant.ID
+	Settings Settings
 
 	server  string
 	streams *http.Client
@@ -63,13 +62,14 @@ type Connection struct {
 // Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is
 // closed. withLease adds the Lease of the tenant's own cloud controller manager to the cache.
 func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, withLease bool) (*Connection, error) {
-	through, closeTransport, err := newTransport(config, rules.Kubeconfig.AllowedCIDRs)
+	settings := SettingsOf(rules)
+	through, closeTransport, err := newTransport(config, settings.allowedCIDRs)
 	if err != nil {
 		return nil, err
 	}
 	c := &Connection{
 		Cache: newCache(), server: strings.TrimSuffix(config.Host, "/"), streams: newHTTPClient(through),
-		Tenant: id, Policy: rules, pacer: rate.NewLimiter(bytesPerSecond, byteBurst),
+		Tenant: id, Settings: settings, pacer: rate.NewLimiter(bytesPerSecond, byteBurst),
 	}
 	c.ctx, c.close = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, closeTransport)
@@ -90,20 +90,19 @@ func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *poli
 
 // sync goes through the resources one by one, so that they share the first request's connection.
 func (c *Connection) sync(withLease bool) error {
-	syncedLabels := slices.Concat(c.Policy.Nodes.HostLabels, c.Policy.Nodes.VMILabels)
 	for _, s := range []syncer{
 		&stream[corev1.Service, *corev1.Service, model.Service]{
 			conn: c, kind: "Service", plural: "Services", path: "/api/v1/services",
-			table: c.Services, limit: c.Policy.Limits.Services, read: model.NewService, weigh: weighService,
+			table: c.Services, limit: c.Settings.services, read: model.NewService, weigh: weighService,
 		},
 		&stream[corev1.Node, *corev1.Node, model.Node]{
 			conn: c, kind: "Node", plural: "Nodes", path: "/api/v1/nodes",
-			table: c.Nodes, limit: c.Policy.Limits.Nodes, weigh: weighNode,
-			read: func(node *corev1.Node) *model.Node { return model.NewNode(node, syncedLabels) },
+			table: c.Nodes, limit: c.Settings.nodes, weigh: weighNode,
+			read: func(node *corev1.Node) *model.Node { return model.NewNode(node, c.Settings.nodeLabels) },
 		},
 		&stream[discoveryv1.EndpointSlice, *discoveryv1.EndpointSlice, model.Pods]{
 			conn: c, kind: "EndpointSlice", plural: "EndpointSlices", path: "/apis/discovery.k8s.io/v1/endpointslices",
-			table: c.Pods, limit: c.Policy.Limits.EndpointSlices, read: model.NewPods, weigh: weighPods,
+			table: c.Pods, limit: c.Settings.endpointSlices, read: model.NewPods, weigh: weighPods,
 		},
 	} {
 		if err := c.start(s, nil); err != nil {
@@ -166,8 +165,8 @@ func (c *Connection) Refuse(what string) { c.close(fmt.Errorf("%w: %s", ErrLimit
 
 // charge books a change in the memory that the cache holds.
 func (c *Connection) charge(bytes int) error {
-	if c.held.Add(int64(bytes)) > c.Policy.Limits.CacheBytes {
-		return fmt.Errorf("%w: its objects need more than limits.cacheBytes (%d)", ErrLimit, c.Policy.Limits.CacheBytes)
+	if c.held.Add(int64(bytes)) > c.Settings.cacheBytes {
+		return fmt.Errorf("%w: its objects need more than limits.cacheBytes (%d)", ErrLimit, c.Settings.cacheBytes)
 	}
 	return nil
 }

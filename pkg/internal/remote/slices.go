@@ -16,7 +16,7 @@ func (c *Connection) ReadSlices(ctx context.Context, service table.Key) ([]*disc
 	type slice = discoveryv1.EndpointSlice
 	s := &stream[slice, *slice, slice]{
 		conn: c, kind: "EndpointSlice", path: "/apis/discovery.k8s.io/v1/namespaces/" + url.PathEscape(service.Namespace) + "/endpointslices",
-		plural: "EndpointSlices", table: table.New[slice](), limit: c.Policy.Limits.EndpointSlices, weigh: (*slice).Size,
+		plural: "EndpointSlices", table: table.New[slice](), limit: c.Settings.endpointSlices, weigh: (*slice).Size,
 		read: func(read *slice) *slice {
 			if read.Labels[discoveryv1.LabelServiceName] != service.Name {
 				return nil

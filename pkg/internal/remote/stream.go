@@ -79,7 +79,7 @@ func (s *stream[O, P, T]) listPage(ctx context.Context, token string) (next stri
 		return "", err
 	}
 	defer body.Close()
-	limit := s.conn.Policy.Limits.ResponseBytes
+	limit := s.conn.Settings.responseBytes
 	list, err := readList(http.MaxBytesReader(nil, body, limit), s.kind, func(data []byte) error {
 		item := P(new(O))
 		if err := unmarshal(data, item); err != nil {
