@@ -75,8 +75,8 @@ type View struct {
 
 // Finding is a reason with the words that explain it. The zero Finding is none.
 type Finding struct {
-	Reason  names.Reason
-	Message string
+	Reason  names.Reason `json:"reason"`
+	Message string       `json:"message"`
 }
 
 const maxMessage = 600

@@ -22,6 +22,14 @@ const (
 	Ready
 )
 
+// String is the word that the commands print.
+func (h Health) String() string {
+	return map[Health]string{Unready: "unready", Draining: "draining", Ready: "ready"}[h]
+}
+
+// MarshalText makes that word the JSON too.
+func (h Health) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
 // Placement is the fittest pod on one Node.
 type Placement struct {
 	// Node is empty for endpoints that name none.

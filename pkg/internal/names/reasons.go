@@ -20,6 +20,7 @@ const (
 	PlacementKept        Reason = "PlacementKept"
 	SelectorKept         Reason = "SelectorKept"
 	EndpointsSkipped     Reason = "EndpointsSkipped"
+	NoEndpoints          Reason = "NoEndpoints"
 )
 
 // Reasons for leaving a VM out of a twin's endpoints. The last five also appear on a tenant Node.
@@ -51,6 +52,7 @@ const (
 	LeaseUnreadable    Reason = "LeaseUnreadable"
 	NeighbourNotReady  Reason = "NeighbourNotReady"
 	VMsRemain          Reason = "VMsRemain"
+	NoVMs              Reason = "NoVMs"
 	InGrace            Reason = "InGrace"
 	DepartureNotProven Reason = "DepartureNotProven"
 )
