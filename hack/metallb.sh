@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints a directory that holds MetalLB's controller and CRDs, and fills it on first use.
+# Prints a directory that holds MetalLB's controller, speaker and CRDs, and fills it on first use.
 set -euo pipefail
 cd "$(dirname "$0")/../tools/metallb"
 
@@ -7,12 +7,14 @@ module=go.universe.tf/metallb
 version=$(go list -m -f '{{.Version}}' $module)
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kvfleet/metallb-$version
 
-if [[ ! -x $prefix/controller ]]; then
+if [[ ! -x $prefix/speaker ]]; then
 	echo "Building MetalLB $version into $prefix, which takes a few minutes" >&2
+	building=$prefix/building.$$
+	trap 'rm -rf "$building"' EXIT
 	# It needs newer Kubernetes libraries than kvfleet and so shares no compiled package with it.
 	# Leaving out optimisation and debug data shortens the build.
-	GOFLAGS='' go build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$prefix/controller.$$" $module/controller
+	GOFLAGS='' go build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$building/" $module/controller $module/speaker
 	install -D -m 644 -t "$prefix/crds" "$(go list -m -f '{{.Dir}}' $module)"/config/crd/bases/*.yaml
-	mv "$prefix/controller.$$" "$prefix/controller"
+	mv "$building/controller" "$building/speaker" "$prefix"
 fi
 echo "$prefix"
