@@ -203,7 +203,7 @@ func (f *Fleet) tearDown() {
 	// A later cluster-wide fleet must find no tenants and no twins.
 	for _, name := range f.namespaces {
 		f.purge(f.Lab.Infra, name, &clusterv1.ClusterList{}, &corev1.SecretList{}, &kubevirtv1.VirtualMachineInstanceList{}, &kubevirtv1.VirtualMachineList{},
-			&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{})
+			&corev1.PodList{}, &corev1.ServiceList{}, &discoveryv1.EndpointSliceList{})
 	}
 }
 
@@ -223,7 +223,7 @@ func (f *Fleet) purge(server *Server, namespace string, lists ...client.ObjectLi
 
 // forceDelete removes an object whatever its finalizers, even if a controller keeps adding one.
 func (s *Server) forceDelete(object client.Object) error {
-	if err := s.Delete(s.lab.ctx, object); err != nil || len(object.GetFinalizers()) == 0 {
+	if err := s.Delete(s.lab.ctx, object, client.GracePeriodSeconds(0)); err != nil || len(object.GetFinalizers()) == 0 {
 		return err
 	}
 	patch := client.MergeFrom(object.DeepCopyObject().(client.Object))

@@ -24,6 +24,8 @@ type TenantOptions struct {
 	Name, Namespace string
 	// VMs is the number of running VMs, each with a ready Node.
 	VMs int
+	// Launchers gives each of those VMs its launcher Pod.
+	Launchers bool
 	// Server holds the tenant's objects; Lab.Tenants[0] by default.
 	Server *Server
 	// Home is the namespace of Server that holds the tenant's Services.
@@ -71,7 +73,9 @@ func (f *Fleet) BuildTenant(options TenantOptions) *Tenant {
 		t.Proxy = f.newProxy(t.Server.configFor(f.Lab.tokens[confinedUser]), confine(t.Home, t.leaseNamespace))
 	}
 	for range options.VMs {
-		t.NewVM().Join()
+		if vm := t.NewVM().Join(); options.Launchers {
+			vm.CreateLauncherPod()
+		}
 	}
 	return t
 }

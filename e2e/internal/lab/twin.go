@@ -142,12 +142,21 @@ func (s *Service) RoutesTo(vms ...*VM) Check { return s.RoutesAre(vms, nil) }
 
 // RoutesAre is RoutesTo with some VMs that drain.
 func (s *Service) RoutesAre(ready, draining []*VM) Check {
+	return s.RoutesBy(map[RouteState][]*VM{Ready: ready, Draining: draining})
+}
+
+// RoutesBy is RoutesTo with VMs in any state.
+func (s *Service) RoutesBy(states map[RouteState][]*VM) Check {
 	return func() error {
 		got, err := s.Routes()
 		if err != nil {
 			return err
 		}
-		return Equal("routes of "+s.Name, got, sorted(append(s.routesFor(ready, Ready), s.routesFor(draining, Draining)...)))
+		var want []Route
+		for state, vms := range states {
+			want = append(want, s.routesFor(vms, state)...)
+		}
+		return Equal("routes of "+s.Name, got, sorted(want))
 	}
 }
 

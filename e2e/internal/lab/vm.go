@@ -5,7 +5,6 @@ import (
 	"maps"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -22,8 +21,12 @@ type VM struct {
 	UID        types.UID
 	// Host, IPv4 and IPv6 are where checks expect the VM to be.
 	Host, IPv4, IPv6 string
+	// Launcher names the Pod that the guest runs in. It is empty until CreateLauncherPod or a migration.
+	Launcher string
 
-	labels map[string]string
+	wiring   wiring
+	deleting bool
+	labels   map[string]string
 }
 
 // NewVM creates a running worker VMI, as Cluster API Provider KubeVirt labels it, on the next host.
@@ -43,7 +46,7 @@ func (t *Tenant) NewVM(edits ...func(*VMI)) *VM {
 	}
 	vmi.Spec.Domain.Devices.Interfaces = []kubevirtv1.Interface{*kubevirtv1.DefaultMasqueradeNetworkInterface()}
 	t.Fleet.Create(t.Fleet.Lab.Infra, apply(vmi, edits))
-	vm := &VM{Tenant: t, Name: vmi.Name, Node: vmi.Name, UID: vmi.UID, Host: vmi.Status.NodeName, labels: vmi.Labels}
+	vm := &VM{Tenant: t, Name: vmi.Name, Node: vmi.Name, UID: vmi.UID, Host: vmi.Status.NodeName, labels: vmi.Labels, wiring: wiringOf(vmi)}
 	if len(vmi.Status.Interfaces) > 0 {
 		for _, address := range vmi.Status.Interfaces[0].IPs {
 			if strings.Contains(address, ":") {
@@ -55,6 +58,39 @@ func (t *Tenant) NewVM(edits ...func(*VMI)) *VM {
 	}
 	t.VMs = append(t.VMs, vm)
 	return vm
+}
+
+// Bridge is an edit for NewVM: the guest has its launcher's address, and keeps it through a
+// migration, as on OVN-Kubernetes and Kube-OVN.
+func Bridge(vmi *VMI) {
+	vmi.Spec.Domain.Devices.Interfaces = []kubevirtv1.Interface{*kubevirtv1.DefaultBridgeNetworkInterface()}
+}
+
+// Multus is an edit for NewVM: the guest is bridged to a Multus network alone. It keeps its address
+// through a migration, and no launcher has that address.
+func Multus(vmi *VMI) {
+	Bridge(vmi)
+	vmi.Spec.Networks[0].NetworkSource = kubevirtv1.NetworkSource{Multus: &kubevirtv1.MultusNetwork{NetworkName: "tenants"}}
+}
+
+// wiring says how a guest's address relates to its launcher's.
+type wiring int
+
+const (
+	masqueraded wiring = iota
+	bridgedToPod
+	bridgedToMultus
+)
+
+func wiringOf(vmi *VMI) wiring {
+	interfaces := vmi.Spec.Domain.Devices.Interfaces
+	switch {
+	case len(vmi.Spec.Networks) > 0 && vmi.Spec.Networks[0].Multus != nil:
+		return bridgedToMultus
+	case len(interfaces) > 0 && interfaces[0].Bridge != nil:
+		return bridgedToPod
+	}
+	return masqueraded
 }
 
 // Interface returns the status of a declared network's interface.
@@ -81,20 +117,8 @@ func (vm *VM) Edit(edit func(*VMI)) {
 	Edit(f, f.Lab.Infra, vm.Tenant.VMNamespace, vm.Name, edit)
 }
 
-// Migrate writes the end of a live migration: the next host, and the addresses of a new Pod.
-func (vm *VM) Migrate() {
-	vm.Tenant.Fleet.T.Helper()
-	next := 0
-	for i := range Hosts {
-		if Host(i) == vm.Host {
-			next = i + 1
-		}
-	}
-	ipv4, ipv6 := vm.Tenant.Fleet.Lab.podAddresses()
-	vm.MoveTo(Host(next), ipv4, ipv6)
-}
-
-// MoveTo sets the VMI's host and addresses in one write. An address may be empty.
+// MoveTo sets the host and addresses in the VMI's status with one write, as KubeVirt never does,
+// and leaves the launcher where it is. An address may be empty.
 func (vm *VM) MoveTo(host, ipv4, ipv6 string) {
 	vm.Tenant.Fleet.T.Helper()
 	vm.Host, vm.IPv4, vm.IPv6 = host, ipv4, ipv6
@@ -102,13 +126,6 @@ func (vm *VM) MoveTo(host, ipv4, ipv6 string) {
 		vmi.Status.NodeName = host
 		vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface(vmi.Spec.Networks[0].Name, ipv4, ipv6)}
 	})
-}
-
-// Delete deletes the VMI.
-func (vm *VM) Delete() {
-	f := vm.Tenant.Fleet
-	f.T.Helper()
-	f.Delete(f.Lab.Infra, &VMI{ObjectMeta: vm.meta()})
 }
 
 // CreateVirtualMachine creates the VirtualMachine that outlives the VMI when the VM is stopped.
@@ -122,31 +139,8 @@ func (vm *VM) CreateVirtualMachine() *kubevirtv1.VirtualMachine {
 	return machine
 }
 
-// CreateLauncherPod creates the ready virt-launcher Pod that has the VM's host and addresses.
-func (vm *VM) CreateLauncherPod() *corev1.Pod {
-	f := vm.Tenant.Fleet
-	f.T.Helper()
-	pod := &corev1.Pod{ObjectMeta: vm.meta(), Spec: corev1.PodSpec{NodeName: vm.Host, Containers: []corev1.Container{{Name: "compute", Image: "virt-launcher"}}}}
-	pod.Name = f.Lab.Unique("virt-launcher-" + vm.Name)
-	maps.Copy(pod.Labels, map[string]string{
-		kubevirtv1.AppLabel: "virt-launcher", kubevirtv1.CreatedByLabel: string(vm.UID), kubevirtv1.VirtualMachineNameLabel: vm.Name,
-	})
-	pod.Annotations = map[string]string{kubevirtv1.DomainAnnotation: vm.Name}
-	pod.OwnerReferences = []metav1.OwnerReference{
-		*metav1.NewControllerRef(&metav1.ObjectMeta{Name: vm.Name, UID: vm.UID}, kubevirtv1.VirtualMachineInstanceGroupVersionKind),
-	}
-	f.Create(f.Lab.Infra, pod)
-	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
-	for _, address := range vm.Addresses() {
-		pod.Status.PodIPs = append(pod.Status.PodIPs, corev1.PodIP{IP: address})
-		pod.Status.PodIP = pod.Status.PodIPs[0].IP
-	}
-	f.Must(f.Lab.Infra.Status().Update(f.Context(), pod))
-	return pod
-}
-
 // Addresses returns those of IPv4 and IPv6 that are set.
-func (vm *VM) Addresses() []string { return Interface("", vm.IPv4, vm.IPv6).IPs }
+func (vm *VM) Addresses() []string { return vm.Place().Addresses() }
 
 func (vm *VM) meta() metav1.ObjectMeta {
 	labels := map[string]string{}
