@@ -1,6 +1,4 @@
-package config
-
-import "github.com/kvfleet/kvfleet/pkg/internal/policy"
+package policy
 
 // cloudFile is the schema of --cloud-config, which is cloud-provider-kubevirt's.
 type cloudFile struct {
@@ -21,7 +19,7 @@ type cloudFile struct {
 	} `yaml:"instancesV2"`
 }
 
-func (c *Config) readCloudConfig(path string) error {
+func (c *Settings) readCloudConfig(path string) error {
 	var cloud cloudFile
 	cloud.LoadBalancer.Enabled, cloud.InstancesV2.Enabled = true, true
 	if err := decodeFile(path, &cloud); err != nil {
@@ -37,8 +35,8 @@ func (c *Config) readCloudConfig(path string) error {
 	}
 	if cloud.LoadBalancer.Selectorless {
 		c.cloud.Endpoints = endpointsLayer{
-			Local:   new(localBackends(policy.External)),
-			Cluster: new(clusterBackends(policy.External)),
+			Local:   new(localBackends(External)),
+			Cluster: new(clusterBackends(External)),
 		}
 	}
 	return nil

@@ -1,10 +1,9 @@
-package config
+package policy
 
 import (
 	"path/filepath"
 	"testing"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -13,16 +12,16 @@ const samples = "../../../config/samples/"
 func TestSamples(t *testing.T) {
 	tests := map[string]struct {
 		id   string
-		want func(*policy.Policy)
+		want func(*Policy)
 	}{
-		"cluster-api.yaml": {"team-a/production", func(p *policy.Policy) {
+		"cluster-api.yaml": {"team-a/production", func(p *Policy) {
 			p.Services.Annotations = map[string]string{"metallb.io/address-pool": "tenants"}
 			p.Services.AllowedPools, p.Services.MaxLoadBalancers = []string{"public"}, new(50)
 			p.Services.AllowedAddresses = cidrs("192.0.2.10/32", "192.0.2.16/28")
 		}},
-		"cozystack.yaml": {"tenant-root/kubernetes-shop", func(p *policy.Policy) {
+		"cozystack.yaml": {"tenant-root/kubernetes-shop", func(p *Policy) {
 			p.Kubeconfig.SecretName, p.Kubeconfig.SecretKey = "kubernetes-shop-admin-kubeconfig", "super-admin.svc"
-			p.Endpoints.Cluster = policy.ByNodes
+			p.Endpoints.Cluster = ByNodes
 			p.Services.Labels = map[string]string{
 				"apps.cozystack.io/application.group":  "apps.cozystack.io",
 				"apps.cozystack.io/application.kind":   "Kubernetes",
@@ -30,13 +29,13 @@ func TestSamples(t *testing.T) {
 				"internal.cozystack.io/tenantresource": "true",
 			}
 		}},
-		"hypershift.yaml": {"clusters-shop/shop-x7k2p", func(p *policy.Policy) {
+		"hypershift.yaml": {"clusters-shop/shop-x7k2p", func(p *Policy) {
 			p.Kubeconfig.Server = "https://kube-apiserver.clusters-shop.svc:6443"
 			p.Services.Labels = map[string]string{"hypershift.openshift.io/infra-id": "shop-x7k2p"}
-			p.Endpoints = policy.Endpoints{Local: policy.External, Cluster: policy.External}
+			p.Endpoints = Endpoints{Local: External, Cluster: External}
 			p.Nodes.ZoneAndRegion = false
 		}},
-		"kubermatic.yaml": {"cluster-x7k2p/x7k2p", func(*policy.Policy) {}},
+		"kubermatic.yaml": {"cluster-x7k2p/x7k2p", func(*Policy) {}},
 	}
 	if files := must(filepath.Glob(samples + "*")); len(files) != len(tests) {
 		t.Errorf("the samples are %v, and %d are tested", files, len(tests))

@@ -1,4 +1,4 @@
-package config
+package policy
 
 import (
 	"errors"
@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -87,11 +86,11 @@ func (v forcedKey) validate() error {
 }
 
 func (v localBackends) validate() error {
-	return oneOf(policy.Backends(v), policy.ByPods, policy.External)
+	return oneOf(Backends(v), ByPods, External)
 }
 
 func (v clusterBackends) validate() error {
-	return oneOf(policy.Backends(v), policy.BySelector, policy.ByNodes, policy.External)
+	return oneOf(Backends(v), BySelector, ByNodes, External)
 }
 
 func oneOf[T ~string](value T, allowed ...T) error {
@@ -182,15 +181,15 @@ func (a *addressOrCIDR) UnmarshalText(text []byte) error {
 	return nil
 }
 
-type glob policy.Glob
+type glob Glob
 
 func (g *glob) UnmarshalText(text []byte) error {
-	parsed, err := policy.ParseGlob(string(text))
+	parsed, err := ParseGlob(string(text))
 	*g = glob(parsed)
 	return err
 }
 
-type namespaceGlob policy.Glob
+type namespaceGlob Glob
 
 func (g *namespaceGlob) UnmarshalText(text []byte) error {
 	if slices.Contains(text, '/') {

@@ -1,4 +1,4 @@
-package config
+package policy
 
 import (
 	"cmp"
@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -46,8 +45,8 @@ func mergeByKey(lower, upper reflect.Value) {
 }
 
 // resolve puts the layer over the built-in defaults, with its templates rendered for one tenant.
-func (l *layer) resolve(id tenant.ID) (*policy.Policy, error) {
-	p, r := policy.Default(id), &renderer{id: id}
+func (l *layer) resolve(id tenant.ID) (*Policy, error) {
+	p, r := Default(id), &renderer{id: id}
 	l.Kubeconfig.resolve(&p.Kubeconfig, r)
 	l.VMs.resolve(&p.VMs, r)
 	l.Services.resolve(&p.Services, r)
@@ -65,7 +64,7 @@ func (l *layer) resolve(id tenant.ID) (*policy.Policy, error) {
 }
 
 // checkWorkerLabels keeps a twin's selector within the tenant's own VMs.
-func checkWorkerLabels(vms policy.VMs) error {
+func checkWorkerLabels(vms VMs) error {
 	for _, key := range slices.Sorted(maps.Keys(vms.WorkerLabels)) {
 		if own, both := vms.Labels[key]; both && own != vms.WorkerLabels[key] {
 			return fmt.Errorf("vms.labels and vms.workerLabels give %q different values: %q and %q", key, own, vms.WorkerLabels[key])
@@ -74,14 +73,14 @@ func checkWorkerLabels(vms policy.VMs) error {
 	return nil
 }
 
-func (l *kubeconfigLayer) resolve(p *policy.Kubeconfig, r *renderer) {
+func (l *kubeconfigLayer) resolve(p *Kubeconfig, r *renderer) {
 	p.SecretName = render(r, l.SecretName)
 	setText(&p.SecretKey, l.SecretKey)
 	p.Server = render(r, l.Server)
 	p.AllowedCIDRs = prefixes(l.AllowedCIDRs)
 }
 
-func (l *vmsLayer) resolve(p *policy.VMs, r *renderer) {
+func (l *vmsLayer) resolve(p *VMs, r *renderer) {
 	p.Namespace = cmp.Or(render(r, l.Namespace), p.Namespace)
 	labels := func(value templated[labelValue]) string { return render(r, &value) }
 	if l.Labels != nil {
@@ -94,10 +93,10 @@ func (l *vmsLayer) resolve(p *policy.VMs, r *renderer) {
 	p.CIDRs = prefixes(l.CIDRs)
 }
 
-func (l *servicesLayer) resolve(p *policy.Services, r *renderer) {
+func (l *servicesLayer) resolve(p *Services, r *renderer) {
 	setText(&p.TenantClass, l.TenantClass)
 	p.InfraClass = render(r, l.InfraClass)
-	p.AllowedAnnotations = convert(l.AllowedAnnotations, func(g glob) policy.Glob { return policy.Glob(g) })
+	p.AllowedAnnotations = convert(l.AllowedAnnotations, func(g glob) Glob { return Glob(g) })
 	p.Annotations = convertMap(l.Annotations, func(t *templated[annotationText]) string { return render(r, t) })
 	p.Labels = convertMap(l.Labels, func(t *templated[labelValue]) string { return render(r, t) })
 	p.AllowedAddresses = prefixes(l.AllowedAddresses)
@@ -124,21 +123,21 @@ func (l *servicesLayer) resolve(p *policy.Services, r *renderer) {
 		}})
 		merged.Services.Classes = nil
 		if p.Classes == nil {
-			p.Classes = map[string]*policy.Services{}
+			p.Classes = map[string]*Services{}
 		}
-		p.Classes[string(name)] = &policy.Default(r.id).Services
+		p.Classes[string(name)] = &Default(r.id).Services
 		merged.Services.resolve(p.Classes[string(name)], r)
 	}
 }
 
-func (l *nodesLayer) resolve(p *policy.Nodes) {
+func (l *nodesLayer) resolve(p *Nodes) {
 	set(&p.Enabled, l.Enabled)
 	set(&p.ZoneAndRegion, l.ZoneAndRegion)
 	key := func(k labelKey) string { return string(k) }
 	p.HostLabels, p.VMILabels = convert(l.HostLabels, key), convert(l.VMILabels, key)
 }
 
-func (l *limitsLayer) resolve(p *policy.Limits) {
+func (l *limitsLayer) resolve(p *Limits) {
 	setNumber(&p.Services, l.Services)
 	setNumber(&p.EndpointSlices, l.EndpointSlices)
 	setNumber(&p.Nodes, l.Nodes)

@@ -1,4 +1,4 @@
-package config
+package policy
 
 import (
 	"bytes"
@@ -13,7 +13,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -37,7 +36,7 @@ func write(t *testing.T, content string) string {
 	return path
 }
 
-func load(t *testing.T, sources Sources) *Config {
+func load(t *testing.T, sources Sources) *Settings {
 	t.Helper()
 	config, err := Load(sources)
 	if err != nil {
@@ -47,38 +46,38 @@ func load(t *testing.T, sources Sources) *Config {
 }
 
 // wantPolicy compares a tenant's policy with the built-in one after change.
-func wantPolicy(t *testing.T, config *Config, id tenant.ID, change func(*policy.Policy)) {
+func wantPolicy(t *testing.T, config *Settings, id tenant.ID, change func(*Policy)) {
 	t.Helper()
 	got, err := config.Policy(id)
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := policy.Default(id)
+	want := Default(id)
 	change(want)
 	if diff := cmp.Diff(want, got, cmp.Exporter(func(reflect.Type) bool { return true })); diff != "" {
 		t.Errorf("policy of %s (-want +got):\n%s", id, diff)
 	}
 }
 
-func globs(patterns ...string) []policy.Glob {
-	return convert(patterns, func(pattern string) policy.Glob { return must(policy.ParseGlob(pattern)) })
+func globs(patterns ...string) []Glob {
+	return convert(patterns, func(pattern string) Glob { return must(ParseGlob(pattern)) })
 }
 
 func cidrs(texts ...string) []netip.Prefix { return convert(texts, netip.MustParsePrefix) }
 
-func everyKeyForBlue(p *policy.Policy) {
-	*p = policy.Policy{
-		Kubeconfig: policy.Kubeconfig{
+func everyKeyForBlue(p *Policy) {
+	*p = Policy{
+		Kubeconfig: Kubeconfig{
 			SecretName: "blue-admin", SecretKey: "admin.svc",
 			Server: "https://api.team.svc:6443", AllowedCIDRs: cidrs("10.96.0.0/12"),
 		},
-		VMs: policy.VMs{
+		VMs: VMs{
 			Namespace:    "team-vms",
 			Labels:       map[string]string{"example.com/cluster": "blue"},
 			WorkerLabels: map[string]string{"example.com/worker": "true"},
 			Network:      "tenant", CIDRs: cidrs("10.0.0.0/8", "fd00::/8"),
 		},
-		Services: policy.Services{
+		Services: Services{
 			Enabled: true, Classless: true, MaxRetained: 10,
 			TenantClass: "example.com/inner", InfraClass: "example.com/team",
 			AllowedAnnotations: globs("example.com/*"),
@@ -88,9 +87,9 @@ func everyKeyForBlue(p *policy.Policy) {
 			AllowedPools:       []string{"public", "blue"},
 			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
-		Endpoints: policy.Endpoints{Local: policy.External, Cluster: policy.ByNodes},
-		Nodes:     policy.Nodes{Enabled: true, HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
-		Limits: policy.Limits{
+		Endpoints: Endpoints{Local: External, Cluster: ByNodes},
+		Nodes:     Nodes{Enabled: true, HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
+		Limits: Limits{
 			Services: 1, EndpointSlices: 2, Nodes: 3, CacheBytes: 3 << 19, ResponseBytes: 4096,
 			WritesPerSecond: 4, WriteBurst: 5,
 		},
@@ -125,11 +124,11 @@ func TestLayers(t *testing.T) {
 	for _, test := range []struct {
 		name, file, cloud string
 		allow             []string
-		want              func(*policy.Policy)
+		want              func(*Policy)
 	}{{
 		name: "empty files and empty keys change nothing",
 		file: "defaults:\n  vms:\n    labels:\noverrides:",
-		want: func(*policy.Policy) {},
+		want: func(*Policy) {},
 	}, {
 		name: "a tenant override wins over a namespace override wherever it stands, and a later one over an earlier",
 		file: `
@@ -140,7 +139,7 @@ overrides:
 - {namespace: te*, policy: {limits: {services: 3, endpointSlices: 3}}}
 - {namespace: tea, policy: {limits: {writeBurst: 9}}}
 - {tenant: other/blue, policy: {limits: {writeBurst: 9}}}`,
-		want: func(p *policy.Policy) {
+		want: func(p *Policy) {
 			p.Limits.Services, p.Limits.EndpointSlices, p.Limits.Nodes, p.Limits.WriteBurst = 4, 3, 2, 1
 		},
 	}, {
@@ -156,7 +155,7 @@ overrides:
     vms: {labels: {c: d}, workerLabels: {}, network: ""}
     services: {allowedPools: [b], allowedAddresses: [], infraClass: ""}
     takeover: false`,
-		want: func(p *policy.Policy) {
+		want: func(p *Policy) {
 			p.VMs.Labels, p.VMs.WorkerLabels = map[string]string{"c": "d"}, nil
 			p.Services.AllowedPools = []string{"b"}
 		},
@@ -165,35 +164,35 @@ overrides:
 		file: `
 defaults: {services: {annotations: {kept: a, changed: a, removed: a}}}
 overrides: [{namespace: team, policy: {services: {annotations: {changed: b, removed: null, added: ""}}}}]`,
-		want: func(p *policy.Policy) {
+		want: func(p *Policy) {
 			p.Services.Annotations = map[string]string{"kept": "a", "changed": "b", "added": ""}
 		},
 	}, {
 		name: "an alias stands for its anchor",
 		file: "overrides: [{namespace: other, policy: &shared {takeover: true}}, {namespace: team, policy: *shared}]",
-		want: func(p *policy.Policy) { p.Takeover = true },
+		want: func(p *Policy) { p.Takeover = true },
 	}, {
 		name:  "the flag's globs join the defaults",
 		file:  "defaults: {services: {allowedAnnotations: [a/*]}}",
 		allow: []string{"b/*"},
-		want:  func(p *policy.Policy) { p.Services.AllowedAnnotations = globs("a/*", "b/*") },
+		want:  func(p *Policy) { p.Services.AllowedAnnotations = globs("a/*", "b/*") },
 	}, {
 		name:  "an override replaces the flag's globs",
 		file:  "overrides: [{namespace: team, policy: {services: {allowedAnnotations: []}}}]",
 		allow: []string{"b/*"},
-		want:  func(*policy.Policy) {},
+		want:  func(*Policy) {},
 	}, {
 		name:  "the cloud config is the lowest layer",
 		cloud: "infraLabels: {a: cloud, b: cloud}\nloadBalancer: {selectorless: true}\ninstancesV2: {zoneAndRegionEnabled: no}",
 		file:  "defaults: {services: {labels: {b: file}}, endpoints: {local: Pods}}",
-		want: func(p *policy.Policy) {
+		want: func(p *Policy) {
 			p.Services.Labels = map[string]string{"a": "cloud", "b": "file"}
-			p.Endpoints.Cluster, p.Nodes.ZoneAndRegion = policy.External, false
+			p.Endpoints.Cluster, p.Nodes.ZoneAndRegion = External, false
 		},
 	}, {
 		name:  "the cloud config's keys with no effect are accepted",
 		cloud: "loadBalancer: {enableEPSController: true, creationPollInterval: 5, creationPollTimeout: 60}",
-		want:  func(*policy.Policy) {},
+		want:  func(*Policy) {},
 	}} {
 		t.Run(test.name, func(t *testing.T) {
 			sources := Sources{File: write(t, header+test.file), CloudConfig: write(t, test.cloud), AllowAnnotations: test.allow}
@@ -207,7 +206,7 @@ func TestAnOverrideDoesNotLeakToTheNextTenant(t *testing.T) {
 defaults: {services: {labels: {a: default}}}
 overrides: [{tenant: team/blue, policy: {services: {labels: {a: blue}}}}]`)})
 	for _, name := range []string{"blue", "default"} {
-		wantPolicy(t, config, tenant.ID{Namespace: "team", Name: name}, func(p *policy.Policy) {
+		wantPolicy(t, config, tenant.ID{Namespace: "team", Name: name}, func(p *Policy) {
 			p.Services.Labels = map[string]string{"a": name}
 		})
 	}
