@@ -6,7 +6,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/command"
+	"github.com/kvfleet/kvfleet/pkg/internal/cli"
 )
 
 // version is set by the linker in a release.
@@ -14,5 +14,5 @@ var version string
 
 // Main runs the command that the process's arguments name, and returns its exit code.
 func Main() int {
-	return command.Execute(signals.SetupSignalHandler(), version, os.Args[1:], os.Stdout, os.Stderr)
+	return cli.Execute(signals.SetupSignalHandler(), version, os.Args[1:], os.Stdout, os.Stderr)
 }

@@ -16,12 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/overview"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
-	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
 
@@ -32,10 +31,10 @@ func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results 
 	if err != nil {
 		return nil, err
 	}
-	for _, listing := range m.tenants {
-		result, err := m.rehearse(ctx, listing, local, fleet.Tenant(listing.ID))
+	for _, t := range m.tenants {
+		result, err := m.check(ctx, t, local, fleet.Tenant(t.ID))
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", listing.ID, err)
+			return nil, fmt.Errorf("%s: %w", t.ID, err)
 		}
 		results = append(results, result)
 	}
@@ -45,16 +44,16 @@ func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results 
 	if err := m.annotate(ctx, names.HandBack); err != nil {
 		return nil, err
 	}
-	if err := m.awaitSilence(ctx); err != nil {
+	if err := m.awaitLastWrite(ctx); err != nil {
 		return nil, fmt.Errorf("no twin is changed yet, since kvfleet may still write: %w", err)
 	}
-	for i, listing := range m.tenants {
-		if results[i], err = m.restore(ctx, listing, local); err != nil {
-			return nil, fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", listing.ID, err)
+	for i, t := range m.tenants {
+		if results[i], err = m.restore(ctx, t, local); err != nil {
+			return nil, fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", t.ID, err)
 		}
 	}
-	for i, listing := range m.tenants {
-		if err := m.clearConditions(ctx, listing); err != nil {
+	for i, t := range m.tenants {
+		if err := m.clearConditions(ctx, t); err != nil {
 			results[i].Warnings = append(results[i].Warnings,
 				"the tenant's Services may keep stale kvfleet.io/ conditions, which harm no traffic; run handback again with --tenant-kubeconfig to remove them: "+err.Error())
 		}
@@ -62,19 +61,18 @@ func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results 
 	return results, nil
 }
 
-// fleetOrNone takes an installation with no Leases for one that does not run, but not one whose
-// Leases cannot be read.
-func (m *Move) fleetOrNone(ctx context.Context) (*overview.Fleet, error) {
+// fleetOrNone treats having no Leases as "kvfleet does not run". Leases that cannot be read are an error.
+func (m *Move) fleetOrNone(ctx context.Context) (*status.Fleet, error) {
 	fleet, err := m.Fleet(ctx)
-	if errors.Is(err, survey.ErrNoFleet) {
+	if errors.Is(err, fleetclient.ErrNoFleet) {
 		err = nil
 	}
 	return fleet, err
 }
 
-// rehearse finds, before anything is written, what would make the handback wrong.
-func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape, row *overview.Tenant) (Result, error) {
-	h, others, err := m.read(ctx, listing)
+// check finds, before anything is written, what would make the handback wrong.
+func (m *Move) check(ctx context.Context, t *fleetclient.Tenant, local Shape, row *status.ReportedTenant) (Result, error) {
+	h, others, err := m.read(ctx, t)
 	if err != nil {
 		return Result{}, err
 	}
@@ -86,11 +84,11 @@ func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape
 		return result, fmt.Errorf("a selector would move the address that %s share; choose --local=slices", text.List(moved, 5))
 	}
 	var exposed []string
-	for _, t := range others {
-		origin, _ := names.OriginOf(t.Service)
-		if origin.InfraID == listing.InfraID {
-			return result, fmt.Errorf("its twins are kept by --instance=%s", t.Labels[names.InstanceLabel])
-		} else if !m.includes(origin.InfraID) && len(t.managedBy(names.SliceManager)) > 0 {
+	for _, other := range others {
+		origin, _ := names.OriginOf(other.Service)
+		if origin.InfraID == t.InfraID {
+			return result, fmt.Errorf("its twins are kept by --instance=%s", other.Labels[names.InstanceLabel])
+		} else if !m.includes(origin.InfraID) && len(other.managedBy(names.SliceManager)) > 0 {
 			exposed = append(exposed, origin.InfraID.Name)
 		}
 	}
@@ -102,14 +100,14 @@ func (m *Move) rehearse(ctx context.Context, listing *infra.Listing, local Shape
 }
 
 // read returns the tenant's twins, live, and the other twins of their namespace.
-func (m *Move) read(ctx context.Context, listing *infra.Listing) (h holding, others []twin, err error) {
-	h.Tenant = desired.Tenant{Installation: m.Installation, ID: listing.ID, Policy: listing.Policy}
-	services, err := m.ListTwins(ctx, listing.InfraID.Namespace)
+func (m *Move) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTwins, others []twin, err error) {
+	h.Tenant = desired.Tenant{Installation: m.Installation, ID: t.ID, Policy: t.Policy}
+	services, err := m.ListTwins(ctx, t.InfraID.Namespace)
 	if err != nil {
 		return h, nil, err
 	}
 	var list discoveryv1.EndpointSliceList
-	if err := m.Infra.List(ctx, &list, client.InNamespace(listing.InfraID.Namespace)); err != nil {
+	if err := m.Infra.List(ctx, &list, client.InNamespace(t.InfraID.Namespace)); err != nil {
 		return h, nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
 	}
 	byTwin := map[string][]*discoveryv1.EndpointSlice{}
@@ -118,25 +116,25 @@ func (m *Move) read(ctx context.Context, listing *infra.Listing) (h holding, oth
 		byTwin[name] = append(byTwin[name], &list.Items[i])
 	}
 	for i := range services {
-		if t := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(t.Service) {
-			h.twins = append(h.twins, t)
+		if found := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(found.Service) {
+			h.twins = append(h.twins, found)
 		} else {
-			others = append(others, t)
+			others = append(others, found)
 		}
 	}
 	return h, others, nil
 }
 
-func (m *Move) awaitSilence(ctx context.Context) error {
+func (m *Move) awaitLastWrite(ctx context.Context) error {
 	annotated, writing := time.Now(), errors.New("the Leases were not read")
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		fleet, err := m.fleetOrNone(ctx)
 		if err != nil {
 			return false, err
 		}
-		for _, listing := range m.tenants {
-			if owner := fleet.ShardOf(listing.InfraID.Namespace); !silent(fleet.Tenant(listing.ID), owner, time.Since(annotated)) {
-				writing = fmt.Errorf("%s has not reported that it let go of %s", owner.Replica, listing.ID)
+		for _, t := range m.tenants {
+			if owner := fleet.ShardOf(t.InfraID.Namespace); !stoppedWriting(fleet.Tenant(t.ID), owner, time.Since(annotated)) {
+				writing = fmt.Errorf("%s has not reported that it let go of %s", owner.Replica, t.ID)
 				return false, nil
 			}
 		}
@@ -148,9 +146,9 @@ func (m *Move) awaitSilence(ctx context.Context) error {
 	return err
 }
 
-// silent reports whether the controller has stopped writing for a tenant. A replica that takes the
+// stoppedWriting reports whether the controller has stopped writing for a tenant. A replica that takes the
 // shard later sees the annotation first.
-func silent(row *overview.Tenant, owner overview.Shard, waited time.Duration) bool {
+func stoppedWriting(row *status.ReportedTenant, owner status.Shard, waited time.Duration) bool {
 	switch {
 	case row != nil && row.Replica == "", row == nil && owner.Replica == "":
 		return true
@@ -162,10 +160,10 @@ func silent(row *overview.Tenant, owner overview.Shard, waited time.Duration) bo
 }
 
 // restore is level-triggered like the controller, so a write that was still under way is put right too.
-func (m *Move) restore(ctx context.Context, listing *infra.Listing, local Shape) (result Result, err error) {
+func (m *Move) restore(ctx context.Context, t *fleetclient.Tenant, local Shape) (result Result, err error) {
 	var waiting []string
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		h, _, err := m.read(ctx, listing)
+		h, _, err := m.read(ctx, t)
 		if err != nil {
 			return false, err
 		}
@@ -201,8 +199,8 @@ func (m *Move) apply(ctx context.Context, w write) (err error) {
 }
 
 // clearConditions removes conditions that nobody would keep true. The finalizer stays: it is KCCM's too.
-func (m *Move) clearConditions(ctx context.Context, listing *infra.Listing) error {
-	conn, err := m.Connect(ctx, m.directory, listing)
+func (m *Move) clearConditions(ctx context.Context, t *fleetclient.Tenant) error {
+	conn, err := m.Connect(ctx, t)
 	if err != nil {
 		return err
 	}

@@ -42,26 +42,26 @@ func (t twin) managedBy(manager string) []*discoveryv1.EndpointSlice {
 	return slices.DeleteFunc(slices.Clone(t.slices), func(s *discoveryv1.EndpointSlice) bool { return s.Labels[discoveryv1.LabelManagedBy] != manager })
 }
 
-// holding is what one tenant has in the infra cluster.
-type holding struct {
+// tenantTwins is what one tenant has in the infra cluster.
+type tenantTwins struct {
 	desired.Tenant
 	twins []twin
 }
 
 // isLocal also knows a Local Service whose twin was forced to Cluster: it has no selector.
-func (h holding) isLocal(t twin) bool {
+func (h tenantTwins) isLocal(t twin) bool {
 	return t.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal || h.Policy.Services.ForceClusterPolicy && len(t.Spec.Selector) == 0
 }
 
 // mayNeedSlices is true of Local twins, and of all where the policy fills Cluster twins too: a
 // selector does not lead to VMs on a Multus network.
-func (h holding) mayNeedSlices(t twin) bool {
+func (h tenantTwins) mayNeedSlices(t twin) bool {
 	return h.isLocal(t) || h.Policy.Endpoints.Cluster == policy.ByNodes
 }
 
 // localShape is the shape that such twins had before the takeover. One that has its selector back
 // tells that too, so a second run decides as the first did.
-func (h holding) localShape() Shape {
+func (h tenantTwins) localShape() Shape {
 	if slices.ContainsFunc(h.twins, func(t twin) bool {
 		return t.Annotations[names.HadSelector] != "" || h.mayNeedSlices(t) && len(t.Spec.Selector) > 0
 	}) {
@@ -71,7 +71,7 @@ func (h holding) localShape() Shape {
 }
 
 // shapeOf changes only twins that kvfleet fills. It never takes a selector away.
-func (h holding) shapeOf(t twin, local Shape) Shape {
+func (h tenantTwins) shapeOf(t twin, local Shape) Shape {
 	ours, marked := len(t.managedBy(names.SliceManager)) > 0, t.Labels[names.InstanceLabel] != ""
 	switch {
 	case len(t.Spec.Selector) > 0:
@@ -92,7 +92,7 @@ func (h holding) shapeOf(t twin, local Shape) Shape {
 	}
 }
 
-func (h holding) leavesToOthers(t twin) bool {
+func (h tenantTwins) leavesToOthers(t twin) bool {
 	if h.isLocal(t) {
 		return h.Policy.Endpoints.Local == policy.External
 	}
@@ -100,7 +100,7 @@ func (h holding) leavesToOthers(t twin) bool {
 }
 
 // movedBySelector returns the Services whose shared address would move if they got a selector.
-func (h holding) movedBySelector(local Shape) (services []string) {
+func (h tenantTwins) movedBySelector(local Shape) (services []string) {
 	for _, t := range h.twins {
 		shares := func(other twin) bool { return model.ShareLocally(t.Service, other.Service) }
 		if len(t.Spec.Selector) == 0 && h.shapeOf(t, local) == Selector && slices.ContainsFunc(h.twins, shares) {
@@ -119,7 +119,7 @@ type write struct {
 
 // next returns the writes that are safe now, in order, and the twins that must wait for their
 // selector's endpoints. The marks go last of all, since they are what a second run goes by.
-func (h holding) next(local Shape) (writes []write, waiting []string) {
+func (h tenantTwins) next(local Shape) (writes []write, waiting []string) {
 	for _, t := range h.twins {
 		ours := t.managedBy(names.SliceManager)
 		switch shape := h.shapeOf(t, local); {
@@ -210,7 +210,7 @@ type Shaped struct {
 }
 
 // result is the same before, during and after the writes. asked is the operator's choice, or empty.
-func (h holding) result(asked Shape) Result {
+func (h tenantTwins) result(asked Shape) Result {
 	local := cmp.Or(asked, h.localShape())
 	r := Result{Tenant: h.ID.String(), Namespace: h.InfraID().Namespace, ClusterName: h.ID.Name, EnableEPSController: asked == Slices, Twins: []Shaped{}, Warnings: []string{}}
 	if local == Slices && h.Policy.Endpoints.Cluster == policy.ByNodes { // only both make KCCM fill Cluster twins

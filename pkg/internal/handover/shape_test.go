@@ -14,7 +14,6 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/overview"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -60,7 +59,7 @@ func filledBy(manager string) func(*twin) {
 }
 
 // apply makes one write, and lets Kubernetes answer a new selector with an IPv4 slice.
-func (h holding) apply(w write) {
+func (h tenantTwins) apply(w write) {
 	for i := range h.twins {
 		t := &h.twins[i]
 		if w.before == t.Service {
@@ -138,7 +137,7 @@ func TestHandBack(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			id := tenant.ID{Namespace: "infra", Name: "shop"}
-			h := holding{Tenant: desired.Tenant{ID: id, Policy: policy.Default(id)}, twins: test.twins}
+			h := tenantTwins{Tenant: desired.Tenant{ID: id, Policy: policy.Default(id)}, twins: test.twins}
 			if test.policy != nil {
 				test.policy(h.Policy)
 			}
@@ -177,27 +176,27 @@ func TestSlicesForKCCMHaveNothingThatCrashesIt(t *testing.T) {
 	}
 }
 
-func TestSilent(t *testing.T) {
-	owned := overview.Shard{Replica: "r"}
+func TestStoppedWriting(t *testing.T) {
+	owned := status.Shard{Replica: "r"}
 	for _, test := range []struct {
 		name   string
-		row    *overview.Tenant
-		owner  overview.Shard
+		row    *status.ReportedTenant
+		owner  status.Shard
 		waited time.Duration
 		want   bool
 	}{
-		{name: "it has let go", row: &overview.Tenant{Replica: "r", State: status.HandedBack}, want: true},
-		{name: "paused hides handedback", row: &overview.Tenant{Replica: "r", State: status.Paused}, want: true},
-		{name: "engaged", row: &overview.Tenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
-		{name: "unreachable tenants still get writes", row: &overview.Tenant{Replica: "r", State: status.Unreachable}},
-		{name: "the word of a former owner", row: &overview.Tenant{Replica: "r", State: status.HandedBack, Stale: true}},
-		{name: "its owner died", row: &overview.Tenant{State: status.Engaged, Stale: true}, want: true},
+		{name: "it has let go", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack}, want: true},
+		{name: "paused hides handedback", row: &status.ReportedTenant{Replica: "r", State: status.Paused}, want: true},
+		{name: "engaged", row: &status.ReportedTenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
+		{name: "unreachable tenants still get writes", row: &status.ReportedTenant{Replica: "r", State: status.Unreachable}},
+		{name: "the word of a former owner", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack, Stale: true}},
+		{name: "its owner died", row: &status.ReportedTenant{State: status.Engaged, Stale: true}, want: true},
 		{name: "nothing runs", want: true},
 		{name: "its owner may be about to report it", owner: owned},
 		{name: "its owner leaves it alone", owner: owned, waited: time.Minute, want: true},
-		{name: "its owner does not report", owner: overview.Shard{Replica: "r", Problem: "no report"}, waited: time.Minute},
+		{name: "its owner does not report", owner: status.Shard{Replica: "r", Problem: "no report"}, waited: time.Minute},
 	} {
-		if got := silent(test.row, test.owner, test.waited); got != test.want {
+		if got := stoppedWriting(test.row, test.owner, test.waited); got != test.want {
 			t.Errorf("%s: got %v", test.name, got)
 		}
 	}

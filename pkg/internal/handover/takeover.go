@@ -11,11 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/overview"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
-	"github.com/kvfleet/kvfleet/pkg/internal/survey"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -27,30 +25,30 @@ const (
 
 // Move is a change of controller for some tenants.
 type Move struct {
-	*survey.Site
-	// Progress is told of each step as it is taken.
-	Progress  func(format string, args ...any)
-	directory *infra.Directory
-	tenants   []*infra.Listing
+	*fleetclient.Client
+	// Logf is told of each step as it is taken.
+	Logf    func(format string, args ...any)
+	tenants []*fleetclient.Tenant
 }
 
 // NewMove finds the tenants. An ID with no name stands for all of its namespace.
-func NewMove(ctx context.Context, site *survey.Site, ids []tenant.ID) (*Move, error) {
-	fleet, _, err := site.FleetIfAny(ctx)
+func NewMove(ctx context.Context, c *fleetclient.Client, ids []tenant.ID) (*Move, error) {
+	fleet, _, err := c.FleetIfAny(ctx)
 	if err != nil {
 		return nil, err
 	}
-	m := &Move{Site: site}
-	if m.directory, err = site.Directory(ctx, fleet, ids...); err != nil {
+	found, err := c.Tenants(ctx, fleet, ids...)
+	if err != nil {
 		return nil, err
 	}
-	for _, id := range m.expand(ids) {
-		listing, err := survey.Find(m.directory, id)
+	m := &Move{Client: c}
+	for _, id := range expand(ids, found) {
+		t, err := found.Find(id)
 		if err != nil {
 			return nil, err
 		}
-		if !m.includes(listing.InfraID) {
-			m.tenants = append(m.tenants, listing)
+		if !m.includes(t.InfraID) {
+			m.tenants = append(m.tenants, t)
 		}
 	}
 	if len(m.tenants) == 0 {
@@ -59,15 +57,15 @@ func NewMove(ctx context.Context, site *survey.Site, ids []tenant.ID) (*Move, er
 	return m, nil
 }
 
-func (m *Move) expand(ids []tenant.ID) (named []tenant.ID) {
+func expand(ids []tenant.ID, found fleetclient.Tenants) (named []tenant.ID) {
 	for _, id := range ids {
 		if id.Name != "" {
 			named = append(named, id)
 			continue
 		}
-		for _, listing := range m.directory.All() {
-			if listing.ID.Namespace == id.Namespace {
-				named = append(named, listing.ID)
+		for _, t := range found {
+			if t.ID.Namespace == id.Namespace {
+				named = append(named, t.ID)
 			}
 		}
 	}
@@ -75,16 +73,16 @@ func (m *Move) expand(ids []tenant.ID) (named []tenant.ID) {
 }
 
 func (m *Move) includes(infraID tenant.ID) bool {
-	return slices.ContainsFunc(m.tenants, func(l *infra.Listing) bool { return l.InfraID == infraID })
+	return slices.ContainsFunc(m.tenants, func(l *fleetclient.Tenant) bool { return l.InfraID == infraID })
 }
 
 // annotate writes to the Cluster or Secret that announces each tenant.
 func (m *Move) annotate(ctx context.Context, value string) error {
-	for _, listing := range m.tenants {
-		if listing.Takeover == value {
+	for _, t := range m.tenants {
+		if t.Takeover == value {
 			continue
 		}
-		ref := listing.Object
+		ref := t.Object
 		object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name}}
 		object.SetGroupVersionKind(ref.GroupVersionKind())
 		patch := client.MergeFrom(object.DeepCopy())
@@ -92,14 +90,14 @@ func (m *Move) annotate(ctx context.Context, value string) error {
 		if err := m.Management.Patch(ctx, object, patch); err != nil {
 			return fmt.Errorf("annotate the %s %s/%s: %w", ref.Kind, ref.Namespace, ref.Name, err)
 		}
-		m.Progress("Annotated the %s %s/%s with %s=%s", ref.Kind, ref.Namespace, ref.Name, names.TakeoverAnnotation, value)
+		m.Logf("Annotated the %s %s/%s with %s=%s", ref.Kind, ref.Namespace, ref.Name, names.TakeoverAnnotation, value)
 	}
 	return nil
 }
 
-// Standing is how far the takeover of a tenant has come. Scripts read its JSON, so fields may be
+// Progress is how far the takeover of a tenant has come. Scripts read its JSON, so fields may be
 // added but not changed.
-type Standing struct {
+type Progress struct {
 	Tenant string       `json:"tenant"`
 	Served bool         `json:"served"`
 	Reason names.Reason `json:"reason,omitempty"`
@@ -109,7 +107,7 @@ type Standing struct {
 
 // TakeOver opts the tenants in, and returns once the controller has answered. With untilServed it
 // goes on until all are served or ctx ends. The answer comes from the reports, and so needs no tenant.
-func (m *Move) TakeOver(ctx context.Context, untilServed bool) (standings []Standing, err error) {
+func (m *Move) TakeOver(ctx context.Context, untilServed bool) (progress []Progress, err error) {
 	if err := m.annotate(ctx, names.OptIn); err != nil {
 		return nil, err
 	}
@@ -119,23 +117,23 @@ func (m *Move) TakeOver(ctx context.Context, untilServed bool) (standings []Stan
 		if err != nil {
 			return false, err
 		}
-		standings = nil
+		progress = nil
 		done := true
-		for _, listing := range m.tenants {
-			now, answered := standingOf(listing.ID, fleet.Tenant(listing.ID), unseen)
-			standings = append(standings, now)
+		for _, t := range m.tenants {
+			now, answered := progressOf(t.ID, fleet.Tenant(t.ID), unseen)
+			progress = append(progress, now)
 			done = done && (now.Served || !untilServed && (answered || time.Since(annotated) > reportDelay))
 		}
 		return done, nil
 	})
-	if ctx.Err() != nil && standings != nil {
-		err = nil // the standings say what was still awaited
+	if ctx.Err() != nil && progress != nil {
+		err = nil // the progress says what was still awaited
 	}
-	return standings, err
+	return progress, err
 }
 
-// standingOf also reports whether there is no point in waiting for the controller to see the opt-in.
-func standingOf(id tenant.ID, row *overview.Tenant, unseen error) (s Standing, answered bool) {
+// progressOf also reports whether the row already reflects the opt-in, or never will.
+func progressOf(id tenant.ID, row *status.ReportedTenant, unseen error) (s Progress, answered bool) {
 	s.Tenant = id.String()
 	switch {
 	case unseen != nil:

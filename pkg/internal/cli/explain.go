@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/diff"
+	"github.com/kvfleet/kvfleet/pkg/internal/explain"
+	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+// explanations is a list even for one Service, since several may share an address.
+type explanations struct {
+	Services []explain.Explanation `json:"services"`
+}
+
+func newExplain(shared *sharedFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain (TENANT NAMESPACE/SERVICE | ADDRESS)",
+		Short: "Show the way from a Service's address to its pods, and what is in the way",
+		Long: "Show the way from a Service's address through infra nodes and VMs to its pods, each VM left out\n" +
+			"with its reason, and what differs between wanted and written. Exits with 2 if something is wrong.",
+		Example: "  kvfleet explain team-a/shop default/web\n  kvfleet explain 203.0.113.7",
+		Args:    wantArgs(1, 2),
+	}
+	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
+	f.registerCore(cmd)
+	output.register(cmd)
+	cmd.ValidArgsFunction = f.completeServices
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
+			found, err := f.explain(ctx, c, args)
+			if err != nil {
+				return err
+			}
+			for i := range found {
+				found[i].Unseen = append(found[i].Unseen, f.assumptions()...)
+			}
+			return output.show(cmd.OutOrStdout(), explanations{found}, slices.ContainsFunc(found, explain.Explanation.Troubled), func(p printer) {
+				for i, e := range found {
+					if i > 0 {
+						p.linef(normal, "")
+					}
+					p.explanation(e)
+				}
+			})
+		})
+	}
+	return cmd
+}
+
+func (f *clientFlags) explain(ctx context.Context, c *fleetclient.Client, args []string) ([]explain.Explanation, error) {
+	if len(args) == 1 {
+		address := args[0]
+		if ip, err := netip.ParseAddr(address); err == nil {
+			address = ip.Unmap().String()
+		} else if !strings.Contains(address, ".") || len(validation.IsDNS1123Subdomain(address)) > 0 {
+			return nil, fmt.Errorf("%q is no IP address or host name; after a tenant, name its NAMESPACE/SERVICE", address)
+		}
+		return explain.Address(ctx, c, f.namespace, address)
+	}
+	id, err := f.tenantID(c, args[0])
+	if err != nil {
+		return nil, err
+	}
+	namespace, name, _ := strings.Cut(args[1], "/")
+	if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Label(name)) > 0 {
+		return nil, fmt.Errorf("%q is not a Service: want NAMESPACE/SERVICE, as in the tenant", args[1])
+	}
+	return explain.Services(ctx, c, id, types.NamespacedName{Namespace: namespace, Name: name})
+}
+
+func (p printer) explanation(e explain.Explanation) {
+	served := "no replica reports on it"
+	if r := e.Report; r != nil {
+		served = fmt.Sprintf("%s, shard %d, replica %s", stateOf(*r), r.Shard, cmp.Or(r.Replica, "<none>"))
+	}
+	head := []row{{normal, []string{"Service:", e.Service}}, {normal, []string{"Tenant:", e.Tenant + " (" + served + ")"}}, {normal, []string{"Twin:", "<none>"}}}
+	if e.Twin != "" {
+		head[2].cells[1] = e.Twin + " (" + e.TrafficPolicy + ")"
+		head = append(head, row{normal, []string{"Ports:", strings.Join(e.Ports, ", ")}})
+	}
+	p.table("", head)
+	for _, root := range routeTrees(e) {
+		p.linef(normal, "")
+		p.tree(root, "", "")
+	}
+	p.section("Left out", rowsOf(e.LeftOut, normal, func(l explain.LeftOut) []string {
+		if len(l.Pods) > 0 {
+			l.Message += " (" + count(len(l.Pods), "pod") + " there)"
+		}
+		return []string{cmp.Or(l.VM, l.Node, "-"), string(l.Reason), l.Message}
+	}))
+	p.section("Problems", rowsOf(e.Problems, bad, findingCells))
+	p.section("Written -> wanted", rowsOf(e.Differences, warning, changeCells))
+	p.section("Not seen", rowsOf(e.Unseen, normal, oneCell))
+}
+
+func findingCells(f desired.Finding) []string { return []string{string(f.Reason), f.Message} }
+
+func changeCells(c diff.Difference) []string { return []string{c.Object, c.Field, transition(c)} }
+
+func transition(c diff.Difference) string {
+	return cmp.Or(c.Written, "<none>") + " -> " + cmp.Or(c.Wanted, "<none>")
+}
+
+type branch struct {
+	row
+	children []*branch
+}
+
+// child returns the branch with this label, and adds it if there is none.
+func (b *branch) child(t tone, label string) *branch {
+	if i := slices.IndexFunc(b.children, func(c *branch) bool { return c.cells[0] == label }); i >= 0 {
+		return b.children[i]
+	}
+	b.children = append(b.children, &branch{row: row{t, oneCell(label)}})
+	return b.children[len(b.children)-1]
+}
+
+func (p printer) tree(b *branch, lead, indent string) {
+	p.linef(b.tone, "%s%s", lead, b.cells[0])
+	for i, child := range b.children {
+		if i < len(b.children)-1 {
+			p.tree(child, indent+"├─ ", indent+"│  ")
+		} else {
+			p.tree(child, indent+"└─ ", indent+"   ")
+		}
+	}
+}
+
+var healthTones = map[model.Health]tone{model.Ready: good, model.Draining: warning, model.Unready: bad}
+
+// routeTrees gives one tree for each IP family, since traffic keeps to its family.
+func routeTrees(e explain.Explanation) []*branch {
+	var forest branch
+	for _, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
+		addresses := slices.DeleteFunc(slices.Clone(e.Addresses), func(address string) bool {
+			return strings.Contains(address, ":") != (family == discoveryv1.AddressTypeIPv6)
+		})
+		root := cmp.Or(strings.Join(addresses, ", "), "<no "+string(family)+" address>")
+		if len(addresses) > 0 {
+			forest.child(bold, root)
+		}
+		for _, r := range e.Routes {
+			if r.Family != family {
+				continue
+			}
+			label := fmt.Sprintf("VM %s  %s  %s", cmp.Or(r.VM, "<unknown>"), r.Address, r.Health)
+			if r.Manager != names.SliceManager {
+				label += "  (by " + r.Manager + ")"
+			}
+			vm := forest.child(bold, root).child(normal, "infra node "+cmp.Or(r.Host, "<none>")).child(healthTones[r.Health], label)
+			for _, pod := range r.Pods {
+				vm.child(healthTones[pod.Health], fmt.Sprintf("pod %s  %s", strings.TrimSpace(pod.Name+"  "+pod.Address), pod.Health))
+			}
+		}
+	}
+	return forest.children
+}

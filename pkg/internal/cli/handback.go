@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/handover"
+)
+
+func newHandback(shared *sharedFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "handback (TENANT... | --all -n NAMESPACE)",
+		Short: "Stop serving tenants, and leave them as cloud-provider-kubevirt needs them",
+		Long: "Stop serving tenants, restore selectors or slices in cloud-provider-kubevirt's shape, and remove\n" +
+			"kvfleet's marks. No address changes and no traffic is cut. It is safe to run again.",
+		Example: "  kvfleet handback team-a/shop --dry-run\n  kvfleet handback --all -n team-a",
+	}
+	f := newMoveFlags(shared, cmd)
+	f.registerTenant(cmd)
+	shapes := []string{string(handover.Selector), string(handover.Slices)}
+	local := cmd.Flags().String("local", "", "`shape` for Local Services: selector, or slices for enableEPSController (default: as before the takeover)")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("local", cobra.FixedCompletions(shapes, cobra.ShellCompDirectiveNoFileComp)))
+	dryRun := cmd.Flags().Bool("dry-run", false, "show the outcome and write nothing")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *local != "" && !slices.Contains(shapes, *local) {
+			return fmt.Errorf("--local %q: want selector or slices", *local)
+		}
+		return f.move(cmd, args, func(ctx context.Context, move *handover.Move) error {
+			if f.tenantKubeconfig != "" && (f.all || len(args) > 1) {
+				return errors.New("--tenant-kubeconfig leads to one tenant, so name only that one")
+			}
+			results, err := move.HandBack(ctx, handover.Shape(*local), *dryRun)
+			if err != nil {
+				return err
+			}
+			return f.output.show(cmd.OutOrStdout(), moved[handover.Result]{results}, false, func(p printer) {
+				for i, result := range results {
+					if i > 0 {
+						p.linef(normal, "")
+					}
+					p.handedBack(result, *dryRun)
+				}
+				p.section("Not seen", rowsOf(f.assumptions(), normal, oneCell))
+			})
+		})
+	}
+	return cmd
+}
+
+func (p printer) handedBack(r handover.Result, dryRun bool) {
+	if dryRun {
+		p.linef(normal, "%s would be handed back (dry run)", r.Tenant)
+	} else {
+		p.linef(good, "%s is handed back", r.Tenant)
+	}
+	p.table("  ", rowsOf(r.Twins, normal, func(t handover.Shaped) []string { return []string{t.Service, t.Twin, string(t.Shape)} }))
+	p.section("Start its cloud-provider-kubevirt with --cluster-name="+r.ClusterName+", and this in its cloud config", rowsOf([]string{
+		"namespace: " + r.Namespace,
+		"loadBalancer:",
+		fmt.Sprint("  enableEPSController: ", r.EnableEPSController),
+		fmt.Sprint("  selectorless: ", r.Selectorless),
+	}, normal, oneCell))
+	p.section("Warnings", rowsOf(r.Warnings, warning, oneCell))
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+func newStatus(shared *sharedFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [TENANT...]",
+		Short: "Show each tenant's state, shard and Services",
+		Long: "Show each tenant's state, shard and Services, from the Leases in the infra cluster.\n" +
+			"Exits with 2 if a shard is not served, or a tenant shown is unreachable or refused.",
+		Example: "  kvfleet status\n  kvfleet status -n team-a -o json",
+	}
+	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
+	output.register(cmd)
+	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *all {
+			f.namespace = ""
+		}
+		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
+			ids, err := f.tenantIDs(c, args)
+			if err != nil {
+				return err
+			}
+			fleet, err := c.Fleet(ctx)
+			if err != nil {
+				return err
+			}
+			if err := narrow(fleet, f.namespace, ids); err != nil {
+				return err
+			}
+			return output.show(cmd.OutOrStdout(), fleet, fleet.Troubled(), func(p printer) { p.fleet(fleet) })
+		})
+	}
+	return cmd
+}
+
+func narrow(fleet *status.Fleet, namespace string, ids []tenant.ID) error {
+	named := map[string]bool{}
+	for _, id := range ids {
+		if named[id.String()] = true; fleet.Tenant(id) == nil {
+			return fmt.Errorf("no replica has reported a tenant %s", id)
+		}
+	}
+	fleet.Tenants = slices.DeleteFunc(fleet.Tenants, func(t status.ReportedTenant) bool {
+		return len(ids) > 0 && !named[t.ID] || namespace != "" && !strings.HasPrefix(t.ID, namespace+"/")
+	})
+	return nil
+}
+
+func (p printer) fleet(f *status.Fleet) {
+	rows := []row{{bold, []string{"TENANT", "STATE", "REASON", "SHARD", "REPLICA", "SERVED", "PENDING", "LAST SYNC"}}}
+	var notes []row
+	for _, t := range f.Tenants {
+		rows = append(rows, row{toneOf(t), []string{
+			t.ID, stateOf(t), cmp.Or(string(t.Reason), "-"), strconv.Itoa(t.Shard), cmp.Or(t.Replica, "<none>"),
+			fmt.Sprintf("%d/%d", t.Served, t.Served+t.Pending+t.Refused), strconv.Itoa(t.Pending), lastSync(t, f.Time),
+		}})
+		if t.Message != "" {
+			notes = append(notes, row{normal, []string{t.ID, t.Message}})
+		}
+	}
+	if len(f.Tenants) > 0 {
+		p.table("", rows)
+		p.section("Why", notes)
+		p.linef(normal, "")
+	}
+	p.linef(normal, "%s, %s, %s; Leases in %s", count(len(f.Tenants), "tenant"), count(len(f.Shards), "shard"), count(len(f.Replicas), "live replica"), f.LeaseNamespace)
+
+	byProblem := map[string][]string{}
+	for _, s := range f.Shards {
+		if s.Problem != "" {
+			byProblem[s.Problem] = append(byProblem[s.Problem], strconv.Itoa(s.Index))
+		}
+	}
+	for _, problem := range slices.Sorted(maps.Keys(byProblem)) {
+		p.linef(bad, "WARNING: %s with %s: %s. Their rows are stale or missing.", count(len(byProblem[problem]), "shard"), problem, text.List(byProblem[problem], 16))
+	}
+	for _, r := range f.Replicas {
+		if r.ShardCount != len(f.Shards) {
+			p.linef(warning, "%s has --shards=%d, and waits until the replicas with %d have left.", r.ID, r.ShardCount, len(f.Shards))
+		}
+	}
+}
+
+func toneOf(t status.ReportedTenant) tone {
+	switch {
+	case t.Troubled():
+		return bad
+	case t.State != status.Engaged || t.Reason != "" || t.Pending+t.Refused > 0:
+		return warning
+	default:
+		return normal
+	}
+}
+
+func stateOf(t status.ReportedTenant) string {
+	if t.Stale {
+		return "STALE (" + string(t.State) + ")"
+	}
+	return string(t.State)
+}
+
+func lastSync(t status.ReportedTenant, now time.Time) string {
+	switch {
+	case t.Connected:
+		return "now"
+	case t.LastSync.IsZero():
+		return "-"
+	default:
+		return duration.HumanDuration(max(0, now.Sub(t.LastSync))) + " ago"
+	}
+}

@@ -1,0 +1,46 @@
+package fleetclient
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// InfraIDOf returns the tenant's name with the namespace of its VMs.
+func (c *Client) InfraIDOf(id tenant.ID) tenant.ID {
+	if rules, err := c.Config.Policy(id); err == nil {
+		id.Namespace = rules.VMs.Namespace
+	}
+	return id
+}
+
+// Watch fills the controller's cache for one infra namespace, and keeps it current until ctx ends.
+func (c *Client) Watch(ctx context.Context, namespace string) (*infra.Cache, error) {
+	cache := infra.NewCache(c.Infra, []string{namespace})
+	if err := fill(ctx, cache.Feeds); err != nil {
+		return nil, fmt.Errorf("cannot read the infra namespace %s: %w", namespace, err)
+	}
+	return cache, nil
+}
+
+func fill(ctx context.Context, feeds feed.Feeds) error {
+	go feeds.Start(ctx) //nolint:errcheck // Wait returns the failures
+	return feeds.Wait(ctx, time.Time{})
+}
+
+// ListTwins lists the twins of a namespace, or of all if it is empty, sorted.
+func (c *Client) ListTwins(ctx context.Context, namespace string) ([]corev1.Service, error) {
+	var list corev1.ServiceList
+	if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{names.ClusterLabel, names.ServiceNameLabel, names.ServiceNamespaceLabel}); err != nil {
+		return nil, fmt.Errorf("list the infra Services: %w", err)
+	}
+	return list.Items, nil
+}

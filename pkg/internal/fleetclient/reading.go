@@ -1,0 +1,74 @@
+package fleetclient
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/remote"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// Reading is all that the user may read about one tenant. It stays current until its context ends.
+type Reading struct {
+	Snapshot
+	// Found is the tenant. Others has its neighbours too, if the Clusters and Secrets may be read.
+	Found  *Tenant
+	Others Tenants
+	// Fleet is empty if there are no Leases, or if ReportsSeen is false because they are forbidden.
+	Fleet       *status.Fleet
+	ReportsSeen bool
+	// Conn is nil if the tenant is out of reach, and Unreached then says why.
+	Conn      *remote.Connection
+	Unreached error
+	// Unseen says what else could not be read.
+	Unseen []string
+}
+
+// Read fails only if the infra side of the tenant cannot be shown.
+func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
+	fleet, unseen, err := c.FleetIfAny(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reading{Fleet: fleet, ReportsSeen: !apierrors.IsForbidden(unseen)}
+	if unseen != nil {
+		r.Unseen = append(r.Unseen, "the controller's report: "+unseen.Error())
+	}
+	rules, err := c.Config.Policy(id)
+	if err != nil {
+		return nil, err
+	}
+	cache, err := c.Watch(ctx, rules.VMs.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if r.Others, r.Unreached = c.Tenants(ctx, fleet, id); r.Unreached == nil {
+		r.Found, r.Unreached = r.Others.Find(id)
+	}
+	if r.Unreached != nil {
+		// A tenant that has departed, or whose Secret is forbidden, still has its twins.
+		if r.Found = Unannounced(id, rules); !apierrors.IsForbidden(r.Unreached) && cache.CountTwins(r.Found.InfraID) == 0 {
+			return nil, r.Unreached
+		}
+	}
+	if r.Found.Announced() || c.TenantConfig != nil {
+		r.Conn, r.Unreached = c.Connect(ctx, r.Found)
+	}
+	var known *remote.Cache
+	if r.Conn != nil {
+		known = &r.Conn.Cache
+	}
+	r.Snapshot = r.Found.Snapshot(c.Installation, cache, known)
+	return r, nil
+}
+
+// ViewOf returns the view of a tenant Service, even one that has lost its twin's name to another.
+func (r *Reading) ViewOf(service *model.Service) desired.View {
+	view := r.View(service.Twin)
+	view.Service, view.Pods = service, r.Remote.PodsOf(service.Key)
+	return view
+}

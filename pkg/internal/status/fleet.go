@@ -1,0 +1,195 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// Fleet is what `kvfleet status` prints. Scripts read its JSON, so fields may be added but not changed.
+type Fleet struct {
+	Instance       string `json:"instance"`
+	LeaseNamespace string `json:"leaseNamespace"`
+	// Time is the infra API server's, when the Leases were read.
+	Time     time.Time `json:"time"`
+	Replicas []Replica `json:"replicas"`
+	// Shards are those of the count in force, by index.
+	Shards  []Shard          `json:"shards"`
+	Tenants []ReportedTenant `json:"tenants"`
+}
+
+// Replica is a live `kvfleet run`.
+type Replica struct {
+	ID string `json:"id"`
+	// ShardCount is its --shards. It serves nothing while another count is in force.
+	ShardCount int `json:"shardCount"`
+}
+
+// Shard is one share of the namespaces.
+type Shard struct {
+	Index int `json:"index"`
+	// Replica is empty if no live replica holds the shard.
+	Replica string `json:"replica,omitempty"`
+	// Problem says why its tenants' rows are stale or missing.
+	Problem string `json:"problem,omitempty"`
+}
+
+// ReportedTenant is a row of a report, with what the other Leases say of its shard.
+type ReportedTenant struct {
+	ID      string       `json:"id"`
+	State   State        `json:"state"`
+	Reason  names.Reason `json:"reason,omitempty"`
+	Message string       `json:"message,omitempty"`
+	Shard   int          `json:"shard"`
+	Replica string       `json:"replica,omitempty"`
+	// Stale is set when the shard has no live owner, or its owner has not reported.
+	Stale     bool      `json:"stale"`
+	Connected bool      `json:"connected"`
+	LastSync  time.Time `json:"lastSync,omitzero"`
+	Served    int       `json:"served"`
+	Pending   int       `json:"pending"`
+	Refused   int       `json:"refused"`
+}
+
+// Troubled reports whether an operator should look at the tenant.
+func (t ReportedTenant) Troubled() bool {
+	return t.Stale || t.State == Unreachable || t.State == Refused
+}
+
+// Troubled reports whether an operator should look at a shard or a tenant.
+func (f *Fleet) Troubled() bool {
+	return slices.ContainsFunc(f.Shards, func(s Shard) bool { return s.Problem != "" }) || slices.ContainsFunc(f.Tenants, ReportedTenant.Troubled)
+}
+
+// Tenant returns the tenant's row, or nil.
+func (f *Fleet) Tenant(id tenant.ID) *ReportedTenant {
+	if i := slices.IndexFunc(f.Tenants, func(t ReportedTenant) bool { return t.ID == id.String() }); i >= 0 {
+		return &f.Tenants[i]
+	}
+	return nil
+}
+
+// ShardOf returns the shard of the tenants whose VMs are in the namespace. With no Leases it has no owner.
+func (f *Fleet) ShardOf(namespace string) Shard {
+	if len(f.Shards) == 0 {
+		return Shard{Problem: unowned}
+	}
+	return f.Shards[shard.Layout{Count: len(f.Shards)}.Of(namespace)]
+}
+
+const (
+	unowned    = "no live owner"
+	unreported = "no current report from its owner"
+	unreadable = "a report that cannot be read"
+	// maxShards keeps a wrong label from being taken for a size.
+	maxShards = 1 << 12
+)
+
+type roleLease struct {
+	shard.Lease
+	object *coordinationv1.Lease
+	live   bool
+}
+
+// NewFleet sums up the Leases of one installation as of now.
+func NewFleet(leases []coordinationv1.Lease, now time.Time) *Fleet {
+	byRole := map[shard.Role][]roleLease{}
+	for i := range leases {
+		if read := shard.ReadLease(&leases[i]); read.Count > 0 && read.Count <= maxShards && read.Index >= 0 && read.Index < read.Count {
+			live := read.Holder != "" && now.Sub(read.Renewed) <= shard.LeaseDuration
+			byRole[read.Role] = append(byRole[read.Role], roleLease{read, &leases[i], live})
+		}
+	}
+	f := &Fleet{Time: now, Replicas: []Replica{}, Shards: []Shard{}, Tenants: []ReportedTenant{}}
+	for _, member := range byRole[shard.Membership] {
+		if member.live {
+			f.Replicas = append(f.Replicas, Replica{ID: member.Replica(), ShardCount: member.Count})
+		}
+	}
+	slices.SortFunc(f.Replicas, func(a, b Replica) int { return cmp.Compare(a.ID, b.ID) })
+
+	count := countInForce(byRole)
+	for index := range count {
+		f.Shards = append(f.Shards, Shard{Index: index, Problem: unowned})
+	}
+	owners := map[int]roleLease{}
+	for _, owner := range byRole[shard.Ownership] {
+		if owner.live && owner.Count == count {
+			owners[owner.Index], f.Shards[owner.Index] = owner, Shard{Index: owner.Index, Replica: owner.Replica(), Problem: unreported}
+		}
+	}
+	f.addReports(byRole[shard.Report], owners)
+	return f
+}
+
+// countInForce follows the replicas' own rule: the count of the oldest one that lives. With none
+// alive it is the count last used.
+func countInForce(byRole map[shard.Role][]roleLease) int {
+	if members := slices.DeleteFunc(slices.Clone(byRole[shard.Membership]), func(l roleLease) bool { return !l.live }); len(members) > 0 {
+		return slices.MinFunc(members, func(a, b roleLease) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Holder, b.Holder)) }).Count
+	}
+	if all := slices.Concat(byRole[shard.Ownership], byRole[shard.Report], byRole[shard.Membership]); len(all) > 0 {
+		return slices.MaxFunc(all, func(a, b roleLease) int { return a.Renewed.Compare(b.Renewed) }).Count
+	}
+	return 0
+}
+
+// addReports takes each tenant from the newest report that has it. A report of another shard count
+// stands in only for shards that have not reported yet.
+func (f *Fleet) addReports(reports []roleLease, owners map[int]roleLease) {
+	slices.SortFunc(reports, func(a, b roleLease) int { return b.Renewed.Compare(a.Renewed) })
+	seen := map[string]bool{}
+	for _, r := range reports {
+		inForce := r.Count == len(f.Shards)
+		rows, err := Decode(r.object)
+		if owner, owned := owners[r.Index]; inForce && owned {
+			switch {
+			case err != nil:
+				f.Shards[r.Index].Problem = unreadable
+			case f.isCurrent(r, owner):
+				f.Shards[r.Index].Problem = ""
+			}
+		}
+		for _, row := range rows {
+			namespace, _, _ := strings.Cut(row.ID, "/")
+			in := f.ShardOf(namespace)
+			if inForce {
+				in = f.Shards[r.Index]
+			}
+			if !seen[row.ID] && (inForce || in.Problem != "") {
+				seen[row.ID] = true
+				f.Tenants = append(f.Tenants, f.newTenant(row, in, r.Renewed))
+			}
+		}
+	}
+	slices.SortFunc(f.Tenants, func(a, b ReportedTenant) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (f *Fleet) isCurrent(r, owner roleLease) bool {
+	acquired := owner.object.Spec.AcquireTime
+	return r.Holder == owner.Replica() && f.Time.Sub(r.Renewed) <= 2*Heartbeat && (acquired == nil || !r.Renewed.Before(acquired.Time))
+}
+
+func (f *Fleet) newTenant(row Tenant, in Shard, reported time.Time) ReportedTenant {
+	t := ReportedTenant{
+		ID: row.ID, State: row.State, Reason: row.Reason, Message: row.Message, Shard: in.Index, Replica: in.Replica,
+		Stale: in.Problem != "", LastSync: row.LastSync.UTC(), Served: row.Served, Pending: row.Pending, Refused: row.Refused,
+	}
+	if row.Throttled && t.Reason == "" {
+		t.Reason, t.Message = names.Throttled, "it causes more writes than limits.writesPerSecond allows, so its changes are delayed"
+	}
+	switch {
+	case row.Connected && t.Stale:
+		t.LastSync = reported.UTC().Truncate(time.Second)
+	case row.Connected:
+		t.Connected, t.LastSync = true, f.Time
+	}
+	return t
+}
