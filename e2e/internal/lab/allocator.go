@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,8 @@ func (s *Service) Allocate() {
 // StartAllocator stands in for MetalLB. It never hands out an address twice, so a twin that was
 // deleted and made again shows by its new address.
 func (l *Lab) StartAllocator() error {
+	var ctx context.Context
+	ctx, l.stopAllocator = context.WithCancel(l.ctx)
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](pollInterval/10, 10*pollInterval))
 	enqueue := func(object any) { queue.Add(cache.MetaObjectToName(object.(*corev1.Service)).String()) }
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
@@ -32,7 +35,7 @@ func (l *Lab) StartAllocator() error {
 		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
 	})
 	go func() {
-		informer.RunWithContext(l.ctx)
+		informer.RunWithContext(ctx)
 		queue.ShutDown()
 	}()
 	for range 4 {

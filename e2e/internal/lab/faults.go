@@ -2,10 +2,12 @@ package lab
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,6 +42,31 @@ func Status(code int) Fault {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(code)
 		_ = json.NewEncoder(w).Encode(status)
+	}
+}
+
+// Shed answers 429 with Retry-After, as an overloaded API server does.
+func Shed(seconds int) Fault {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		w.Header().Set("Retry-After", strconv.Itoa(seconds))
+		Status(http.StatusTooManyRequests)(w, r, server)
+	}
+}
+
+// Stall holds requests until release is closed, as a slow admission webhook does. The server then
+// acts on them, even if their client has given up.
+func Stall(release <-chan struct{}) Fault {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		<-release
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), Patience)
+		defer cancel()
+		r = r.Clone(ctx)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		server.ServeHTTP(w, r)
 	}
 }
 

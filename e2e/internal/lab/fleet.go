@@ -68,7 +68,7 @@ func (f *Fleet) serviceAccountProxy(server *Server) *Proxy {
 // StartManagementCluster starts an API server to hold the Clusters and Secrets of the tenants made
 // from now on. It returns the proxy through which later replicas reach that server.
 func (f *Fleet) StartManagementCluster() *Proxy {
-	server, err := f.Lab.startServer(f.Lab.Unique("management"))
+	server, err := f.Lab.startServer(f.Lab.Unique("management"), f.Lab.etcd)
 	f.Must(err)
 	f.Must(server.InstallRBAC())
 	f.Must(server.InstallClusterAPI())

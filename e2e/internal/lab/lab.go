@@ -15,7 +15,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -43,6 +42,8 @@ type Options struct {
 	NoAllocator bool
 	// NoClusterAPI leaves the Cluster CRD for InstallClusterAPI.
 	NoClusterAPI bool
+	// OwnInfraEtcd gives the infra cluster an etcd that no tenant shares, so that it can be restored.
+	OwnInfraEtcd bool
 	// Progress receives a line for each slow step.
 	Progress io.Writer
 }
@@ -64,13 +65,15 @@ type Lab struct {
 	options   Options
 	progress  *log.Logger
 	assets    string
-	etcdURL   string
+	etcd      *etcd
 	caData    []byte
 	tokens    map[string]string // by user
 	kvfleet   func() (string, error)
 	serial    atomic.Int64
 	placed    atomic.Int64 // addresses given to VMs
 	allocated atomic.Int64 // addresses given to Services
+	// stopAllocator is nil until StartAllocator.
+	stopAllocator context.CancelFunc
 
 	mu        sync.Mutex
 	processes []*Process
@@ -116,15 +119,9 @@ func (l *Lab) start() error {
 	return group.Wait()
 }
 
-func (l *Lab) startEtcd() error {
-	l.etcdURL = "http://" + FreeAddress()
-	_, err := l.Spawn("etcd", l.Binary("etcd"), "--data-dir="+filepath.Join(l.Dir, "etcd"), "--unsafe-no-fsync",
-		"--listen-client-urls="+l.etcdURL, "--advertise-client-urls="+l.etcdURL, "--listen-peer-urls=http://"+FreeAddress(),
-		"--log-level=warn")
-	if err != nil {
-		return err
-	}
-	return awaitListener(l.ctx, strings.TrimPrefix(l.etcdURL, "http://"))
+func (l *Lab) startEtcd() (err error) {
+	l.etcd, err = l.newEtcd()
+	return err
 }
 
 func (l *Lab) startInfra() (err error) {
@@ -132,7 +129,13 @@ func (l *Lab) startInfra() (err error) {
 	if l.options.SingleStack {
 		flags = append(flags, "--service-cluster-ip-range="+serviceRangeIPv4)
 	}
-	if l.Infra, err = l.startServer("infra", flags...); err != nil {
+	storage := l.etcd
+	if l.options.OwnInfraEtcd {
+		if storage, err = l.newEtcd(); err != nil {
+			return err
+		}
+	}
+	if l.Infra, err = l.startServer("infra", storage, flags...); err != nil {
 		return err
 	}
 	if err := l.Infra.installInfra(); err != nil {
@@ -159,7 +162,7 @@ func (l *Lab) startInfra() (err error) {
 
 // StartTenantServer adds an API server that holds the roles that kvfleet needs in a tenant.
 func (l *Lab) StartTenantServer() (*Server, error) {
-	server, err := l.startServer(l.Unique("tenants"))
+	server, err := l.startServer(l.Unique("tenants"), l.etcd)
 	if err != nil {
 		return nil, err
 	}

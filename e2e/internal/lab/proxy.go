@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -23,6 +24,8 @@ type Proxy struct {
 	fleet   *Fleet
 	server  *httptest.Server
 	forward http.Handler
+	// silences counts the calls of Silence.
+	silences atomic.Int64
 
 	mu       sync.Mutex
 	token    string
@@ -57,7 +60,7 @@ func (f *Fleet) newProxy(upstream *rest.Config, view Fault) *Proxy {
 			return nil
 		},
 	}
-	p.forward = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { view(w, r, forward) })
+	p.forward = p.silenceable(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { view(w, r, forward) }))
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
 	p.server.EnableHTTP2, p.server.Config.ErrorLog = true, silent
 	p.server.StartTLS()

@@ -53,7 +53,10 @@ type Server struct {
 	lab     *Lab
 	name    string
 	flags   []string
+	etcd    *etcd
 	process *Process
+	// controllers is nil if the server has no kube-controller-manager.
+	controllers *Process
 }
 
 // writeCredentials makes the keys and tokens that all servers of the lab share.
@@ -80,12 +83,12 @@ func (l *Lab) writeCredentials() error {
 	return nil
 }
 
-func (l *Lab) startServer(name string, flags ...string) (*Server, error) {
+func (l *Lab) startServer(name string, storage *etcd, flags ...string) (*Server, error) {
 	port := freePort()
 	file := func(name string) string { return filepath.Join(l.Dir, name) }
-	s := &Server{lab: l, name: name}
+	s := &Server{lab: l, name: name, etcd: storage}
 	s.flags = slices.Concat([]string{
-		"--etcd-servers=" + l.etcdURL, "--etcd-prefix=/" + name,
+		"--etcd-servers=" + storage.url(), "--etcd-prefix=/" + name,
 		"--bind-address=" + l.options.Address, "--advertise-address=" + l.options.Address, "--secure-port=" + port,
 		"--tls-cert-file=" + file("tls.crt"), "--tls-private-key-file=" + file("tls.key"),
 		"--token-auth-file=" + file("tokens.csv"), "--authorization-mode=RBAC",
@@ -139,8 +142,8 @@ func (s *Server) Start() (err error) {
 	return err
 }
 
-func (s *Server) startControllers(controllers []string) error {
-	_, err := s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"), "--kubeconfig="+s.Kubeconfig,
+func (s *Server) startControllers(controllers []string) (err error) {
+	s.controllers, err = s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"), "--kubeconfig="+s.Kubeconfig,
 		"--controllers="+strings.Join(controllers, ","), "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=1000", "--kube-api-burst=1000")
 	return err
