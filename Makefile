@@ -6,7 +6,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 KVFLEET := bin/kvfleet
 CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 # Suites that `go test ./...` leaves out are behind these build tags.
-SUITE_TAGS := traffic,soak,bench
+SUITE_TAGS := traffic,soak,bench,cluster
 PACKAGES ?= ./...
 
 .PHONY: help build demo demo-up test lint generate generate-rbac generate-crds clean
