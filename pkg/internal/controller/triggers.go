@@ -119,9 +119,8 @@ func (c *Controllers) watchInfra(ctx context.Context) {
 	}))
 	c.Infra.Launchers.Subscribe(ctx, both(func(launcher *infra.Launcher) {
 		for _, vmi := range c.Infra.VMIsOf(launcher) {
-			if c.wakeRivals(vmi) {
-				c.wakeVMI(vmi)
-			}
+			c.wakeVMI(vmi)
+			c.wakeRivals(vmi)
 		}
 	}))
 	c.Infra.Hosts.Subscribe(ctx, both(func(host *infra.Host) {

@@ -60,7 +60,7 @@ func (p *pass) reconcileTwin() (time.Duration, error) {
 	if twin.Refusal.Reason == names.NameConflict {
 		return conflictRecheck, nil
 	}
-	return 0, errors.Join(twinErr, sliceErr)
+	return endpoints.Recheck, errors.Join(twinErr, sliceErr)
 }
 
 // writeTwin makes the infra Service what is wanted, and puts the result in the view.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -22,24 +23,41 @@ type Endpoint struct {
 	UID     types.UID
 	Host    string
 	Address netip.Addr
-	// Draining is set when the VM holds only terminating pods.
+	// Draining is set when the VM holds only terminating pods, or is being deleted.
 	Draining bool
+	// Held is set while the VM gets no traffic although its pods could take it: it is paused,
+	// migrating or warming up. The entry stays, so that the hold can end while the tenant is down.
+	Held bool
 }
 
-// Skip says why a Node, or the VM under it, is no endpoint.
+// Ready reports whether the endpoint takes new connections.
+func (e Endpoint) Ready() bool { return !e.Draining && !e.Held }
+
+// Skip says why a Node, or the VM under it, is no endpoint or not an ordinary one.
 type Skip struct {
 	Node, VM string
 	Finding
 }
 
-// Routine reports whether the skip is only the tenant's own wish, which nobody needs to be told of.
+// Routine reports whether the skip is only the tenant's or the operator's own wish, which nobody
+// needs to be told of.
 func (s Skip) Routine() bool {
-	return s.Reason == names.PodsNotReady || s.Reason == names.NodeNotReady || s.Reason == names.NodeExcluded
+	switch s.Reason {
+	case names.PodsNotReady, names.NodeNotReady, names.NodeExcluded, names.VMDeleting, names.VMMigrating, names.VMWarmingUp:
+		return true
+	default:
+		return false
+	}
 }
 
 // ReadEndpoint reads an entry of an infra slice. The VM is empty if kvfleet did not write the entry.
 func ReadEndpoint(e *discoveryv1.Endpoint) Endpoint {
-	read := Endpoint{Host: ptr.Deref(e.NodeName, ""), Draining: !ptr.Deref(e.Conditions.Ready, true)}
+	health := model.HealthOf(e.Conditions)
+	read := Endpoint{
+		Host:     ptr.Deref(e.NodeName, ""),
+		Draining: health != model.Ready && ptr.Deref(e.Conditions.Terminating, false),
+		Held:     health == model.Unready,
+	}
 	if len(e.Addresses) > 0 {
 		read.Address, _ = netip.ParseAddr(e.Addresses[0]) // the API server has validated it
 	}
@@ -54,8 +72,22 @@ type endpointSet struct {
 	View
 	family  corev1.IPFamily
 	written map[string]Endpoint
-	chosen  map[string]Endpoint
-	skips   []Skip
+	chosen  map[string]choice
+	// warming holds, by VM, when a warm-up began that the slices record.
+	warming      map[string]time.Time
+	warmUpWaived bool
+	skips        []Skip
+}
+
+// choice is an endpoint before any hold, with what it was chosen from.
+type choice struct {
+	Endpoint
+	node string
+	vmi  *model.VMI
+	// doubt says why the endpoint stays where it was, if it does.
+	doubt Finding
+	// firstPod says that the VM has just gained its first pod.
+	firstPod bool
 }
 
 func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice) *endpointSet {
@@ -63,10 +95,14 @@ func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.Endpo
 	for _, slice := range written {
 		size += len(slice.Endpoints)
 	}
-	set := &endpointSet{View: v, family: family, written: make(map[string]Endpoint, size), chosen: make(map[string]Endpoint, size)}
+	set := &endpointSet{View: v, family: family, written: make(map[string]Endpoint, size), chosen: make(map[string]choice, size)}
 	for _, slice := range written {
+		if corev1.IPFamily(slice.AddressType) != family {
+			continue
+		}
+		set.readWarming(slice)
 		for i := range slice.Endpoints {
-			if e := ReadEndpoint(&slice.Endpoints[i]); e.VM != "" && corev1.IPFamily(slice.AddressType) == family {
+			if e := ReadEndpoint(&slice.Endpoints[i]); e.VM != "" {
 				set.written[e.VM] = e
 			}
 		}
@@ -110,6 +146,12 @@ func (s *endpointSet) followPods() {
 		}
 	}
 	s.keepLastIfSilent(silent)
+	for name, c := range s.chosen {
+		if s.written[name].UID != c.UID {
+			c.firstPod = true
+			s.chosen[name] = c
+		}
+	}
 }
 
 // OnlyPlaceholders reports whether there are ready endpoints and none of them names a Node. Cilium's
@@ -147,8 +189,10 @@ func (s *endpointSet) followNodes() {
 // keepLastIfSilent saves a twin that would have no endpoint left. When kubelets lose their API
 // server, their Nodes turn Unknown and their pods unready, though they most likely still serve.
 func (s *endpointSet) keepLastIfSilent(nodes []string) {
-	if len(s.chosen) > 0 {
-		return
+	for _, c := range s.chosen {
+		if !c.vmi.Paused {
+			return
+		}
 	}
 	kept := map[string]bool{}
 	for _, name := range nodes {
@@ -179,27 +223,25 @@ func noVM(node string) Finding {
 func (s *endpointSet) add(node string, vmi *model.VMI, draining bool) {
 	name := vmi.Key.Name
 	if other, twice := s.chosen[name]; twice { // two Nodes in one VM
-		draining = draining && other.Draining
+		other.Draining = other.Draining && (draining || vmi.Deleting)
+		s.chosen[name] = other
+		return
 	}
-	last := s.written[name]
-	if last.UID != vmi.UID {
-		last = Endpoint{}
-	}
-	switch {
-	case vmi.Unreadable && last.VM != "":
-		last.Draining = draining
-		s.chosen[name] = last
-	case vmi.Unreadable:
-		s.skip(node, name, Findingf(names.VMUnreadable, "the state of VM %s cannot be read", name))
-	case !vmi.Running:
+	if !vmi.Running && !vmi.Unreadable {
 		s.skip(node, name, Findingf(names.VMNotRunning, "VM %s is not running", name))
-	default:
-		if address, refusal := s.addressOf(vmi, s.family, last.Address); refusal.Exists() {
-			s.skip(node, name, refusal)
-		} else {
-			s.chosen[name] = Endpoint{VM: name, UID: vmi.UID, Host: vmi.Host, Address: address, Draining: draining}
-		}
+		return
 	}
+	var last Location
+	if e := s.written[name]; e.UID == vmi.UID {
+		last = Location{Host: e.Host, Address: e.Address}
+	}
+	at, why := s.Locate(vmi, s.family, s.Inventory.Node(node), last)
+	if !at.Exists() {
+		s.skip(node, name, why)
+		return
+	}
+	endpoint := Endpoint{VM: name, UID: vmi.UID, Host: at.Host, Address: at.Address, Draining: draining || vmi.Deleting}
+	s.chosen[name] = choice{Endpoint: endpoint, node: node, vmi: vmi, doubt: why}
 }
 
 func (s *endpointSet) skip(node, vm string, why Finding) {
@@ -208,7 +250,25 @@ func (s *endpointSet) skip(node, vm string, why Finding) {
 
 func (s *endpointSet) result() FamilyPlan {
 	slices.SortFunc(s.skips, func(a, b Skip) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM)) })
-	endpoints := slices.AppendSeq(make([]Endpoint, 0, len(s.chosen)), maps.Values(s.chosen))
-	slices.SortFunc(endpoints, func(a, b Endpoint) int { return cmp.Compare(a.VM, b.VM) })
-	return FamilyPlan{Family: s.family, Endpoints: endpoints, Skips: s.skips}
+	plan := FamilyPlan{Family: s.family, Endpoints: make([]Endpoint, 0, len(s.chosen)), Skips: s.skips}
+	waived := s.waiveHolds()
+	for _, name := range slices.Sorted(maps.Keys(s.chosen)) {
+		c := s.chosen[name]
+		note := func(why Finding) { plan.Notes = append(plan.Notes, Skip{Node: c.node, VM: name, Finding: why}) }
+		if c.doubt.Exists() {
+			note(c.doubt)
+		}
+		if c.vmi.Deleting {
+			note(Findingf(names.VMDeleting, "VM %s is being deleted", name))
+		}
+		if h := s.holdOf(c); h > waived {
+			c.Held = true
+			note(h.finding(name))
+			if since, warming := s.warmingSince(c); warming {
+				plan.warm(name, since)
+			}
+		}
+		plan.Endpoints = append(plan.Endpoints, c.Endpoint)
+	}
+	return plan
 }

@@ -50,6 +50,16 @@ func TestEndpoints(t *testing.T) {
 			w.vmis["c"].Hostname, w.vmis["b"].Hostname = "worker", "a"
 			w.place(ready("worker"), ready("a"))
 		}, []string{a, c}, nil},
+		{"but for the firmware UUID, among the tenant's own VMs", func(w *world) {
+			w.vmis["c"].FirmwareUUID, w.runForeign("x", "host-1", "10.0.0.8").FirmwareUUID = "7c1e", "7c1e"
+			w.nodes["worker"] = &model.Node{Name: "worker", SystemUUID: "7c1e"}
+			w.place(ready("worker"))
+		}, []string{c}, nil},
+		{"and only if one VM has it", func(w *world) {
+			w.vmis["b"].FirmwareUUID, w.vmis["c"].FirmwareUUID = "7c1e", "7c1e"
+			w.nodes["worker"] = &model.Node{Name: "worker", SystemUUID: "7c1e"}
+			w.place(ready("worker"), ready("a"))
+		}, []string{a}, []names.Reason{names.VMNotFound}},
 		{"no way of naming reaches another tenant's VM", func(w *world) {
 			w.runForeign("x", "host-1", "10.0.0.8").Hostname = "x"
 			w.nodes["x"].ProviderID, w.nodes["x"].InstanceID = "kubevirt://x", "x"
@@ -72,15 +82,25 @@ func TestEndpoints(t *testing.T) {
 		}, []string{a}, []names.Reason{names.VMAddressConflict}},
 		{"the launcher Pod outranks who was first", func(w *world) {
 			w.runForeign("x", "host-1", "10.0.0.1").Networks[0].Addresses[0].Since = 5
-			w.launchers["x"] = "10.0.0.1"
+			w.launch("x", "pod-x", "host-1", "10.0.0.1")
 		}, []string{b}, []names.Reason{names.VMAddressConflict}},
+		{"private networks may overlap", func(w *world) {
+			w.runForeign("x", "host-1", "10.0.0.1").Created = -1
+			w.launch("x", "pod-x", "host-1", "10.0.0.1")
+			w.launch("a", "pod-a", "host-1", "10.0.0.1")
+		}, []string{a, b}, nil},
+		{"what a guest makes up behind masquerade is no claim", func(w *world) {
+			x := w.runForeign("x", "host-1", "10.0.0.1")
+			x.Created, x.Networks[0].BehindPod = -1, true
+			w.launch("x", "pod-x", "host-1", "10.0.0.8")
+		}, []string{a, b}, nil},
 		{"after a restart the published claim wins", func(w *world) {
 			w.runForeign("x", "host-1", "10.0.0.1").Created = -1
 			w.published["a"] = true
 		}, []string{a, b}, nil},
 		{"one address on two networks is no conflict", func(w *world) {
 			w.runForeign("x", "host-1", "10.0.0.1").Networks[0].ID = "infra/private"
-			w.launchers["x"] = "10.0.0.1"
+			w.launch("x", "pod-x", "host-1", "10.0.0.1")
 		}, []string{a, b}, nil},
 
 		{"the last endpoints outlast silent kubelets", func(w *world) {
@@ -91,7 +111,11 @@ func TestEndpoints(t *testing.T) {
 			w.place(unready("a"), ready("b"))
 			w.nodes["a"].Ready = corev1.ConditionUnknown
 		}, []string{b}, []names.Reason{names.PodsNotReady}},
-		{"nor if the VM has stopped", func(w *world) {
+		{"a paused one does not count", func(w *world) {
+			w.place(unready("a"), ready("b"))
+			w.nodes["a"].Ready, w.vmis["b"].Paused = corev1.ConditionUnknown, true
+		}, []string{a, b + " held"}, nil},
+		{"they go if the VM has stopped", func(w *world) {
 			w.place(unready("a"))
 			w.nodes["a"].Ready, w.vmis["a"].Running = corev1.ConditionUnknown, false
 		}, nil, []names.Reason{names.VMNotRunning}},

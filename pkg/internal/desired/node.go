@@ -87,33 +87,63 @@ func (p *NodePlan) follow(t Tenant, vmi *model.VMI) {
 	p.untaint(names.UninitializedTaint)
 }
 
-// nodeIPs returns the addresses that the kubelet was given, if the VM has them, else the VM's
-// address in each family. A VM that reports none leaves the Node's as they are.
+// nodeIPs returns the VM's address in each family, or in those of the addresses that the kubelet was
+// given. It is the address that endpoints have, unless the kubelet's is on another declared network.
 func (t Tenant) nodeIPs(node *model.Node, vmi *model.VMI) (ips []netip.Addr, problem Finding) {
-	for field := range strings.SplitSeq(node.ProvidedIPs, ",") {
-		if ip, usable := model.ParseAddress(strings.TrimSpace(field)); usable {
+	provided := node.Provided()
+	for _, ip := range provided {
+		if ip, problem = t.honour(node, vmi, ip); !ip.IsValid() {
+			return nil, problem
+		}
+		if !slices.Contains(ips, ip) {
 			ips = append(ips, ip)
 		}
 	}
-	if len(ips) > 0 {
-		for _, ip := range ips {
-			if !slices.ContainsFunc(vmi.Networks, func(n model.Network) bool { return n.Has(ip) }) {
-				return nil, Findingf(names.ProvidedIPMismatch, "the kubelet's --node-ip %s is not an address of VM %s", ip, vmi.Key.Name)
-			}
-		}
+	if len(provided) > 0 {
 		return ips, Finding{}
 	}
 	for _, family := range familiesOf(node) {
-		if ip, refusal := t.addressOf(vmi, family, netip.Addr{}); !refusal.Exists() {
-			ips = append(ips, ip)
-		} else if refusal.Reason != names.VMHasNoAddress {
-			problem = refusal
+		if at, why := t.locateNode(node, vmi, family); at.Exists() {
+			ips = append(ips, at.Address)
+		} else if why.Reason != names.VMHasNoAddress {
+			problem = why
 		}
 	}
 	if len(ips) > 0 {
 		return ips, Finding{}
 	}
 	return nil, problem
+}
+
+// locateNode lets an initialised Node keep its own address while the VMI shows none.
+func (t Tenant) locateNode(node *model.Node, vmi *model.VMI, family corev1.IPFamily) (Location, Finding) {
+	var last Location
+	if !node.Tainted(names.UninitializedTaint) {
+		last.Address = node.InternalIP(family)
+	}
+	return t.Locate(vmi, family, node, last)
+}
+
+// honour returns the Node's address for one that its kubelet was given, or why there is none.
+func (t Tenant) honour(node *model.Node, vmi *model.VMI, provided netip.Addr) (netip.Addr, Finding) {
+	network := vmi.Network(t.Policy.VMs.Network)
+	for i := range vmi.Networks {
+		other := &vmi.Networks[i]
+		if other != network && (other.Has(provided) || other.BehindPod && t.Inventory.LauncherHas(vmi, provided)) {
+			return provided, Finding{}
+		}
+	}
+	at, why := t.locateNode(node, vmi, model.FamilyOf(provided))
+	switch {
+	case network == nil:
+	case at.Address == provided, network.Has(provided), network.IsInner(provided):
+		return at.Address, why
+	// Behind a Pod, the address that the kubelet was given at boot is gone after the first migration.
+	// With a second network it may instead be one that has blinked out of the status.
+	case network.BehindPod && at.Exists() && !node.Tainted(names.UninitializedTaint) && len(vmi.Networks) == 1:
+		return at.Address, why
+	}
+	return netip.Addr{}, Findingf(names.ProvidedIPMismatch, "the kubelet's --node-ip %s is not an address of VM %s", provided, vmi.Key.Name)
 }
 
 // familiesOf keeps the Node's primary family first.

@@ -55,6 +55,24 @@ func TestNode(t *testing.T) {
 		}, want: func(n *model.Node) { n.Addresses = addresses("10.0.0.7") }},
 		{name: "unless the VM lacks it", problem: names.ProvidedIPMismatch,
 			change: func(_ *world, n *model.Node) { n.Taints, n.ProvidedIPs = uninitialized, "10.0.0.7" }},
+		{name: "behind masquerade the kubelet's inner address stands for the launcher's", change: func(w *world, n *model.Node) {
+			n.Taints, n.ProvidedIPs, n.Addresses = uninitialized, "10.0.2.2", addresses("10.0.2.2")
+			w.report("a", masquerade, "{nodeName: host-1, interfaces: [{name: default, ipAddress: 10.0.2.2}]}")
+			w.launch("a", "pod", "host-1", "10.0.0.1")
+		}, want: func(n *model.Node) { n.Taints, n.Addresses = nil, addresses("10.0.0.1") }},
+		{name: "and so does an earlier launcher's", change: func(w *world, n *model.Node) {
+			n.ProvidedIPs = "10.0.0.1"
+			w.report("a", masquerade, "{nodeName: host-2}")
+			w.launch("a", "pod", "host-2", "10.0.0.2")
+		}, want: func(n *model.Node) { n.Addresses = addresses("10.0.0.2") }},
+		{name: "the kubelet may name another declared network", change: func(w *world, n *model.Node) {
+			n.ProvidedIPs = "10.9.0.1"
+			w.vmis["a"].Networks = append(w.vmis["a"].Networks, model.Network{Name: "data", Addresses: []model.Address{{IP: netip.MustParseAddr("10.9.0.1")}}})
+		}, want: func(n *model.Node) { n.Addresses = addresses("10.9.0.1") }},
+		{name: "a floating address changes nothing", change: func(w *world, _ *model.Node) { w.run("a", "host-1", "10.0.0.200", "10.0.0.1") }},
+		{name: "a family that has blinked out stays", change: func(w *world, _ *model.Node) { w.run("a", "host-1", "fd00::1") }, answered: "10.0.0.1",
+			want: func(n *model.Node) { n.Addresses = addresses("10.0.0.1", "fd00::1") }},
+		{name: "also the kubelet's", change: func(w *world, n *model.Node) { n.ProvidedIPs = "10.0.0.1"; w.run("a", "host-1", "fd00::1") }},
 		{name: "a migration is answered", answered: "10.0.0.1", change: func(w *world, _ *model.Node) { w.run("a", "host-2", "10.0.0.2") },
 			want: func(n *model.Node) { n.Addresses = addresses("10.0.0.2") }},
 		{name: "also one that nobody saw", change: func(w *world, _ *model.Node) { w.run("a", "host-2", "10.0.0.2") },

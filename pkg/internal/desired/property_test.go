@@ -132,3 +132,4 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 type uncontested struct{ *world }
 
 func (uncontested) Claimants(string, netip.Addr) []*model.VMI { return nil }
+func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher  { return nil }

@@ -1,8 +1,10 @@
 package desired
 
 import (
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -22,18 +24,41 @@ type SlicePlan struct {
 	Obsolete []*discoveryv1.EndpointSlice
 	// DropEndpointsObject asks to delete the Endpoints object that a selector left behind.
 	DropEndpointsObject bool
+	// Recheck is how soon the plan changes by time alone, or zero if it does not.
+	Recheck time.Duration
 }
 
 // FamilyPlan is the endpoints of one IP family, sorted by VM.
 type FamilyPlan struct {
 	Family    corev1.IPFamily
 	Endpoints []Endpoint
-	Skips     []Skip
+	// Skips say why a Node or VM is no endpoint.
+	Skips []Skip
+	// Notes say why an endpoint is held, drains with its VM, or stays where it was last written.
+	Notes []Skip
+
+	warming map[string]time.Time
+}
+
+// Annotate sets kvfleet's annotations on a slice of the family, which must have its endpoints.
+func (p FamilyPlan) Annotate(slice *discoveryv1.EndpointSlice) {
+	annotations := map[string]string{}
+	maps.Copy(annotations, slice.Annotations)
+	setOrDelete(annotations, names.WarmingAnnotation, p.warmingAmong(slice.Endpoints))
+	if !maps.Equal(annotations, slice.Annotations) {
+		slice.Annotations = annotations
+	}
 }
 
 // Slices plans the endpoints of the view's twin. Whenever the job passes between kvfleet, a
 // selector and another controller, the old slices stay until the new ones exist.
 func Slices(v View) SlicePlan {
+	plan := v.planSlices()
+	plan.Recheck = v.nextWarm(plan.Families)
+	return plan
+}
+
+func (v View) planSlices() SlicePlan {
 	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil {
 		return SlicePlan{}
 	}

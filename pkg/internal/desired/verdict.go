@@ -1,14 +1,19 @@
 package desired
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
@@ -22,6 +27,21 @@ type Verdict struct {
 	Ingress  []corev1.LoadBalancerIngress
 	// Skipped counts the endpoints that are left out against the tenant's wish.
 	Skipped map[names.Reason]int
+	// EmptySince is when the Service's address was first seen to lead nowhere, or zero if it leads
+	// somewhere. It comes back in the next View.
+	EmptySince time.Time
+}
+
+// emptyPatience is how long an address may lead nowhere before its Service is told, so that a
+// rollout does not flap the condition.
+const emptyPatience = 4 * time.Second
+
+// Recheck returns how soon after now the verdict changes by time alone, or zero if it does not.
+func (v Verdict) Recheck(now time.Time) time.Duration {
+	if v.EmptySince.IsZero() || v.Degraded.Reason == names.NoEndpoints {
+		return 0
+	}
+	return max(time.Millisecond, v.EmptySince.Add(emptyPatience).Sub(now))
 }
 
 // Judge sums up a view whose Service is known. failure is a write that did not succeed, if any.
@@ -43,20 +63,13 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict 
 	}
 	problems = append(problems, twin.Notes...)
 
-	var skipped []string
-	counts := map[names.Reason]int{}
-	for _, family := range endpoints.Families {
-		for _, skip := range family.Skips {
-			if !skip.Routine() {
-				counts[skip.Reason]++
-				skipped = append(skipped, skip.Message)
-			}
+	problems = append(problems, verdict.sumUp(endpoints)...)
+	if empty := NoEndpoints(v, endpoints); empty.Exists() && len(verdict.Ingress) > 0 {
+		verdict.EmptySince = cmp.Or(v.EmptySince, v.Now)
+		before := meta.FindStatusCondition(v.Service.Conditions, names.DegradedCondition)
+		if told := before != nil && before.Reason == string(names.NoEndpoints); told || v.Now.Sub(verdict.EmptySince) >= emptyPatience {
+			problems = slices.Insert(problems, 0, empty)
 		}
-	}
-	if len(skipped) > 0 {
-		verdict.Skipped = counts
-		slices.Sort(skipped)
-		problems = append(problems, Findingf(names.EndpointsSkipped, "some pods get no traffic: %s", text.List(slices.Compact(skipped), 3)))
 	}
 	if len(problems) > 0 {
 		messages := make([]string, len(problems))
@@ -66,6 +79,58 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict 
 		verdict.Degraded = Finding{Reason: problems[0].Reason, Message: strings.Join(messages, ". Also, ")}
 	}
 	return verdict
+}
+
+// sumUp counts the endpoints that get no traffic, and words what the tenant should know of them.
+func (v *Verdict) sumUp(endpoints SlicePlan) (problems []Finding) {
+	var skipped, kept []string
+	for _, family := range endpoints.Families {
+		for i, skip := range slices.Concat(family.Skips, family.Notes) {
+			switch {
+			case skip.Routine():
+			case i >= len(family.Skips) && skip.Reason != names.VMPaused:
+				kept = append(kept, skip.Message)
+			default:
+				if v.Skipped == nil {
+					v.Skipped = map[names.Reason]int{}
+				}
+				v.Skipped[skip.Reason]++
+				skipped = append(skipped, skip.Message)
+			}
+		}
+	}
+	list := func(messages []string) string {
+		return text.List(slices.Compact(slices.Sorted(slices.Values(messages))), 3)
+	}
+	if len(skipped) > 0 {
+		problems = append(problems, Findingf(names.EndpointsSkipped, "some pods get no traffic: %s", list(skipped)))
+	}
+	if len(kept) > 0 {
+		problems = append(problems, Findingf(names.EndpointsKept, "some endpoints stay as last written: %s", list(kept)))
+	}
+	return problems
+}
+
+// NoEndpoints says why the twin's address would lead nowhere, if it would. The view's Service must be known.
+func NoEndpoints(v View, endpoints SlicePlan) Finding {
+	readyPod := slices.ContainsFunc(v.Pods, func(pods *model.Pods) bool {
+		return slices.ContainsFunc(pods.Placements, func(p model.Placement) bool { return p.Health == model.Ready })
+	})
+	readyEndpoint := slices.ContainsFunc(endpoints.Families, func(f FamilyPlan) bool { return slices.ContainsFunc(f.Endpoints, Endpoint.Ready) }) ||
+		slices.ContainsFunc(v.Written, func(slice *discoveryv1.EndpointSlice) bool {
+			planned := slices.Contains(endpoints.Editable, slice) || slices.Contains(endpoints.Obsolete, slice)
+			return !planned && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return model.HealthOf(e.Conditions) == model.Ready })
+		})
+	switch {
+	case readyEndpoint && (readyPod || v.Service.Balancer.Local):
+		return Finding{}
+	case !readyPod:
+		return Findingf(names.NoEndpoints, "the load balancer leads nowhere: the Service has no ready pod")
+	case v.HasTwin() && len(v.Twin.Spec.Selector) > 0:
+		return Findingf(names.NoEndpoints, "the load balancer leads nowhere: it sends to the cluster's worker VMs, and none is ready; without workers, use externalTrafficPolicy Local")
+	default:
+		return Findingf(names.NoEndpoints, "the load balancer leads nowhere: no VM is ready to take its traffic")
+	}
 }
 
 // ciliumCondition is the end of the type of the condition in which Cilium's allocator answers.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -91,4 +92,50 @@ func TestStatusIsWrittenAndToldOnce(t *testing.T) {
 	w.Twin.Labels[names.ClusterLabel] = "kubernetes"
 	write("a twin under KCCM's default name", names.NameConflict, names.NameConflict)
 	check(t, "addresses left after the conflict", len(w.Service.Balancer.Ingress), 1)
+}
+
+// Each row starts with a served Service that has a pod on the VM a.
+func TestNoEndpoints(t *testing.T) {
+	selected := func(w *world) {
+		w.Service.Balancer.Local, w.Written = false, nil
+		w.writeTwin()
+	}
+	for _, test := range []struct {
+		name   string
+		change func(*world)
+		says   string
+	}{
+		{name: "a ready endpoint", change: func(*world) {}},
+		{name: "no pod", change: func(w *world) { w.place() }, says: "no ready pod"},
+		{name: "only a draining one", change: func(w *world) { w.place(draining("a")) }, says: "no ready pod"},
+		{name: "other findings come after it", change: func(w *world) { w.vmis["a"].Paused = true }, says: "its traffic. Also, some pods get no traffic: VM a is paused"},
+		{name: "no address yet", change: func(w *world) { w.place(); w.Twin.Status = corev1.ServiceStatus{} }},
+		{name: "a silent kubelet's endpoint stays", change: func(w *world) { w.place(unready("a")); w.nodes["a"].Ready = corev1.ConditionUnknown }},
+		{name: "a selector finds a worker", change: func(w *world) { selected(w); w.addSlice("x", names.SelectorManager) }},
+		{name: "a selector finds none", change: selected, says: "worker VMs"},
+		{name: "workers, but no pod", change: func(w *world) { selected(w); w.addSlice("x", names.SelectorManager); w.place() }, says: "no ready pod"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld()
+			w.run("a", "host-1", "10.0.0.1")
+			w.place(ready("a"))
+			w.settle()
+			w.assignAddress()
+			test.change(w)
+			first := w.judge(desired.Finding{})
+			check(t, "told at once", first.Degraded.Reason == names.NoEndpoints, false)
+			check(t, "asks for a recheck", first.Recheck(w.Now) > 0, test.says != "")
+
+			w.EmptySince, w.Now = first.EmptySince, w.Now.Add(first.Recheck(w.Now))
+			later := w.judge(desired.Finding{})
+			if told := later.Degraded.Reason == names.NoEndpoints; told != (test.says != "") || !strings.Contains(later.Degraded.Message, test.says) {
+				t.Errorf("the Service is told %v, want %q", later.Degraded, test.says)
+			}
+			check(t, "a further recheck", later.Recheck(w.Now), 0)
+
+			status, _ := later.Status(w.Service)
+			w.Service.Conditions, w.EmptySince = status.Conditions, time.Time{}
+			check(t, "after a restart", w.judge(desired.Finding{}).Degraded, later.Degraded)
+		})
+	}
 }

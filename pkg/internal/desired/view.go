@@ -5,6 +5,7 @@ package desired
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -41,8 +42,12 @@ type Inventory interface {
 	VMI(name string) *model.VMI
 	VM(name string) *model.VM
 	VMIsByHostname(hostname string) []*model.VMI
+	// VMIsByFirmware are the VMIs of any namespace with this firmware UUID, which is in lower case.
+	VMIsByFirmware(uuid string) []*model.VMI
 	// Claimants are the running VMIs of any namespace that report ip on the network.
 	Claimants(networkID string, ip netip.Addr) []*model.VMI
+	// LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
+	LaunchersOf(vmi *model.VMI) []*model.Launcher
 	// LauncherHas reports whether a launcher Pod of the VMI has ip.
 	LauncherHas(vmi *model.VMI, ip netip.Addr) bool
 	// Published reports whether a slice already gives ip as the address of the VMI.
@@ -71,6 +76,10 @@ type View struct {
 	AllocationEvent string
 	// HasSelectorPeers says that the twin is Local, has a selector, and shares its address.
 	HasSelectorPeers bool
+	// Now is when the view was taken.
+	Now time.Time
+	// EmptySince is that of the Service's last Verdict, if one is remembered.
+	EmptySince time.Time
 }
 
 // Finding is a reason with the words that explain it. The zero Finding is none.

@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
@@ -21,10 +19,10 @@ func (t Tenant) OwnVMI(name string) *model.VMI {
 }
 
 // VMIOf returns the tenant's VMI in which the Node runs, or nil. It goes by providerID, then the
-// instance-id label, then the Node's name, then the VMI's hostname.
+// instance-id label, then the Node's name, then the VMI's hostname, then its firmware UUID.
 func (t Tenant) VMIOf(nodeName string) *model.VMI {
-	candidates := []string{nodeName}
-	if node := t.Inventory.Node(nodeName); node != nil {
+	node, candidates := t.Inventory.Node(nodeName), []string{nodeName}
+	if node != nil {
 		candidates = node.VMNames()
 	}
 	for _, name := range candidates {
@@ -32,63 +30,59 @@ func (t Tenant) VMIOf(nodeName string) *model.VMI {
 			return vmi
 		}
 	}
-	named := slices.DeleteFunc(t.Inventory.VMIsByHostname(nodeName), func(vmi *model.VMI) bool { return !t.Owns(vmi.Key, vmi.Labels) })
-	if len(named) == 0 {
+	if named := t.own(t.Inventory.VMIsByHostname(nodeName)); len(named) > 0 {
+		return slices.MinFunc(named, func(a, b *model.VMI) int {
+			return cmp.Or(trueFirst(a.Running, b.Running), cmp.Compare(a.Key.Name, b.Key.Name))
+		})
+	}
+	if node == nil || node.SystemUUID == "" {
 		return nil
 	}
-	return slices.MinFunc(named, func(a, b *model.VMI) int {
-		return cmp.Or(trueFirst(a.Running, b.Running), cmp.Compare(a.Key.Name, b.Key.Name))
-	})
+	if alike := t.own(t.Inventory.VMIsByFirmware(node.SystemUUID)); len(alike) == 1 { // VMs made from one template may share it
+		return alike[0]
+	}
+	return nil
 }
 
-// addressOf returns the address at which a running VMI is reached. If it reports none of that
-// family, last stands in, when valid: the address that was written for it before.
-func (t Tenant) addressOf(vmi *model.VMI, family corev1.IPFamily, last netip.Addr) (netip.Addr, Finding) {
-	network := vmi.Network(t.Policy.VMs.Network)
-	if network == nil {
-		return netip.Addr{}, Findingf(names.VMHasNoAddress, "VM %s is not on the network that load balancers use", vmi.Key.Name)
-	}
-	var refusal Finding
-	for _, address := range network.Addresses {
-		if model.FamilyOf(address.IP) == family {
-			if refusal = t.vet(vmi, network, address.IP); !refusal.Exists() {
-				return address.IP, refusal
-			}
-		}
-	}
-	switch {
-	case refusal.Exists():
-		return netip.Addr{}, refusal
-	case last.IsValid():
-		return last, t.vet(vmi, network, last)
-	default:
-		return netip.Addr{}, Findingf(names.VMHasNoAddress, "VM %s has no %s address yet", vmi.Key.Name, family)
-	}
+func (t Tenant) own(vmis []*model.VMI) []*model.VMI {
+	return slices.DeleteFunc(vmis, func(vmi *model.VMI) bool { return !t.Owns(vmi.Key, vmi.Labels) })
 }
 
 // vet refuses an address that the guest may have made up.
 func (t Tenant) vet(vmi *model.VMI, network *model.Network, ip netip.Addr) Finding {
-	if cidrs := t.Policy.VMs.CIDRs; len(cidrs) > 0 && !within(cidrs, ip) {
+	if !t.allows(ip) {
 		return Findingf(names.VMAddressNotAllowed, "VM %s reports %s, which is outside the ranges allowed for VMs", vmi.Key.Name, ip)
 	}
 	for _, rival := range t.Inventory.Claimants(network.ID, ip) {
-		if !t.Owns(rival.Key, rival.Labels) && t.compareClaims(rival, vmi, network.ID, ip) < 0 {
+		if rival.UID != vmi.UID && !t.Owns(rival.Key, rival.Labels) && t.outranks(rival, vmi, network.ID, ip) {
 			return Findingf(names.VMAddressConflict, "VM %s reports %s, which is in use elsewhere", vmi.Key.Name, ip)
 		}
 	}
 	return Finding{}
 }
 
-// compareClaims puts first the VMI whose launcher Pod has the address, else the one that had it
-// first. After a restart that is the one it was published for.
-func (t Tenant) compareClaims(a, b *model.VMI, networkID string, ip netip.Addr) int {
+func (t Tenant) allows(ip netip.Addr) bool {
+	return len(t.Policy.VMs.CIDRs) == 0 || within(t.Policy.VMs.CIDRs, ip)
+}
+
+// outranks reports whether ip is the rival's rather than the VMI's. A VMI whose own launcher Pod has
+// the address always keeps it, since private networks overlap. If neither's has, it stays with the one
+// that had it first. After a restart that is the one it was published for.
+func (t Tenant) outranks(rival, vmi *model.VMI, networkID string, ip netip.Addr) bool {
+	switch network := rival.Network(""); {
+	case t.Inventory.LauncherHas(vmi, ip):
+		return false
+	case t.Inventory.LauncherHas(rival, ip):
+		return true
+	case network != nil && network.ID == networkID && network.BehindPod && len(t.Inventory.LaunchersOf(rival)) > 0:
+		return false // the rival is reached at its launcher's address, so its guest made this one up
+	}
 	return cmp.Or(
-		trueFirst(t.Inventory.LauncherHas(a, ip), t.Inventory.LauncherHas(b, ip)),
-		cmp.Compare(claimedSince(a, networkID, ip), claimedSince(b, networkID, ip)),
-		trueFirst(t.Inventory.Published(a, ip), t.Inventory.Published(b, ip)),
-		cmp.Compare(a.Created, b.Created),
-		cmp.Compare(a.UID, b.UID),
-	)
+		cmp.Compare(claimedSince(rival, networkID, ip), claimedSince(vmi, networkID, ip)),
+		trueFirst(t.Inventory.Published(rival, ip), t.Inventory.Published(vmi, ip)),
+		cmp.Compare(rival.Created, vmi.Created),
+		cmp.Compare(rival.UID, vmi.UID),
+	) < 0
 }
 
 func claimedSince(vmi *model.VMI, networkID string, ip netip.Addr) int64 {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -34,7 +35,7 @@ type world struct {
 	vms       map[string]*model.VM
 	nodes     map[string]*model.Node
 	hosts     map[string]map[string]string
-	launchers map[string]string
+	launchers map[string]*model.Launcher
 	published map[string]bool
 }
 
@@ -42,12 +43,13 @@ func newWorld() *world {
 	id := tenant.ID{Namespace: "infra", Name: "blue"}
 	w := &world{
 		vmis: map[string]*model.VMI{}, vms: map[string]*model.VM{}, nodes: map[string]*model.Node{},
-		hosts: map[string]map[string]string{}, launchers: map[string]string{}, published: map[string]bool{},
+		hosts: map[string]map[string]string{}, launchers: map[string]*model.Launcher{}, published: map[string]bool{},
 	}
 	w.Tenant = desired.Tenant{
 		Installation: desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
 		ID:           id, FoundBy: "Cluster", Policy: policy.Default(id), Inventory: w,
 	}
+	w.Now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	w.Service = &model.Service{
 		Key: types.NamespacedName{Namespace: "shop", Name: "web"}, UID: serviceUID, Twin: names.Twin(serviceUID),
 		Balancer: &model.Balancer{
@@ -73,8 +75,24 @@ func (w *world) Claimants(network string, ip netip.Addr) []*model.VMI {
 	})
 }
 
+func (w *world) VMIsByFirmware(uuid string) []*model.VMI {
+	return w.vmisWhere(func(vmi *model.VMI) bool { return vmi.FirmwareUUID == uuid })
+}
+
+func (w *world) LaunchersOf(vmi *model.VMI) []*model.Launcher {
+	return slices.DeleteFunc(slices.Collect(maps.Values(w.launchers)), func(l *model.Launcher) bool { return l.VMI != vmi.UID })
+}
+
 func (w *world) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
-	return w.launchers[vmi.Key.Name] == ip.String()
+	return slices.ContainsFunc(w.LaunchersOf(vmi), func(l *model.Launcher) bool { return l.Has(ip) })
+}
+
+// launch starts a launcher Pod of the VM.
+func (w *world) launch(vm, pod, host, ip string) *model.Launcher {
+	w.launchers[pod] = &model.Launcher{
+		Key: types.NamespacedName{Namespace: "infra", Name: pod}, VMI: types.UID("uid-" + vm), Host: host, IPs: []netip.Addr{netip.MustParseAddr(ip)},
+	}
+	return w.launchers[pod]
 }
 
 func (w *world) Published(vmi *model.VMI, _ netip.Addr) bool { return w.published[vmi.Key.Name] }
@@ -176,6 +194,9 @@ func (w *world) routes() (found []string) {
 			route := fmt.Sprint(e.VM, " ", e.Address, " ", e.Host)
 			if e.Draining {
 				route += " draining"
+			}
+			if e.Held {
+				route += " held"
 			}
 			found = append(found, route)
 		}

@@ -48,15 +48,18 @@ func Slices(v desired.View, plan desired.SlicePlan) []Change {
 	}
 	slices.SortStableFunc(drafts, func(a, b *draft) int { return cmp.Compare(b.gained, a.gained) })
 
-	var changes []Change
+	var changes, emptied []Change
 	for _, d := range drafts {
 		switch slice := d.slice(v, plan.Ports); {
+		case d.surplus:
+			emptied = append(emptied, Change{Delete, d.written})
 		case d.written.ResourceVersion == "":
 			changes = append(changes, Change{Create, slice})
 		case d.changed || !sameFrame(slice, d.written):
 			changes = append(changes, Change{Update, slice})
 		}
 	}
+	changes = append(changes, emptied...)
 	for _, slice := range plan.Editable {
 		if !slices.ContainsFunc(plan.Families, func(f desired.FamilyPlan) bool { return f.Family == corev1.IPFamily(slice.AddressType) }) {
 			changes = append(changes, Change{Delete, slice})
@@ -72,8 +75,12 @@ func Slices(v desired.View, plan desired.SlicePlan) []Change {
 type draft struct {
 	written   *discoveryv1.EndpointSlice
 	endpoints []discoveryv1.Endpoint
+	family    desired.FamilyPlan
 	changed   bool
-	gained    int
+	// gained counts the endpoints that the write adds or makes ready.
+	gained int
+	// surplus says that the slice is empty, and not its family's last.
+	surplus bool
 }
 
 // distribute leaves each endpoint in the slice that it is in, and puts new ones where a write is
@@ -105,7 +112,13 @@ func distribute(v desired.View, editable []*discoveryv1.EndpointSlice, family de
 		}
 		drafts[i].endpoints = append(drafts[i].endpoints, render(e, v.Twin.Namespace))
 		drafts[i].changed = true
-		drafts[i].gained++
+		if !e.Held {
+			drafts[i].gained++
+		}
+	}
+	kept := max(0, slices.IndexFunc(drafts, func(d *draft) bool { return len(d.endpoints) > 0 }))
+	for i, d := range drafts {
+		d.family, d.surplus = family, len(d.endpoints) == 0 && i != kept
 	}
 	return drafts
 }
@@ -123,12 +136,12 @@ func retain(slice *discoveryv1.EndpointSlice, unplaced map[string]desired.Endpoi
 			continue
 		}
 		delete(unplaced, want.VM)
-		if read == want && spelledOut(entry, slice.Namespace) {
+		if read == want && spelledOut(entry, want, slice.Namespace) {
 			d.endpoints = append(d.endpoints, *entry)
 			continue
 		}
 		d.endpoints, d.changed = append(d.endpoints, render(want, slice.Namespace)), true
-		if read.Draining && !want.Draining {
+		if !read.Ready() && want.Ready() {
 			d.gained++
 		}
 	}
@@ -157,6 +170,7 @@ func (d *draft) slice(v desired.View, ports []discoveryv1.EndpointPort) *discove
 	if ports != nil {
 		slice.Ports = ports
 	}
+	d.family.Annotate(&slice)
 	origin, _ := names.OriginOf(v.Twin)
 	slice.Labels = map[string]string{}
 	maps.Copy(slice.Labels, d.written.Labels)
@@ -170,21 +184,22 @@ func (d *draft) slice(v desired.View, ports []discoveryv1.EndpointPort) *discove
 
 // sameFrame compares all but the endpoints.
 func sameFrame(a, b *discoveryv1.EndpointSlice) bool {
-	return maps.Equal(a.Labels, b.Labels) && reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) && reflect.DeepEqual(a.Ports, b.Ports)
+	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) &&
+		reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) && reflect.DeepEqual(a.Ports, b.Ports)
 }
 
 // spelledOut reports whether an entry is as render writes it, in all that ReadEndpoint does not read.
-func spelledOut(e *discoveryv1.Endpoint, namespace string) bool {
+func spelledOut(e *discoveryv1.Endpoint, want desired.Endpoint, namespace string) bool {
 	c := e.Conditions
 	return len(e.Addresses) == 1 && e.Hints == nil && e.TargetRef.Kind == vmiKind && e.TargetRef.Namespace == namespace &&
-		c.Ready != nil && c.Serving != nil && c.Terminating != nil && *c.Serving && *c.Terminating != *c.Ready
+		c.Ready != nil && c.Serving != nil && c.Terminating != nil && *c.Serving != want.Held && *c.Terminating == want.Draining
 }
 
 func render(e desired.Endpoint, namespace string) discoveryv1.Endpoint {
 	return discoveryv1.Endpoint{
 		Addresses:  []string{e.Address.String()},
 		NodeName:   new(e.Host),
-		Conditions: discoveryv1.EndpointConditions{Ready: new(!e.Draining), Serving: new(true), Terminating: new(e.Draining)},
+		Conditions: discoveryv1.EndpointConditions{Ready: new(e.Ready()), Serving: new(!e.Held), Terminating: new(e.Draining)},
 		TargetRef:  &corev1.ObjectReference{APIVersion: "kubevirt.io/v1", Kind: vmiKind, Namespace: namespace, Name: e.VM, UID: e.UID},
 	}
 }

@@ -4,7 +4,6 @@ package infra
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -42,12 +41,8 @@ type Cache struct {
 	synced             atomic.Bool
 }
 
-// Launcher is the Pod in which a VMI runs.
-type Launcher struct {
-	Namespace string
-	VMI       types.UID
-	IPs       []netip.Addr
-}
+// Launcher is a row of Cache.Launchers.
+type Launcher = model.Launcher
 
 // Host is an infra node.
 type Host struct {
@@ -73,7 +68,7 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		Services:           table.New(twinsByTenant, twinsByService, twinsByNamespace),
 		Slices:             table.New(slicesByTwin, slicesByVM),
 		Endpoints:          table.New[metav1.PartialObjectMetadata](),
-		VMIs:               table.New(vmisByNamespace, vmisByHostname, vmisByAddress, vmisByHost, vmisByUID),
+		VMIs:               table.New(vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisByHost, vmisByUID),
 		VMs:                table.New(vmsByNamespace),
 		Launchers:          table.New(launchersByVMI),
 		Hosts:              table.New[Host](),
@@ -98,7 +93,7 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		feed.New(from("virtualmachineinstances", kube.UnstructuredList(kube.VMIKind)), namespaces, cache.VMIs, cache.readVMI),
 		feed.New(from("virtualmachines", kube.UnstructuredList(kube.VMKind)), namespaces, cache.VMs, readVM),
 		feed.New(endpoints, namespaces, cache.Endpoints, readEndpoints),
-		feed.New(launchers, namespaces, cache.Launchers, readLauncher),
+		feed.New(launchers, namespaces, cache.Launchers, model.NewLauncher),
 		feed.New(failures, namespaces, cache.AllocationFailures, readFailure),
 		feed.New(hosts, nil, cache.Hosts, readHost),
 	)
@@ -161,22 +156,6 @@ func (c *Cache) readVMI(object *unstructured.Unstructured) *model.VMI {
 func readVM(object *unstructured.Unstructured) *model.VM {
 	labels, _, _ := unstructured.NestedStringMap(object.Object, "spec", "template", "metadata", "labels")
 	return model.NewVM(object, labels)
-}
-
-func readLauncher(pod *corev1.Pod) *Launcher {
-	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
-		return nil // the source of a finished migration, whose address may be another Pod's by now
-	}
-	launcher := &Launcher{Namespace: pod.Namespace, VMI: types.UID(pod.Labels[kubevirtv1.CreatedByLabel])}
-	if owner := metav1.GetControllerOf(pod); owner != nil && launcher.VMI == "" {
-		launcher.VMI = owner.UID
-	}
-	for _, podIP := range pod.Status.PodIPs {
-		if ip, usable := model.ParseAddress(podIP.IP); usable {
-			launcher.IPs = append(launcher.IPs, ip)
-		}
-	}
-	return launcher
 }
 
 func readHost(node *metav1.PartialObjectMetadata) *Host {

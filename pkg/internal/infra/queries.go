@@ -38,6 +38,12 @@ var (
 		}
 		return []string{v.Key.Namespace + "/" + v.Hostname}
 	})
+	vmisByFirmware = table.NewIndex(func(v *model.VMI) []string {
+		if v.FirmwareUUID == "" {
+			return nil
+		}
+		return []string{v.FirmwareUUID}
+	})
 	vmisByAddress = table.NewIndex(func(v *model.VMI) (terms []string) {
 		for _, network := range v.Networks {
 			for _, address := range network.Addresses {
@@ -50,7 +56,7 @@ var (
 	})
 
 	vmsByNamespace = table.NewIndex(func(v *model.VM) []string { return []string{v.Key.Namespace} })
-	launchersByVMI = table.NewIndex(func(l *Launcher) []string { return []string{l.Namespace + "/" + string(l.VMI)} })
+	launchersByVMI = table.NewIndex(func(l *Launcher) []string { return []string{string(l.VMI)} })
 	failuresByTwin = table.NewIndex(func(f *AllocationFailure) []string { return []string{f.Twin.String()} })
 )
 
@@ -125,16 +131,22 @@ func (c *Cache) VMIsByHostname(namespace, hostname string) []*model.VMI {
 	return c.VMIs.Find(vmisByHostname, namespace+"/"+hostname)
 }
 
+// VMIsByFirmware returns the VMIs of any namespace with this firmware UUID, which is in lower case.
+func (c *Cache) VMIsByFirmware(uuid string) []*model.VMI { return c.VMIs.Find(vmisByFirmware, uuid) }
+
 // Claimants returns the running VMIs that report ip on the network.
 func (c *Cache) Claimants(networkID string, ip netip.Addr) []*model.VMI {
 	return c.VMIs.Find(vmisByAddress, addressTerm(networkID, ip))
 }
 
+// LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
+func (c *Cache) LaunchersOf(vmi *model.VMI) []*model.Launcher {
+	return slices.DeleteFunc(c.Launchers.Find(launchersByVMI, string(vmi.UID)), func(l *model.Launcher) bool { return l.Key.Namespace != vmi.Key.Namespace })
+}
+
 // LauncherHas reports whether a launcher Pod of the VMI has ip.
 func (c *Cache) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
-	return slices.ContainsFunc(c.Launchers.Find(launchersByVMI, vmi.Key.Namespace+"/"+string(vmi.UID)), func(l *Launcher) bool {
-		return slices.Contains(l.IPs, ip)
-	})
+	return slices.ContainsFunc(c.LaunchersOf(vmi), func(l *model.Launcher) bool { return l.Has(ip) })
 }
 
 // Published reports whether one of kvfleet's slices gives ip as the address of the VMI.

@@ -100,6 +100,30 @@ func TestPods(t *testing.T) {
 	}
 }
 
+func TestExclusionLabel(t *testing.T) {
+	for value, want := range map[string]bool{"": true, "true": true, "yes": true, "false": false} {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelNodeExcludeBalancers: value}}}
+		if got := model.NewNode(node, nil).Excluded; got != want {
+			t.Errorf("the value %q excludes: %v, want %v", value, got, want)
+		}
+	}
+}
+
+func TestTheProgressOfAMigrationIsNoChange(t *testing.T) {
+	read := func(state string) *model.VMI {
+		var body model.VMIBody
+		document := "{status: {phase: Running, nodeName: a, migrationState: {sourceNode: a, targetNode: b, targetPod: p, " + state + "}}}"
+		if err := yaml.Unmarshal([]byte(document), &body); err != nil {
+			t.Fatal(err)
+		}
+		return model.NewVMI(&metav1.ObjectMeta{}, &body)
+	}
+	first, later := read(""), read(`startTimestamp: "2026-01-01T00:00:00Z", mode: PreCopy, targetNodeDomainDetected: true, abortRequested: true`)
+	if !reflect.DeepEqual(first, later) || first.Migration != model.Leaving {
+		t.Errorf("got %+v and %+v", first, later)
+	}
+}
+
 func TestAHeartbeatIsNoChange(t *testing.T) {
 	node := func(beat int64) *model.Node {
 		return model.NewNode(&corev1.Node{

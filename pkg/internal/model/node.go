@@ -1,7 +1,9 @@
 package model
 
 import (
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +18,8 @@ type Node struct {
 	UID        types.UID
 	ProviderID string
 	InstanceID string
+	// SystemUUID is in lower case.
+	SystemUUID string
 	// ProvidedIPs is what the kubelet was given as --node-ip.
 	ProvidedIPs string
 	// Ready is empty while the Node has no such condition.
@@ -35,13 +39,15 @@ func NewNode(n *corev1.Node, syncedLabels []string) *Node {
 		UID:         n.UID,
 		ProviderID:  n.Spec.ProviderID,
 		InstanceID:  n.Labels[names.InstanceIDLabel],
+		SystemUUID:  strings.ToLower(n.Status.NodeInfo.SystemUUID),
 		ProvidedIPs: n.Annotations[names.ProvidedIPAnnotation],
 		Labels:      Pick(n.Labels, syncedLabels),
 		Taints:      n.Spec.Taints,
 		Addresses:   n.Status.Addresses,
 	}
-	_, labelled := n.Labels[corev1.LabelNodeExcludeBalancers]
-	node.Excluded = labelled || node.Tainted(names.AutoscalerTaint)
+	value, labelled := n.Labels[corev1.LabelNodeExcludeBalancers]
+	excluded, err := strconv.ParseBool(value) // kubeadm leaves the value empty
+	node.Excluded = labelled && (excluded || err != nil) || node.Tainted(names.AutoscalerTaint)
 	for _, c := range n.Status.Conditions {
 		if c.Type == corev1.NodeReady {
 			node.Ready = c.Status
@@ -68,6 +74,42 @@ func (n *Node) VMNames() []string {
 	return slices.DeleteFunc(slices.Compact([]string{n.ProviderVM(), n.InstanceID, n.Name}), func(name string) bool { return name == "" })
 }
 
+// VMKeys returns VMNames and the systemUUID: all by which a change of a VMI finds the Node.
+func (n *Node) VMKeys() []string {
+	if n.SystemUUID == "" {
+		return n.VMNames()
+	}
+	return append(n.VMNames(), n.SystemUUID)
+}
+
+// Provided returns the usable addresses that the kubelet was given. A nil Node has none.
+func (n *Node) Provided() (ips []netip.Addr) {
+	if n == nil {
+		return nil
+	}
+	for field := range strings.SplitSeq(n.ProvidedIPs, ",") {
+		if ip, usable := ParseAddress(strings.TrimSpace(field)); usable && len(ips) < 2 { // a kubelet takes one of each family
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// InternalIP returns the Node's first usable address of the family, or the zero address.
+func (n *Node) InternalIP(family corev1.IPFamily) netip.Addr {
+	if n == nil {
+		return netip.Addr{}
+	}
+	for _, address := range n.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			if ip, usable := ParseAddress(address.Address); usable && FamilyOf(ip) == family {
+				return ip
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
 // Pick returns the entries of all that have one of the keys, or nil if there are none.
 func Pick(all map[string]string, keys []string) (picked map[string]string) {
 	for _, key := range keys {
@@ -83,5 +125,6 @@ func Pick(all map[string]string, keys []string) (picked map[string]string) {
 
 // RoutesLike reports whether the two states of a Node give the same endpoints.
 func (n *Node) RoutesLike(other *Node) bool {
-	return n.ProviderID == other.ProviderID && n.InstanceID == other.InstanceID && n.Ready == other.Ready && n.Excluded == other.Excluded
+	return n.ProviderID == other.ProviderID && n.InstanceID == other.InstanceID && n.SystemUUID == other.SystemUUID &&
+		n.ProvidedIPs == other.ProvidedIPs && n.Ready == other.Ready && n.Excluded == other.Excluded
 }

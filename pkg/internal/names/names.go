@@ -42,6 +42,15 @@ const (
 	HadSelector = Prefix + "had-selector"
 )
 
+// Annotations on a slice.
+const (
+	// WarmingAnnotation lists the VMs that are warming up, each as NAME=START.
+	WarmingAnnotation = Prefix + "warming"
+	// VMsAnnotation holds the policy's vms settings by which the endpoints were chosen, unless they
+	// are the defaults. It tells a change of policy from a change of a VM.
+	VMsAnnotation = Prefix + "vms"
+)
+
 // TakeoverAnnotation goes on a Cluster or Secret, with the value OptIn or HandBack.
 const (
 	TakeoverAnnotation = Prefix + "takeover"

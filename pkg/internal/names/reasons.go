@@ -20,7 +20,10 @@ const (
 	PlacementKept        Reason = "PlacementKept"
 	SelectorKept         Reason = "SelectorKept"
 	EndpointsSkipped     Reason = "EndpointsSkipped"
+	EndpointsKept        Reason = "EndpointsKept"
 	NoEndpoints          Reason = "NoEndpoints"
+	PolicyNotApplied     Reason = "PolicyNotApplied"
+	ServedElsewhere      Reason = "ServedElsewhere"
 )
 
 // Reasons for leaving a VM out of a twin's endpoints. The last five also appear on a tenant Node.
@@ -38,8 +41,28 @@ const (
 	ProvidedIPMismatch  Reason = "ProvidedIPMismatch"
 )
 
+// Reasons for which a VM stays in a twin's slices but takes no new connections.
+const (
+	VMPaused    Reason = "VMPaused"
+	VMMigrating Reason = "VMMigrating"
+	VMWarmingUp Reason = "VMWarmingUp"
+	VMDeleting  Reason = "VMDeleting"
+)
+
+// Reasons for which a VM's endpoint stays where it was last written. A VM with none is left out.
+const (
+	VMStatusInvalid   Reason = "VMStatusInvalid"
+	VMLauncherMissing Reason = "VMLauncherMissing"
+)
+
+// Reasons of Normal Events on a tenant Node, beside NodeDeleted.
+const (
+	NodeInitialized Reason = "NodeInitialized"
+)
+
 // Reasons for the state of a tenant.
 const (
+	NoVMs              Reason = "NoVMs"
 	InvalidTenant      Reason = "InvalidTenant"
 	KubeconfigMissing  Reason = "KubeconfigMissing"
 	KubeconfigRefused  Reason = "KubeconfigRefused"
@@ -52,7 +75,6 @@ const (
 	LeaseUnreadable    Reason = "LeaseUnreadable"
 	NeighbourNotReady  Reason = "NeighbourNotReady"
 	VMsRemain          Reason = "VMsRemain"
-	NoVMs              Reason = "NoVMs"
 	InGrace            Reason = "InGrace"
 	DepartureNotProven Reason = "DepartureNotProven"
 )

@@ -4,6 +4,7 @@ package observe
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
@@ -33,6 +34,7 @@ func New(installation desired.Installation, listing *infra.Listing, cache *infra
 func (t Tenant) View(twin string) desired.View {
 	key := table.Key{Namespace: t.InfraID().Namespace, Name: twin}
 	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountTwins(t.InfraID())}
+	view.Now = time.Now()
 	claimants := t.Claimants(twin)
 	if len(claimants) == 0 {
 		return view
