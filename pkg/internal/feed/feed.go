@@ -1,29 +1,30 @@
-// Package feed keeps tables in step with resources of the infra or management cluster.
+// Package feed keeps tables in step with resources of the infra or management cluster, and says when
+// it cannot.
+//
+// client-go's reflector would hide that: it retries a refused connection without a word, waits for
+// ever on a request that hangs, and resumes its watch on a server that was restored from a backup.
 package feed
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
+	"github.com/kvfleet/kvfleet/pkg/internal/watchdog"
 )
 
 const (
-	retryPause  = time.Second
-	absentPause = 5 * time.Second
+	firstPause, longestPause = 250 * time.Millisecond, 2 * time.Second
+	absentPause              = 5 * time.Second
 )
 
 // Source is a resource to watch.
@@ -41,13 +42,27 @@ type Source struct {
 type feed struct {
 	Source
 	namespace string
-	store     cache.ReflectorStore
+	store     store
+
+	// These four belong to the feed's goroutine.
+	dog watchdog.Watchdog
+	// served is the one of Lists that was last listed, and version how far it has been read.
+	served  client.ObjectList
+	version string
+	// patience is how long a request may take.
+	patience time.Duration
 
 	mu sync.Mutex
 	// started is when the current attempt began, and asOf when the last one did that filled the table.
 	started, asOf time.Time
 	restart       context.CancelFunc
-	failure       error
+	// failure is why there is no watch, since failing. absent says that Optional accepts it.
+	failure error
+	failing time.Time
+	absent  bool
+	// listed is set by the first list, and restored when one last had an older version than was known.
+	listed   bool
+	restored time.Time
 }
 
 // New watches from in each namespace. read turns an object into its row, or into nil.
@@ -56,38 +71,39 @@ func New[O client.Object, T any](from Source, namespaces []string, into *table.T
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	for _, namespace := range namespaces {
-		f := &feed{Source: from, namespace: namespace}
-		f.store = &store[O, T]{feed: f, table: into, read: read}
-		feeds = append(feeds, f)
+		feeds = append(feeds, &feed{Source: from, namespace: namespace, patience: firstPatience, store: &tableStore[O, T]{into, namespace, read}})
 	}
 	return feeds
 }
 
 func (f *feed) run(ctx context.Context) {
-	log, reported := logr.FromContextOrDiscard(ctx).WithValues("resource", f.Name, "namespace", f.namespace), false
-	for ctx.Err() == nil {
-		pause, err := retryPause, f.attempt(ctx)
-		absent := err != nil && f.Optional != nil && f.Optional(err)
+	ctx = logr.NewContext(kube.NoWaiting(ctx), logr.FromContextOrDiscard(ctx).WithValues("resource", f.Name, "namespace", f.namespace))
+	for pause := firstPause; ctx.Err() == nil; {
+		attempt, began := f.begin(ctx), time.Now()
+		err := f.listAndWatch(attempt)
+		if time.Since(began) > longestPause {
+			pause = firstPause
+		}
 		switch {
-		case errors.Is(err, context.Canceled):
-			pause = 0
-		case absent:
-			pause = absentPause
-			f.filled()
-			if !reported {
-				log.Info("Doing without a resource until it can be read", "cause", err.Error())
-			}
-		case err != nil:
-			f.failed(err)
-			if !reported {
-				log.Error(err, "Cannot watch a resource")
-			}
+		case attempt.Err() != nil:
+		case err == nil:
+			sleep(attempt, f.dog.Pause())
+		case f.Optional != nil && f.Optional(err):
+			f.doWithout(ctx, err)
+			sleep(attempt, absentPause)
+		default:
+			f.failed(ctx, err)
+			sleep(ctx, kube.Delay(err))
+			sleep(attempt, wait.Jitter(pause, 0.5))
+			pause = min(2*pause, longestPause)
 		}
-		reported = err != nil && !errors.Is(err, context.Canceled)
-		select {
-		case <-f.begin(ctx).Done():
-		case <-time.After(pause):
-		}
+	}
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
 	}
 }
 
@@ -103,52 +119,6 @@ func (f *feed) begin(ctx context.Context) context.Context {
 	return ctx
 }
 
-// attempt lists and then watches, until that fails or must start over.
-func (f *feed) attempt(ctx context.Context) (err error) {
-	ctx = logr.NewContext(f.begin(ctx), logr.Discard())
-	for _, list := range f.Lists {
-		// The default back-off would leave the cache stale for up to a minute after an outage.
-		backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 2 * time.Second}
-		reflector := cache.NewReflectorWithOptions(f.listWatch(list), nil, f.store, cache.ReflectorOptions{Name: f.Name, TypeDescription: f.Name, Backoff: backoff})
-		if err = reflector.ListAndWatchWithContext(ctx); !apierrors.IsNotFound(err) {
-			break
-		}
-	}
-	if ctx.Err() != nil {
-		return context.Canceled
-	}
-	return err
-}
-
-func (f *feed) listWatch(empty client.ObjectList) *cache.ListWatch {
-	narrow := func(raw metav1.ListOptions) *client.ListOptions {
-		raw.LabelSelector, raw.FieldSelector = f.Labels, f.Fields
-		return &client.ListOptions{Namespace: f.namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
-	}
-	return &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.ResourceVersion = "" // "0" would accept a list of any age
-			list := empty.DeepCopyObject().(client.ObjectList)
-			return list, f.Client.List(ctx, list, narrow(options))
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return f.Client.Watch(ctx, empty.DeepCopyObject().(client.ObjectList), narrow(options))
-		},
-	}
-}
-
-func (f *feed) filled() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.asOf, f.failure = f.started, nil
-}
-
-func (f *feed) failed(err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.failure = err
-}
-
 // freshSince reports whether the table was listed after that moment, and has it listed if not.
 func (f *feed) freshSince(moment time.Time) (fresh bool, failure error) {
 	f.mu.Lock()
@@ -158,6 +128,9 @@ func (f *feed) freshSince(moment time.Time) (fresh bool, failure error) {
 	}
 	if f.restart != nil && f.started.Before(moment) {
 		f.restart()
+	}
+	if f.absent || kube.Delay(f.failure) > 0 && f.lastingFailure() == nil {
+		return false, nil
 	}
 	return false, f.failure
 }

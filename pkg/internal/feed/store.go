@@ -3,81 +3,58 @@ package feed
 import (
 	"fmt"
 
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 )
 
-// store lets a client-go reflector fill a table.
-type store[O client.Object, T any] struct {
-	feed  *feed
-	table *table.Table[T]
-	read  func(O) *T
+// store is a table of any type, as a feed fills it.
+type store interface {
+	// beginList returns add, which takes each object of a list, and commit, which replaces the rows.
+	beginList() (add func(runtime.Object) error, commit func(version string))
+	observe(object runtime.Object, deleted bool) error
 }
 
-type entry[T any] struct {
-	key table.Key
-	row table.Row[T]
+type tableStore[O client.Object, T any] struct {
+	table     *table.Table[T]
+	namespace string
+	read      func(O) *T
 }
 
-// entryOf takes an object, or an entry that the reflector has had Transformer make of one.
-func (s *store[O, T]) entryOf(item any) (e entry[T], err error) {
-	switch item := item.(type) {
-	case entry[T]:
-		return item, nil
-	case O:
-		e = entry[T]{key: client.ObjectKeyFromObject(item), row: table.Row[T]{Version: item.GetResourceVersion()}}
+func (s *tableStore[O, T]) rowOf(item runtime.Object, deleted bool) (table.Key, table.Row[T], error) {
+	object, expected := item.(O)
+	if !expected {
+		return table.Key{}, table.Row[T]{}, fmt.Errorf("unexpected %T", item)
+	}
+	key, row := client.ObjectKeyFromObject(object), table.Row[T]{Version: object.GetResourceVersion()}
+	if !deleted {
 		// One odd object must not fail the list of all: the panic is counted, and its row left out.
-		_ = metrics.Contain(func() error { e.row.Value = s.read(item); return nil })
-		return e, nil
-	default:
-		return e, fmt.Errorf("unexpected %T among %s", item, s.feed.Name)
+		_ = metrics.Contain(func() error { row.Value = s.read(object); return nil })
 	}
+	return key, row, nil
 }
 
-// Transformer shrinks each object of a streamed list as it arrives, not when the list is whole.
-func (s *store[O, T]) Transformer() cache.TransformFunc {
-	return func(item any) (any, error) { return s.entryOf(item) }
+func (s *tableStore[O, T]) observe(object runtime.Object, deleted bool) error {
+	key, row, err := s.rowOf(object, deleted)
+	if err == nil {
+		_ = metrics.Contain(func() error { s.table.Observe(key, row); return nil }) // a subscriber's panic is counted
+	}
+	return err
 }
 
-func (s *store[O, T]) Add(item any) error { return s.Update(item) }
-
-func (s *store[O, T]) Update(item any) error {
-	e, err := s.entryOf(item)
-	if err != nil {
+func (s *tableStore[O, T]) beginList() (add func(runtime.Object) error, commit func(version string)) {
+	s.table.BeginList(s.namespace)
+	rows := map[table.Key]table.Row[T]{}
+	add = func(object runtime.Object) error {
+		key, row, err := s.rowOf(object, false)
+		if row.Value != nil {
+			rows[key] = row
+		}
 		return err
 	}
-	return s.observe(e)
-}
-
-func (s *store[O, T]) Delete(item any) error {
-	e, err := s.entryOf(item)
-	if err != nil {
-		return err
+	return add, func(version string) {
+		_ = metrics.Contain(func() error { s.table.Replace(s.namespace, rows, version); return nil })
 	}
-	e.row.Value = nil
-	return s.observe(e)
 }
-
-func (s *store[O, T]) observe(e entry[T]) error {
-	return metrics.Contain(func() error { s.table.Observe(e.key, e.row); return nil })
-}
-
-func (s *store[O, T]) Replace(items []any, version string) error {
-	rows := make(map[table.Key]table.Row[T], len(items))
-	for _, item := range items {
-		e, err := s.entryOf(item)
-		if err != nil {
-			return err
-		}
-		if e.row.Value != nil {
-			rows[e.key] = e.row
-		}
-	}
-	defer s.feed.filled()
-	return metrics.Contain(func() error { s.table.Replace(s.feed.namespace, rows, version); return nil })
-}
-
-func (s *store[O, T]) Resync() error { return nil }

@@ -71,7 +71,9 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{}
+	pingSoon(config)
 	config.Wrap(Fence)
+	config.Wrap(ReportRetryAfter)
 	return client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme, Mapper: Mapper})
 }
 

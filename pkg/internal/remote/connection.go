@@ -15,6 +15,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -40,7 +41,10 @@ const (
 var (
 	// ErrLeaseUnreadable says that the tenant answers, but not about its cloud controller's Lease.
 	ErrLeaseUnreadable = errors.New("cannot tell whether another cloud controller runs")
-	errClosed          = errors.New("closed")
+	// ErrRestored says that the tenant's resource versions went back, so that it must be read again.
+	ErrRestored     = errors.New("the server's resource versions went back, as after a restore from a backup")
+	errClosed       = errors.New("closed")
+	errUnauthorized = apierrors.NewUnauthorized("401 Unauthorized: the server does not accept the kubeconfig's credential")
 )
 
 // Connection is a synced cache of one tenant and a client of it. It is the cluster.Cluster that
@@ -55,8 +59,12 @@ type Connection struct {
 	streams *http.Client
 	pacer   *rate.Limiter
 	held    atomic.Int64
-	ctx     context.Context
-	close   context.CancelCauseFunc
+	// answered is set once the server has answered a read.
+	answered atomic.Bool
+	// followed are the streams behind Cache, the Services' first.
+	followed []syncer
+	ctx      context.Context
+	close    context.CancelCauseFunc
 }
 
 // Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is
@@ -67,25 +75,29 @@ func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *poli
 	if err != nil {
 		return nil, err
 	}
-	c := &Connection{
-		Cache: newCache(), server: strings.TrimSuffix(config.Host, "/"), streams: newHTTPClient(through),
-		Tenant: id, Settings: settings, pacer: rate.NewLimiter(bytesPerSecond, byteBurst),
+	c := &Connection{Tenant: id, Settings: settings, server: strings.TrimSuffix(config.Host, "/")}
+	if err := c.open(ctx, through, closeTransport, withLease); err != nil {
+		return nil, err
 	}
+	return c, nil
+}
+
+func (c *Connection) open(ctx context.Context, through http.RoundTripper, closeTransport func(), withLease bool) (err error) {
+	c.Cache, c.pacer = newCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
+	through = c.closeOnUnauthorized(through)
+	c.streams = newHTTPClient(through)
 	c.ctx, c.close = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, closeTransport)
 
 	deadline := time.AfterFunc(syncTimeout, func() { c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled)) })
 	defer deadline.Stop()
 	if err = metrics.Contain(func() error { return c.sync(withLease) }); err == nil {
-		c.Cluster, err = newCluster(c.server, newHTTPClient(singleObjects(through)))
+		c.Cluster, err = newCluster(c.server, newHTTPClient(kube.ReportRetryAfter(singleObjects(through))))
 	}
 	if err != nil {
 		c.close(err)
 	}
-	if c.ctx.Err() != nil {
-		return nil, c.Err()
-	}
-	return c, nil
+	return c.Err()
 }
 
 // sync goes through the resources one by one, so that they share the first request's connection.
@@ -121,6 +133,9 @@ func (c *Connection) sync(withLease bool) error {
 
 type syncer interface {
 	sync(context.Context) (follow func() error, err error)
+	// silent returns the resource's name if its watch is silent.
+	silent() string
+	lastVersion() string
 }
 
 // start syncs a stream and follows it from then on. A failure to sync is wrapped in as, unless nil.
@@ -128,6 +143,7 @@ func (c *Connection) start(s syncer, as error) error {
 	follow, err := s.sync(c.ctx)
 	switch {
 	case err == nil:
+		c.followed = append(c.followed, s)
 		go func() { c.close(metrics.Contain(follow)) }()
 		return nil
 	case as != nil:
@@ -156,6 +172,35 @@ func (c *Connection) Context() context.Context { return c.ctx }
 
 // Err says why the connection ended, or is nil.
 func (c *Connection) Err() error { return context.Cause(c.ctx) }
+
+// Silent returns the resources whose watch went silent and has no sound replacement yet. They are
+// listed again every half minute meanwhile.
+func (c *Connection) Silent() (resources []string) {
+	for _, s := range c.followed {
+		if resource := s.silent(); resource != "" {
+			resources = append(resources, resource)
+		}
+	}
+	return resources
+}
+
+// Version returns the latest resource version of the tenant's Services, also after the connection
+// has ended. If a later connection starts at an older one, the server was restored.
+func (c *Connection) Version() string { return c.followed[0].lastVersion() }
+
+// closeOnUnauthorized ends the connection at any 401. A server checks the credential only when a
+// request begins, so the open watches would hide that it has expired.
+func (c *Connection) closeOnUnauthorized(next http.RoundTripper) http.RoundTripper {
+	return kube.RoundTripper(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err != nil || response.StatusCode != http.StatusUnauthorized {
+			return response, err
+		}
+		_ = response.Body.Close()
+		c.close(errUnauthorized)
+		return nil, errUnauthorized
+	})
+}
 
 // Close ends the watches and frees everything.
 func (c *Connection) Close() { c.close(errClosed) }

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -24,12 +23,8 @@ func (c *Connection) ReadSlices(ctx context.Context, service table.Key) ([]*disc
 			return read
 		},
 	}
-	token, err := s.listPage(ctx, "")
-	for err == nil && token != "" {
-		token, err = s.listPage(ctx, token)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", s.plural, err)
+	if err := s.list(ctx); err != nil {
+		return nil, err
 	}
 	return s.table.All(), nil
 }

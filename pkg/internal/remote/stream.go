@@ -6,33 +6,35 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
-	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/pkg/internal/watchdog"
 )
 
 const (
-	pageSize = 250
+	pageSize         = 250
+	maxVersionLength = 64
 	// pageTimeout and eventTimeout bound one page of a list and one watch event, from its first byte.
 	pageTimeout, eventTimeout = 20 * time.Second, 20 * time.Second
-	// watchTimeout is the shortest life of a watch. Each lives up to twice as long, to spread them.
-	watchTimeout = 5 * time.Minute
-	// rewatchPause paces a server that ends each watch at once.
-	rewatchPause = time.Second
 )
 
-var errStalled = errors.New("the server stalled")
+var (
+	errStalled = errors.New("the server stalled")
+	errOverdue = errors.New("the server did not end the watch")
+)
 
 // object is the pointer to an API type.
 type object[O any] interface {
@@ -41,8 +43,8 @@ type object[O any] interface {
 	message
 }
 
-// stream keeps one table in step with one resource of a tenant. Unlike an informer it lists once and
-// never retries: any failure ends the connection, so that a cache is either current or not there.
+// stream keeps one table in step with one resource of a tenant. Unlike an informer it does not ride
+// out failures: they end the connection, so that a cache is either current or not there.
 type stream[O any, P object[O], T any] struct {
 	conn *Connection
 	// kind and plural name the resource, and path and fields find it.
@@ -50,110 +52,166 @@ type stream[O any, P object[O], T any] struct {
 	table                      *table.Table[T]
 	limit                      int
 	// read turns an object into its row or nil, and weigh gives the memory that a row holds.
-	read    func(P) *T
-	weigh   func(*T) int
-	version string
+	read  func(P) *T
+	weigh func(*T) int
+
+	version atomic.Pointer[string]
+	dog     watchdog.Watchdog
+}
+
+func (s *stream[O, P, T]) lastVersion() string { return *s.version.Load() }
+
+func (s *stream[O, P, T]) silent() string {
+	if s.dog.Silent() {
+		return s.plural
+	}
+	return ""
 }
 
 // sync lists the resource and opens its watch. The function that it returns follows the watch.
 func (s *stream[O, P, T]) sync(ctx context.Context) (follow func() error, err error) {
-	for token := ""; ; {
-		if token, err = s.listPage(ctx, token); err != nil {
-			return nil, fmt.Errorf("list %s: %w", s.plural, err)
-		} else if token == "" {
-			break
-		}
+	if err := s.list(ctx); err != nil {
+		return nil, err
 	}
-	w, err := s.openWatch(ctx)
+	events, err := s.openWatch(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("watch %s: %w", s.plural, err)
 	}
-	return func() error { return fmt.Errorf("watch %s: %w", s.plural, s.follow(ctx, w)) }, nil
+	return func() error { return fmt.Errorf("watch %s: %w", s.plural, s.follow(ctx, events)) }, nil
 }
 
-func (s *stream[O, P, T]) listPage(ctx context.Context, token string) (next string, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, pageTimeout, errStalled)
+// list brings the table up to date. Rows that the list lacks go only once it is complete.
+func (s *stream[O, P, T]) list(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, syncTimeout, errStalled)
 	defer cancel()
-	body, err := s.get(ctx, url.Values{"limit": {strconv.Itoa(pageSize)}, "continue": {token}})
+	unlisted := sets.New(s.table.Keys()...)
+	accept := func(item P) error {
+		unlisted.Delete(client.ObjectKeyFromObject(item))
+		return s.apply(ctx, item, watch.Added)
+	}
+	var page metav1.ListMeta
+	for first := true; first || page.Continue != ""; first = false {
+		var err error
+		if page, err = s.listPage(ctx, pageSize, page.Continue, accept); err != nil {
+			return fmt.Errorf("list %s: %w", s.plural, err)
+		}
+	}
+	for key := range unlisted {
+		_ = s.conn.charge(-s.weight(s.table.Get(key))) // giving back passes no limit
+		s.table.Set(key, table.Row[T]{})
+	}
+	s.version.Store(new(page.ResourceVersion))
+	s.dog.Listed()
+	return nil
+}
+
+func (s *stream[O, P, T]) listPage(ctx context.Context, size int, token string, accept func(P) error) (metav1.ListMeta, error) {
+	body, err := s.get(ctx, func() url.Values { return url.Values{"limit": {strconv.Itoa(size)}, "continue": {token}} })
 	if err != nil {
-		return "", err
+		return metav1.ListMeta{}, err
 	}
 	defer body.Close()
+	body.allow(pageTimeout, errStalled)
 	limit := s.conn.Settings.responseBytes
-	list, err := readList(http.MaxBytesReader(nil, body, limit), s.kind, func(data []byte) error {
+	page, err := readList(http.MaxBytesReader(nil, body, limit), s.kind, func(data []byte) error {
 		item := P(new(O))
 		if err := unmarshal(data, item); err != nil {
 			return err
 		}
-		return s.apply(ctx, item, watch.Added)
+		return accept(item)
 	})
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		err = fmt.Errorf("%w: one answer is larger than limits.responseBytes (%d)", ErrLimit, limit)
 	}
-	s.version = list.ResourceVersion
-	return list.Continue, err
-}
-
-// openWatch is one watch request, with the timer that ends it if the server does not.
-type openWatch struct {
-	body     io.ReadCloser
-	opened   time.Time
-	expiry   time.Time
-	watchdog *time.Timer
-	cancel   context.CancelCauseFunc
-}
-
-func (s *stream[O, P, T]) openWatch(ctx context.Context) (*openWatch, error) {
-	life := watchTimeout + rand.N(watchTimeout)
-	ctx, cancel := context.WithCancelCause(ctx)
-	body, err := s.get(ctx, url.Values{
-		"watch": {"true"}, "resourceVersion": {s.version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(life.Seconds()))},
-	})
-	if err != nil {
-		cancel(err)
-		return nil, err
+	if err == nil && len(page.ResourceVersion) > maxVersionLength {
+		err = errGarbage
 	}
-	w := &openWatch{body: body, opened: time.Now(), expiry: time.Now().Add(life + answerTimeout), cancel: cancel}
-	w.watchdog = time.AfterFunc(time.Until(w.expiry), func() { cancel(errStalled) })
-	return w, nil
+	return page, err
 }
 
-// follow applies events, and opens the next watch when the server ends one. It returns only errors.
-func (s *stream[O, P, T]) follow(ctx context.Context, w *openWatch) (err error) {
+// checkVersion fails if the server is behind what it has sent before.
+func (s *stream[O, P, T]) checkVersion(ctx context.Context) error {
+	page, err := s.listPage(ctx, 1, "", func(P) error { return s.conn.pacer.WaitN(ctx, objectCost) })
+	if err == nil && watchdog.WentBack(s.lastVersion(), page.ResourceVersion) {
+		return ErrRestored
+	}
+	return err
+}
+
+func (s *stream[O, P, T]) openWatch(ctx context.Context) (*answer, error) {
+	events, err := s.get(ctx, func() url.Values {
+		return url.Values{
+			"watch": {"true"}, "resourceVersion": {s.lastVersion()}, "allowWatchBookmarks": {"true"},
+			"timeoutSeconds": {strconv.FormatInt(s.dog.Open(), 10)},
+		}
+	})
+	if err == nil {
+		events.allow(s.dog.Patience(), errOverdue)
+	}
+	return events, err
+}
+
+func (s *stream[O, P, T]) get(ctx context.Context, query func() url.Values) (*answer, error) {
+	return s.conn.get(ctx, func() string {
+		values := query()
+		if s.fields != "" {
+			values.Set("fieldSelector", s.fields)
+		}
+		return s.path + "?" + values.Encode()
+	})
+}
+
+// follow applies events, and opens the next watch when one ends. It returns only errors.
+func (s *stream[O, P, T]) follow(ctx context.Context, events *answer) (err error) {
 	for {
 		for err == nil {
-			err = s.readEvent(ctx, w)
+			err = s.readEvent(ctx, events)
 		}
-		w.watchdog.Stop()
-		w.cancel(err)
-		_ = w.body.Close()
-		if !errors.Is(err, io.EOF) {
+		if events != nil {
+			_ = events.Close()
+		}
+		if err = s.prepareWatch(ctx, err); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(rewatchPause - time.Since(w.opened)):
-		}
-		if w, err = s.openWatch(ctx); err != nil {
-			return err
-		}
+		events, err = s.openWatch(ctx)
 	}
 }
 
-func (s *stream[O, P, T]) readEvent(ctx context.Context, w *openWatch) error {
-	var size [4]byte
-	if _, err := io.ReadFull(w.body, size[:1]); err != nil {
+// prepareWatch makes it safe to watch on from lastVersion, after a watch that ended with cause.
+func (s *stream[O, P, T]) prepareWatch(ctx context.Context, cause error) error {
+	step := watchdog.Relist
+	switch {
+	case errors.Is(cause, io.EOF), errors.Is(cause, errOverdue):
+		step = s.dog.Ended()
+	case !apierrors.IsGone(cause): // a quiet resource's version expires where there are no bookmarks
+		return cause
+	}
+	if step == watchdog.ReplaceSilent {
+		metrics.SilentWatches.WithLabelValues(string(kube.Tenant)).Inc()
+	}
+	if err := sleep(ctx, s.dog.Pause()); err != nil || step == watchdog.Resume {
 		return err
 	}
-	w.watchdog.Reset(eventTimeout)
-	if _, err := io.ReadFull(w.body, size[1:]); err != nil {
+	if err := s.checkVersion(ctx); err != nil || step == watchdog.CheckVersion {
+		return err
+	}
+	return s.list(ctx)
+}
+
+func (s *stream[O, P, T]) readEvent(ctx context.Context, events *answer) error {
+	var size [4]byte
+	if _, err := io.ReadFull(events, size[:1]); err != nil {
+		return err
+	}
+	events.allow(eventTimeout, errStalled)
+	if _, err := io.ReadFull(events, size[1:]); err != nil {
 		return noEOF(err)
 	}
-	data, err := readSized(w.body, uint64(binary.BigEndian.Uint32(size[:])))
+	data, err := readSized(events, uint64(binary.BigEndian.Uint32(size[:])))
 	if err != nil {
 		return err
 	}
-	w.watchdog.Reset(time.Until(w.expiry))
+	events.allow(s.dog.Patience(), errOverdue)
 
 	var event metav1.WatchEvent
 	if event.Unmarshal(data) != nil {
@@ -165,10 +223,14 @@ func (s *stream[O, P, T]) readEvent(ctx context.Context, w *openWatch) error {
 		if err := unwrap(event.Object.Raw, s.kind, item); err != nil {
 			return err
 		}
-		s.version = item.GetResourceVersion()
+		if len(item.GetResourceVersion()) > maxVersionLength {
+			return errGarbage
+		}
+		s.version.Store(new(item.GetResourceVersion()))
+		s.dog.Heard()
 		return s.apply(ctx, item, kind)
 	case watch.Error:
-		return statusError(event.Object.Raw, http.StatusInternalServerError)
+		return statusError(event.Object.Raw, http.StatusInternalServerError, 0)
 	default:
 		return errGarbage
 	}
@@ -180,7 +242,7 @@ func (s *stream[O, P, T]) apply(ctx context.Context, item P, kind watch.EventTyp
 		return err
 	}
 	key, row := client.ObjectKeyFromObject(item), table.Row[T]{Version: item.GetResourceVersion()}
-	if len(key.Namespace) > 63 || len(key.Name) > 253 || len(row.Version) > 64 {
+	if len(key.Namespace) > 63 || len(key.Name) > 253 || len(row.Version) > maxVersionLength {
 		return fmt.Errorf("%w: a name is too long", errGarbage)
 	}
 	if kind != watch.Deleted {
@@ -203,53 +265,4 @@ func (s *stream[O, P, T]) weight(value *T) int {
 		return 0
 	}
 	return rowOverhead + s.weigh(value)
-}
-
-func (s *stream[O, P, T]) get(ctx context.Context, query url.Values) (io.ReadCloser, error) {
-	if err := s.conn.pacer.WaitN(ctx, requestCost); err != nil {
-		return nil, err
-	}
-	if s.fields != "" {
-		query.Set("fieldSelector", s.fields)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.conn.server+s.path+"?"+query.Encode(), nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Accept", runtime.ContentTypeProtobuf)
-	response, err := s.conn.streams.Do(request)
-	if failure, wrapped := errors.AsType[*url.Error](err); wrapped {
-		return nil, failure.Err // the URL and its query would only make the message long
-	}
-	if response.StatusCode != http.StatusOK {
-		defer response.Body.Close()
-		watchdog := time.AfterFunc(answerTimeout, func() { _ = response.Body.Close() })
-		defer watchdog.Stop()
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the code is enough
-		return nil, statusError(body, int32(response.StatusCode))
-	}
-	return pacedBody{ReadCloser: response.Body, conn: s.conn}, nil
-}
-
-type pacedBody struct {
-	io.ReadCloser
-	conn *Connection
-}
-
-func (b pacedBody) Read(into []byte) (int, error) {
-	n, err := b.ReadCloser.Read(into)
-	if err == nil {
-		err = b.conn.pacer.WaitN(b.conn.ctx, n)
-	}
-	return n, err
-}
-
-// statusError repeats the server's words only if they come as a Kubernetes Status, so that a
-// kubeconfig cannot be used to read the error pages of other servers.
-func statusError(body []byte, code int32) error {
-	var status metav1.Status
-	if unwrap(body, "Status", &status) != nil {
-		status = metav1.Status{Code: code, Message: fmt.Sprintf("%d %s", code, http.StatusText(int(code)))}
-	}
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Code: status.Code, Message: text.Plain(status.Message, 300)}}
 }

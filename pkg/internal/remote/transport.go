@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -21,8 +22,12 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 )
 
-// answerTimeout bounds a dial, a handshake, a ping and the wait for an answer to begin.
-const answerTimeout = 10 * time.Second
+const (
+	// answerTimeout bounds a dial, a handshake, a ping and the wait for the answer to a read.
+	answerTimeout = 10 * time.Second
+	// writeTimeout leaves an admission webhook its 30 s.
+	writeTimeout = 30*time.Second + answerTimeout
+)
 
 // maxErrorBytes bounds an error page.
 const maxErrorBytes = 16 << 10
@@ -64,7 +69,6 @@ func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTrippe
 		DialContext:            dialer.DialContext,
 		TLSClientConfig:        tlsConfig,
 		TLSHandshakeTimeout:    answerTimeout,
-		ResponseHeaderTimeout:  answerTimeout,
 		IdleConnTimeout:        answerTimeout, // its timer keeps even a closed connection in memory
 		MaxResponseHeaderBytes: 64 << 10,
 		DisableCompression:     true,
@@ -90,7 +94,13 @@ func newHTTPClient(through http.RoundTripper) *http.Client {
 // singleObjects vets each answer before client-go, which would read and decode one of any size.
 func singleObjects(next http.RoundTripper) http.RoundTripper {
 	return kube.RoundTripper(func(request *http.Request) (*http.Response, error) {
-		response, err := next.RoundTrip(request)
+		timeout := writeTimeout
+		if request.Method == http.MethodGet {
+			timeout = answerTimeout
+		}
+		ctx, cancel := context.WithTimeout(request.Context(), timeout)
+		defer cancel()
+		response, err := next.RoundTrip(request.WithContext(ctx))
 		if err != nil {
 			return nil, err
 		}

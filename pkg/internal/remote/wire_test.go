@@ -140,10 +140,10 @@ func TestAnswersToWrites(t *testing.T) {
 
 func TestOnlyAStatusIsQuoted(t *testing.T) {
 	status := encode(t, &metav1.Status{Code: 403, Message: "no\x1b[2J"})
-	if got := statusError(status, 403).Error(); got != `no\x1b[2J` {
+	if got := statusError(status, 403, 0).Error(); got != `no\x1b[2J` {
 		t.Errorf("a Status: got %q", got)
 	}
-	if got := statusError([]byte("an internal page"), 404).Error(); got != "404 Not Found" {
+	if got := statusError([]byte("an internal page"), 404, 0).Error(); got != "404 Not Found" {
 		t.Errorf("another body: got %q", got)
 	}
 }

@@ -7,6 +7,7 @@ package table
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -61,8 +62,17 @@ type Table[T any] struct {
 	rows        map[Key]Row[T]
 	indexes     []*Index[T]
 	postings    map[posting[T]]map[*T]struct{}
-	watched     string // the last version that the watch delivered
 	subscribers []subscriber[T]
+	// watches has an entry for each namespace with a watch of its own, or one under "" for all.
+	watches map[string]*progress
+}
+
+// progress is how far one watch has come. One namespace's can be far ahead of another's.
+type progress struct {
+	// version is the last that the watch delivered.
+	version string
+	// written are the rows that were remembered since BeginList. It is nil while no list is under way.
+	written map[Key]struct{}
 }
 
 // New returns an empty table.
@@ -96,6 +106,13 @@ func (t *Table[T]) All() []*T {
 		values = append(values, row.Value)
 	}
 	return values
+}
+
+// Keys returns every key, in no order.
+func (t *Table[T]) Keys() []Key {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Keys(t.rows))
 }
 
 // Find returns the values that index lists under term, in no order.
@@ -134,7 +151,7 @@ func (t *Table[T]) Set(key Key, row Row[T]) {
 // Observe is Set, but leaves a row that was remembered at this or a later version.
 func (t *Table[T]) Observe(key Key, row Row[T]) {
 	t.mu.Lock()
-	t.watched = row.Version
+	t.watchOf(key).version = row.Version
 	var changes []change[T]
 	known := t.rows[key].Version
 	if echo := row.Value != nil && known == row.Version; !echo && !newer(known, row.Version) {
@@ -148,9 +165,30 @@ func (t *Table[T]) Observe(key Key, row Row[T]) {
 func (t *Table[T]) Remember(key Key, row Row[T]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if newer(row.Version, t.watched) && !newer(t.rows[key].Version, row.Version) {
+	watch := t.watchOf(key)
+	if newer(row.Version, watch.version) && !newer(t.rows[key].Version, row.Version) {
 		t.set(nil, key, row)
+		if watch.written != nil {
+			watch.written[key] = struct{}{}
+		}
 	}
+}
+
+func (t *Table[T]) watchOf(key Key) *progress {
+	if own := t.watches[key.Namespace]; own != nil {
+		return own
+	}
+	return t.watchIn("")
+}
+
+func (t *Table[T]) watchIn(namespace string) *progress {
+	if t.watches == nil {
+		t.watches = map[string]*progress{}
+	}
+	if t.watches[namespace] == nil {
+		t.watches[namespace] = &progress{}
+	}
+	return t.watches[namespace]
 }
 
 // Supersede notes that the object has moved on from this version. The next event for the row then
@@ -164,19 +202,35 @@ func (t *Table[T]) Supersede(key Key, version string) {
 	}
 }
 
-// Replace applies a complete list, of one namespace or, if that is empty, of all.
+// BeginList says that a list for Replace is about to be requested.
+func (t *Table[T]) BeginList(namespace string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watchIn(namespace).written = map[Key]struct{}{}
+}
+
+// Replace applies a complete list, of one namespace or, if that is empty, of all. The list wins even
+// over later versions, which a restored server no longer has. Only the answer to a write that came
+// after BeginList can outrank it.
 func (t *Table[T]) Replace(namespace string, rows map[Key]Row[T], version string) {
 	t.mu.Lock()
-	t.watched = version
+	watch := t.watchIn(namespace)
+	overtaken := func(key Key) bool {
+		_, written := watch.written[key]
+		return written && newer(t.rows[key].Version, version)
+	}
 	var changes []change[T]
 	for key := range t.rows {
-		if _, listed := rows[key]; !listed && (namespace == "" || namespace == key.Namespace) {
+		if _, listed := rows[key]; !listed && (namespace == "" || namespace == key.Namespace) && !overtaken(key) {
 			changes = t.set(changes, key, Row[T]{})
 		}
 	}
 	for key, row := range rows {
-		changes = t.set(changes, key, row)
+		if !overtaken(key) {
+			changes = t.set(changes, key, row)
+		}
 	}
+	*watch = progress{version: version}
 	t.unlockAndNotify(changes)
 }
 

@@ -42,6 +42,8 @@ func TestWatchAndWrites(t *testing.T) {
 	relist := func(namespace string, rows map[table.Key]table.Row[string]) step {
 		return func(t *table.Table[string]) { t.Replace(namespace, rows, "5") }
 	}
+	beginList := func(t *table.Table[string]) { t.BeginList("") }
+	elsewhere := func(t *table.Table[string]) { t.Observe(table.Key{Namespace: "two", Name: "b"}, row("", "20")) }
 	for _, test := range []struct {
 		name  string
 		steps []step
@@ -56,6 +58,11 @@ func TestWatchAndWrites(t *testing.T) {
 		{"a late answer does not undo a deletion", []step{watch("", "12"), write("new", "11")}, "nil", []string{"old>nil"}},
 		{"a dry run's answer is ignored", []step{write("new", ""), write("new", "10")}, "old", nil},
 		{"a list wins even if versions went back", []step{relist("", map[table.Key]table.Row[string]{key: row("restored", "3")})}, "restored", []string{"old>restored"}},
+		{"and the watch goes on from there", []step{relist("", nil), watch("new", "6"), write("restored", "7")}, "restored", []string{"old>nil", "nil>new"}},
+		{"a list wins over a write from before a restore", []step{write("new", "11"), beginList, relist("", nil)}, "nil", []string{"new>nil"}},
+		{"but not over one that overtook it", []step{beginList, write("new", "11"), relist("", nil)}, "new", nil},
+		{"another namespace's watch hides no write", []step{relist("one", nil), relist("two", nil), elsewhere, write("new", "11")}, "new", []string{"old>nil"}},
+		{"but a watch of all namespaces does", []step{elsewhere, write("new", "11")}, "old", nil},
 		{"a list removes what it lacks", []step{relist("one", nil)}, "nil", []string{"old>nil"}},
 		{"but only in its namespace", []step{relist("two", nil)}, "old", nil},
 	} {

@@ -1,0 +1,94 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// longestDelay caps Retry-After, in seconds.
+const longestDelay = 60
+
+// RetryAfter returns the seconds for which an answer asks to hold its request back, at most a
+// minute's, or 0 if it does not ask.
+func RetryAfter(response *http.Response) int32 {
+	if response.StatusCode != http.StatusTooManyRequests && response.StatusCode < http.StatusInternalServerError {
+		return 0
+	}
+	header := response.Header.Get("Retry-After")
+	seconds, err := strconv.ParseFloat(header, 64)
+	if date, dateErr := http.ParseTime(header); dateErr == nil {
+		seconds = time.Until(date).Seconds()
+	} else if err != nil || math.IsNaN(seconds) {
+		return 0
+	}
+	return int32(min(max(math.Ceil(seconds), 1), longestDelay))
+}
+
+// Delay returns how long the server that gave err asked to wait, at most a minute, or 0.
+func Delay(err error) time.Duration {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	return time.Duration(min(max(seconds, 0), longestDelay)) * time.Second
+}
+
+type noWaitingKey struct{}
+
+// NoWaiting makes the reads under ctx fail on Retry-After, as writes do, for a caller that waits itself.
+func NoWaiting(ctx context.Context) context.Context {
+	return context.WithValue(ctx, noWaitingKey{}, true)
+}
+
+// ReportRetryAfter keeps client-go from sleeping on Retry-After, which it does ten times and for as
+// long as it is told. A write fails instead, with an error that carries the Delay. A read is still
+// retried, after at most a minute.
+func ReportRetryAfter(next http.RoundTripper) http.RoundTripper {
+	return RoundTripper(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err != nil {
+			return nil, err
+		}
+		seconds := RetryAfter(response)
+		if seconds == 0 {
+			return response, nil
+		}
+		if request.Method == http.MethodGet && request.Context().Value(noWaitingKey{}) == nil {
+			response.Header.Set("Retry-After", strconv.Itoa(int(seconds)))
+			return response, nil
+		}
+		defer response.Body.Close()
+		body, err := json.Marshal(delayedStatus(response, seconds))
+		if err != nil {
+			return nil, err
+		}
+		response.Header = http.Header{"Content-Type": {runtime.ContentTypeJSON}}
+		response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		return response, nil
+	})
+}
+
+// delayedStatus returns the answer's Status, or one for its code, with the delay in its details.
+func delayedStatus(response *http.Response, seconds int32) *metav1.Status {
+	const longestStatus = 16 << 10
+	body, _ := io.ReadAll(io.LimitReader(response.Body, longestStatus)) // the code is enough
+	decoded, _, _ := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+	status, isStatus := decoded.(*metav1.Status)
+	if !isStatus {
+		status = &apierrors.NewGenericServerResponse(response.StatusCode, "", schema.GroupResource{}, "", http.StatusText(response.StatusCode), 0, false).ErrStatus
+	}
+	if status.Details == nil {
+		status.Details = &metav1.StatusDetails{}
+	}
+	status.APIVersion, status.Kind, status.Status, status.Details.RetryAfterSeconds = "v1", "Status", metav1.StatusFailure, seconds
+	return status
+}
