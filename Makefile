@@ -9,7 +9,7 @@ CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 SUITE_TAGS := traffic,soak,bench,cluster
 PACKAGES ?= ./...
 
-.PHONY: help build demo demo-up test lint generate generate-rbac generate-crds clean
+.PHONY: help build demo demo-up test lint generate generate-api generate-rbac generate-crds clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -36,7 +36,14 @@ lint: ## Run go vet and golangci-lint on all code and tests
 	go vet -tags=$(SUITE_TAGS) $(PACKAGES)
 	hack/golangci-lint.sh run --build-tags=$(SUITE_TAGS) $(PACKAGES)
 
-generate: generate-rbac generate-crds ## Refresh the generated files
+generate: generate-api generate-rbac generate-crds ## Refresh the generated files
+
+# No marker makes the values of a map nullable, and the API server would drop the null that removes a key.
+generate-api:
+	$(CONTROLLER_GEN) object crd paths=./pkg/apis/... output:crd:dir=bin/crds
+	sed '/additionalProperties:$$/{p;s/additionalProperties:/  nullable: true/;}' bin/crds/kvfleet.io_tenantpolicies.yaml \
+		>config/crd/kvfleet.io_tenantpolicies.yaml
+	go run -C tools ./schema >config/config.schema.json
 
 generate-rbac:
 	$(CONTROLLER_GEN) rbac:roleName=kvfleet paths='{./pkg/...,./providers/...}' output:rbac:dir=config/rbac

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fills dist/ with an archive for each platform, install.yaml, and their checksums.
+# Fills dist/ with an archive for each platform, install.yaml, the config file's schema, and their checksums.
 set -euo pipefail
 
 if (($# < 3)); then
@@ -12,6 +12,7 @@ cd "$(dirname "$0")/.."
 rm -rf dist
 mkdir dist
 hack/manifests.sh "$image" >dist/install.yaml
+cp config/config.schema.json dist/
 
 for platform; do
 	name=kvfleet_${version}_${platform/\//_}
@@ -24,4 +25,4 @@ for platform; do
 done
 
 cd dist
-shasum -a 256 ./*.tar.gz install.yaml >checksums.txt
+shasum -a 256 ./*.tar.gz install.yaml config.schema.json >checksums.txt

@@ -19,40 +19,47 @@ func wantError(t *testing.T, err error, prefix string) {
 
 func TestBadPolicies(t *testing.T) {
 	for _, test := range []struct{ section, entry, want string }{
-		{"vms", "netwrk: a", `: unknown key "netwrk"; the keys here are namespace, labels,`},
+		{"vms", "netwrk: a", `: unknown key "netwrk"`},
 		{"vms", "{network: a, network: b}", `: duplicate key "network", first on line 5`},
 		{"vms", "labels: {a: b, a: c}", `.labels: duplicate key "a"`},
 		{"vms", "<<: {network: a}", `: a key must be plain text`},
 		{"vms", "[a]", `: want a mapping, got a list`},
 		{"vms", "network: [a]", `.network: want text, got a list`},
-		{"vms", "cidrs: 10.0.0.0/8", `.cidrs: want a list, got the text "10.0.0.0/8"`},
+		{"vms", "cidrs: 10.0.0.0/8", `.cidrs: want a list, got text`},
 		{"vms", "cidrs: [10.0.0.0/8, 10.0.0.0/33]", `.cidrs[1]: "10.0.0.0/33" is not a CIDR`},
 		{"vms", "cidrs: [10.0.0.1/8]", `.cidrs[0]: "10.0.0.1/8" has bits set past its length; the whole range is 10.0.0.0/8`},
 		{"vms", `cidrs: ["::ffff:10.0.0.0/104"]`, `.cidrs[0]: "::ffff:10.0.0.0/104" is not a CIDR`},
-		{"vms", "cidrs: [null]", `.cidrs[0]: want text, got nothing`},
+		{"vms", "cidrs: [null]", `.cidrs[0]: want a value, got nothing`},
 		{"vms", "labels: {}", `.labels: must not be empty`},
-		{"vms", "labels: {a: }", `.labels.a: want text, got nothing`},
-		{"vms", "labels: {a b: c}", `.labels: "a b" is not a valid key`},
+		{"vms", "labels: {a: }", `.labels.a: want a value, got nothing`},
+		{"vms", "labels: {a b: c}", `.labels.a b: "a b" is not a valid key`},
 		{"vms", `labels: {a: "b\nc"}`, `.labels.a: "b\nc" is not a valid label value`},
 		{"vms", `namespace: ""`, `.namespace: "" is not a valid namespace`},
 		{"vms", "namespace: {{.Name}}", `.namespace: want text, got a mapping; put quotes around a template`},
 		{"vms", `namespace: "{{.Name"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: unclosed action`},
 		{"vms", `namespace: "{{.UID}}"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: at <.UID>`},
 		{"vms", `namespace: "{{.Name}}_vms"`, `.namespace: for tenant example-namespace/example, "example_vms" is not a valid namespace`},
-		{"kubeconfig", "server: http://api", `.server: "http://api" is not a valid server`},
+		{"kubeconfig", "server: http://api", `.server: want https://HOST`},
 		{"kubeconfig", "secretName: A", `.secretName: "A" is not a valid Secret name`},
 		{"kubeconfig", "secretKey: a/b", `.secretKey: "a/b" is not a valid Secret key`},
 		{"services", `allowedAnnotations: ["a["]`, `.allowedAnnotations[0]: "a[" is not a valid glob`},
 		{"services", "allowedAddresses: [10.0.0.1-10.0.0.9]", `.allowedAddresses[0]: "10.0.0.1-10.0.0.9" is neither`},
 		{"services", `allowedPools: ["*"]`, `.allowedPools[0]: "*" is not a valid pool name`},
 		{"services", "infraClass: a b", `.infraClass: "a b" is not a valid loadBalancerClass`},
-		{"services", "annotations: {kvfleet.io/x: a}", `.annotations: "kvfleet.io/x" cannot be forced`},
-		{"services", "labels: {cluster.x-k8s.io/tenant-service-name: a}", `.labels: "cluster.x-k8s.io/tenant-service-name" cannot be forced`},
+		{"services", "annotations: {kvfleet.io/x: a}", `.annotations.kvfleet.io/x: "kvfleet.io/x" cannot be forced`},
+		{"services", "labels: {cluster.x-k8s.io/tenant-service-name: a}", `.labels.cluster.x-k8s.io/tenant-service-name: "cluster.x-k8s.io/tenant-service-name" cannot be forced`},
 		{"services", "maxLoadBalancers: -1", `.maxLoadBalancers: -1 is less than 0`},
-		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got "1.5"`},
-		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got the text "3"`},
+		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got a fraction`},
+		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got text`},
 		{"services", "maxLoadBalancers: 18446744073709551615", `.maxLoadBalancers: want a whole number`},
-		{"services", "forceClusterPolicy: 1", `.forceClusterPolicy: want true or false, got "1"`},
+		{"services", "forceClusterPolicy: 1", `.forceClusterPolicy: want true or false, got a number`},
+		{"services", "retainFor: 1d", `.retainFor: "1d" is not a duration`},
+		{"services", "retainFor: [1h]", `.retainFor: want text, got a list`},
+		{"services", "classes: {a b: {}}", `.classes.a b: "a b" is not a valid loadBalancerClass`},
+		{"services", "classes: {a/b: {maxLoadBalancers: 1}}", `.classes.a/b: unknown key "maxLoadBalancers"`},
+		{"services", "classes: {a/b: {allowedPools: [A]}}", `.classes.a/b.allowedPools[0]: "A" is not`},
+		{"services", `"a\nb": 1`, `: unknown key "a\nb"`},
+		{"endpoints", "warmUp: -1s", `.warmUp: "-1s" is not a duration`},
 		{"endpoints", "local: Selector", `.local: "Selector" is not one of ["Pods" "External"]`},
 		{"endpoints", "cluster: Pods", `.cluster: "Pods" is not one of`},
 		{"limits", "nodes: 0", `.nodes: 0 is less than 1`},
@@ -75,10 +82,12 @@ func TestBadFiles(t *testing.T) {
 		"another version": {"apiVersion: v1", `line 1: apiVersion: "v1" is not one of`},
 		"another kind":    {"kind: Secret", `line 1: kind: "Secret" is not one of`},
 		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token"},
-		"second document": {header + "---\n" + header, "line 3: a second document starts here"},
+		"second document": {header + "---\n" + header, "line 4: a second document starts here"},
 		"too large":       {header + strings.Repeat("#", maxFileBytes), "the file is larger than 1 MiB"},
 		"alias bomb":      {aliasBomb, "line 3: overrides[3].policy.nodes.hostLabels["},
-		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0]: want a mapping, got a list"},
+		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0][0]"},
+		"too many keys":   {header + "defaults: {" + strings.Repeat("a,", maxKeys+1) + "}", "line 3: defaults: more than 10000 keys"},
+		"one line":        {`{"overrides": [{"policy": {"takeover": true}}, {"policy": {"takeover": []}}]}`, "line 1: overrides[1].policy.takeover: want true or false"},
 		"half discovery":  {header + "discovery: {secretName: a}", "line 3: discovery: set both"},
 		"no target":       {header + "overrides: [{policy: {}}]", "line 3: overrides[0]: set exactly one"},
 		"two targets":     {header + "overrides: [{namespace: a, tenant: a/b}]", "line 3: overrides[0]: set exactly one"},
@@ -117,6 +126,26 @@ overrides: [{tenant: team/wide, policy: {vms: {workerLabels: {cluster.x-k8s.io/c
 	} {
 		_, err := config.Policy(tenant.ID{Namespace: "team", Name: name})
 		wantError(t, err, want)
+	}
+}
+
+func TestNoErrorRepeatsACredential(t *testing.T) {
+	const token = "s3cret"
+	kubeconfig := "apiVersion: v1\nusers: [{user: {token: " + token + "}}]\n"
+	for _, sources := range []Sources{
+		{CloudConfig: write(t, "kubeconfig: |\n  "+strings.ReplaceAll(kubeconfig, "\n", "\n  "))},
+		{CloudConfig: write(t, `kubeconfig: '{"users": [{"user": {"token": "`+token+`"}}]}'`)},
+		{CloudConfig: write(t, "kubeconfig: {token: "+token+"}")},
+		{CloudConfig: write(t, "namespace: "+strings.Repeat(token, 20))},
+		{CloudConfig: write(t, kubeconfig)},
+		{File: write(t, kubeconfig)},
+		{File: write(t, token)},
+		{File: write(t, header+"defaults: {kubeconfig: "+token+"}")},
+		{File: write(t, header+"defaults: {kubeconfig: {server: 'https://admin:"+token+"@api'}}")},
+	} {
+		if _, err := Load(sources); err == nil || strings.Contains(err.Error(), token) {
+			t.Errorf("%s: got the error %v", must(os.ReadFile(sources.File+sources.CloudConfig)), err)
+		}
 	}
 }
 

@@ -1,15 +1,17 @@
-// Package policy holds the operator's decisions for one tenant, with every default, override and
-// template already resolved. Nothing in it comes from the tenant's own objects.
+// Package policy reads the operator's settings and layers them into one policy for each tenant.
+// Nothing in a policy comes from the tenant's own objects.
+//
+// A new key is a field in pkg/apis/v1alpha1, a field here, a line in resolve.go and a row in
+// docs/configuration.md. Its default, unless empty, goes into layers.go.
 package policy
 
 import (
 	"net/netip"
 	"time"
-
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Policy is everything the operator has decided about one tenant.
+// Policy is everything the operator has decided about one tenant, with every default, override and
+// template resolved.
 type Policy struct {
 	Kubeconfig Kubeconfig
 	VMs        VMs
@@ -134,23 +136,4 @@ type Limits struct {
 	CacheBytes, ResponseBytes int64
 	// WritesPerSecond and WriteBurst pace the writes made for the tenant.
 	WritesPerSecond, WriteBurst int
-}
-
-// Default returns the policy of a tenant about which the operator has said nothing.
-func Default(id tenant.ID) *Policy {
-	return &Policy{
-		VMs: VMs{
-			Namespace:    id.Namespace,
-			Labels:       map[string]string{"cluster.x-k8s.io/cluster-name": id.Name},
-			WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
-		},
-		Services:  Services{Enabled: true, Classless: true, MaxRetained: 10},
-		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
-		Nodes:     Nodes{Enabled: true, ZoneAndRegion: true},
-		Limits: Limits{
-			Services: 20_000, EndpointSlices: 50_000, Nodes: 10_000,
-			CacheBytes: 64 << 20, ResponseBytes: 32 << 20,
-			WritesPerSecond: 50, WriteBurst: 1000,
-		},
-	}
 }

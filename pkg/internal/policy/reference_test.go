@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
 var (
@@ -27,9 +29,11 @@ func schemaKeys(schema reflect.Type, prefix string) (keys []string) {
 	for field := range schema.Fields() {
 		key := prefix + field.Tag.Get("yaml")
 		switch {
-		case field.Type == reflect.TypeFor[[]override]():
+		case field.Anonymous:
+			keys = append(keys, schemaKeys(field.Type, prefix)...)
+		case field.Type == reflect.TypeFor[[]v1alpha1.Override]():
 			keys = append(keys, schemaKeys(field.Type.Elem(), key+"[].")...)
-		case field.Type.Kind() == reflect.Struct && field.Type != reflect.TypeFor[layer]():
+		case field.Type.Kind() == reflect.Struct && field.Type != reflect.TypeFor[v1alpha1.Policy]():
 			keys = append(keys, schemaKeys(field.Type, key+".")...)
 		default:
 			keys = append(keys, key)
@@ -40,8 +44,8 @@ func schemaKeys(schema reflect.Type, prefix string) (keys []string) {
 
 func TestReferenceListsExactlyTheKeysOfTheSchema(t *testing.T) {
 	for heading, schema := range map[string]reflect.Type{
-		"The config file":  reflect.TypeFor[file](),
-		"A policy":         reflect.TypeFor[layer](),
+		"The config file":  reflect.TypeFor[v1alpha1.Config](),
+		"A policy":         reflect.TypeFor[v1alpha1.Policy](),
 		"The cloud config": reflect.TypeFor[cloudFile](),
 	} {
 		documented := convert(tableRow.FindAllStringSubmatch(referenceSection(heading), -1), func(row []string) string { return row[1] })

@@ -1,205 +1,184 @@
 package policy
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
+	"iter"
 	"maps"
-	"net/netip"
-	"reflect"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
+	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// overlay replaces each field that upper sets. A map tagged merge:"byKey" is merged instead, and a
-// nil value in it removes the key.
-func (l *layer) overlay(upper *layer) {
-	overlayFields(reflect.ValueOf(l).Elem(), reflect.ValueOf(upper).Elem())
+// resolver checks and converts the keys of a policy for one tenant, and keeps the first error. It
+// renders templates in place, so it is given a copy.
+type resolver struct {
+	id      tenant.ID
+	errorAt func(key string, cause error) error
+	err     error
 }
 
-func overlayFields(lower, upper reflect.Value) {
-	for field, value := range upper.Fields() {
-		target := lower.FieldByIndex(field.Index)
-		switch {
-		case value.Kind() == reflect.Struct:
-			overlayFields(target, value)
-		case value.IsNil():
-		case field.Tag.Get("merge") == "byKey":
-			mergeByKey(target, value)
-		default:
-			target.Set(value)
+// policy has a line for each key. It both checks one layer and resolves the merged ones.
+func (r *resolver) policy(in *v1alpha1.Policy) *Policy {
+	if in.VMs.Labels != nil && len(in.VMs.Labels) == 0 {
+		r.fail("vms.labels", errors.New("must not be empty: every VM of the namespace would be the tenant's"))
+	}
+	return &Policy{
+		Kubeconfig: Kubeconfig{
+			SecretName:   r.template("kubeconfig.secretName", in.Kubeconfig.SecretName, orEmpty(isSecretName)),
+			SecretKey:    r.text("kubeconfig.secretKey", in.Kubeconfig.SecretKey, orEmpty(isSecretKey)),
+			Server:       r.template("kubeconfig.server", in.Kubeconfig.Server, orEmpty(isServer)),
+			AllowedCIDRs: list(r, "kubeconfig.allowedCIDRs", in.Kubeconfig.AllowedCIDRs, parseCIDR),
+		},
+		VMs: VMs{
+			Namespace:    r.template(VMNamespaceKey, in.VMs.Namespace, isNamespace),
+			Labels:       r.selector("vms.labels", in.VMs.Labels),
+			WorkerLabels: r.selector("vms.workerLabels", in.VMs.WorkerLabels),
+			Network:      ptr.Deref(in.VMs.Network, ""),
+			CIDRs:        list(r, "vms.cidrs", in.VMs.CIDRs, parseCIDR),
+		},
+		Services: r.services(&in.Services),
+		Endpoints: Endpoints{
+			Local:          Backends(r.text("endpoints.local", in.Endpoints.Local, oneOf(ByPods, External))),
+			Cluster:        Backends(r.text("endpoints.cluster", in.Endpoints.Cluster, oneOf(BySelector, ByNodes, External))),
+			WarmUp:         value(r, "endpoints.warmUp", in.Endpoints.WarmUp, parseDuration),
+			AvoidMigrating: ptr.Deref(in.Endpoints.AvoidMigrating, false),
+		},
+		Nodes: Nodes{
+			Enabled:       ptr.Deref(in.Nodes.Enabled, false),
+			ZoneAndRegion: ptr.Deref(in.Nodes.ZoneAndRegion, false),
+			HostLabels:    list(r, "nodes.hostLabels", in.Nodes.HostLabels, parseKey),
+			VMILabels:     list(r, "nodes.vmiLabels", in.Nodes.VMILabels, parseKey),
+		},
+		Limits: Limits{
+			Services:        value(r, "limits.services", in.Limits.Services, atLeast(1)),
+			EndpointSlices:  value(r, "limits.endpointSlices", in.Limits.EndpointSlices, atLeast(1)),
+			Nodes:           value(r, "limits.nodes", in.Limits.Nodes, atLeast(1)),
+			CacheBytes:      value(r, "limits.cacheBytes", in.Limits.CacheBytes, parseSize),
+			ResponseBytes:   value(r, "limits.responseBytes", in.Limits.ResponseBytes, parseSize),
+			WritesPerSecond: value(r, "limits.writesPerSecond", in.Limits.WritesPerSecond, atLeast(1)),
+			WriteBurst:      value(r, "limits.writeBurst", in.Limits.WriteBurst, atLeast(1)),
+		},
+		Takeover: ptr.Deref(in.Takeover, false),
+	}
+}
+
+func (r *resolver) services(in *v1alpha1.Services) Services {
+	own := r.class("services", &in.Class, Services{
+		Enabled:                ptr.Deref(in.Enabled, false),
+		Classless:              ptr.Deref(in.Classless, false),
+		TenantClass:            r.text("services.tenantClass", in.TenantClass, orEmpty(isClass)),
+		MaxLoadBalancers:       in.MaxLoadBalancers,
+		AllocateNodePorts:      in.AllocateLoadBalancerNodePorts,
+		ForceClusterPolicy:     ptr.Deref(in.ForceClusterPolicy, false),
+		RetainFor:              value(r, "services.retainFor", in.RetainFor, parseDuration),
+		RetainAfterOffboarding: value(r, "services.retainAfterOffboarding", in.RetainAfterOffboarding, parseDuration),
+		MaxRetained:            value(r, "services.maxRetained", in.MaxRetained, atLeast(0)),
+	})
+	value(r, "services.maxLoadBalancers", in.MaxLoadBalancers, atLeast(0))
+	classes := map[string]*Services{}
+	for name, class := range sorted(in.Classes) {
+		key := join("services.classes", name)
+		if r.fail(key, isClass(name)); class != nil {
+			classes[name] = new(r.class(key, class, own))
+		}
+	}
+	if len(classes) > 0 {
+		own.Classes = classes
+	}
+	return own
+}
+
+// class puts the keys that are set over the given settings.
+func (r *resolver) class(key string, in *v1alpha1.Class, out Services) Services {
+	if in.InfraClass != nil {
+		out.InfraClass = r.template(key+".infraClass", in.InfraClass, orEmpty(isClass))
+	}
+	if in.AllowedAnnotations != nil {
+		out.AllowedAnnotations = list(r, key+".allowedAnnotations", in.AllowedAnnotations, ParseGlob)
+	}
+	out.Annotations = r.forced(key+".annotations", in.Annotations, out.Annotations, anyText)
+	out.Labels = r.forced(key+".labels", in.Labels, out.Labels, isLabelValue)
+	if in.AllowedAddresses != nil {
+		out.AllowedAddresses = list(r, key+".allowedAddresses", in.AllowedAddresses, parseAddressOrCIDR)
+	}
+	if in.AllowedPools != nil {
+		out.AllowedPools = list(r, key+".allowedPools", in.AllowedPools, func(pool string) (string, error) { return render(pool, r.id, isPool) })
+		copy(in.AllowedPools, out.AllowedPools)
+	}
+	return out
+}
+
+func (r *resolver) forced(key string, in map[string]*string, inherited map[string]string, valid check) map[string]string {
+	out := map[string]string{}
+	maps.Copy(out, inherited)
+	for name, text := range sorted(in) {
+		r.fail(join(key, name), isForcedKey(name))
+		if out[name] = r.template(join(key, name), text, valid); text == nil {
+			delete(out, name)
+		}
+	}
+	return nilIfEmpty(out)
+}
+
+func (r *resolver) selector(key string, labels map[string]string) map[string]string {
+	for name, text := range sorted(labels) {
+		r.fail(join(key, name), isKey(name))
+		labels[name] = r.template(join(key, name), &text, isLabelValue)
+	}
+	return nilIfEmpty(labels)
+}
+
+func (r *resolver) text(key string, in *string, valid check) string {
+	return value(r, key, in, func(text string) (string, error) { return text, valid(text) })
+}
+
+func (r *resolver) template(key string, in *string, valid check) string {
+	return value(r, key, in, func(source string) (_ string, err error) {
+		*in, err = render(source, r.id, valid)
+		return *in, err
+	})
+}
+
+func (r *resolver) fail(key string, err error) {
+	if r.err == nil && err != nil {
+		r.err = r.errorAt(key, err)
+	}
+}
+
+func value[In, Out any](r *resolver, key string, in *In, parse func(In) (Out, error)) (out Out) {
+	if in == nil {
+		return out
+	}
+	out, err := parse(*in)
+	r.fail(key, err)
+	return out
+}
+
+func list[Out any](r *resolver, key string, in []string, parse func(string) (Out, error)) (out []Out) {
+	for i := range in {
+		out = append(out, value(r, fmt.Sprintf("%s[%d]", key, i), &in[i], parse))
+	}
+	return out
+}
+
+// sorted goes in key order, so that the same config always gives the same first error.
+func sorted[V any](entries map[string]V) iter.Seq2[string, V] {
+	return func(yield func(string, V) bool) {
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			if !yield(key, entries[key]) {
+				return
+			}
 		}
 	}
 }
 
-func mergeByKey(lower, upper reflect.Value) {
-	if lower.IsNil() {
-		lower.Set(reflect.MakeMap(lower.Type()))
-	}
-	for key, value := range upper.Seq2() {
-		if value.IsNil() {
-			value = reflect.Value{} // deletes the key
-		}
-		lower.SetMapIndex(key, value)
-	}
-}
-
-// resolve puts the layer over the built-in defaults, with its templates rendered for one tenant.
-func (l *layer) resolve(id tenant.ID) (*Policy, error) {
-	p, r := Default(id), &renderer{id: id}
-	l.Kubeconfig.resolve(&p.Kubeconfig, r)
-	l.VMs.resolve(&p.VMs, r)
-	l.Services.resolve(&p.Services, r)
-	setText(&p.Endpoints.Local, l.Endpoints.Local)
-	setText(&p.Endpoints.Cluster, l.Endpoints.Cluster)
-	setNumber(&p.Endpoints.WarmUp, l.Endpoints.WarmUp)
-	set(&p.Endpoints.AvoidMigrating, l.Endpoints.AvoidMigrating)
-	l.Nodes.resolve(&p.Nodes)
-	l.Limits.resolve(&p.Limits)
-	set(&p.Takeover, l.Takeover)
-	if err := cmp.Or(r.err, checkWorkerLabels(p.VMs)); err != nil {
-		return nil, err
-	}
-	return p, nil
-}
-
-// checkWorkerLabels keeps a twin's selector within the tenant's own VMs.
-func checkWorkerLabels(vms VMs) error {
-	for _, key := range slices.Sorted(maps.Keys(vms.WorkerLabels)) {
-		if own, both := vms.Labels[key]; both && own != vms.WorkerLabels[key] {
-			return fmt.Errorf("vms.labels and vms.workerLabels give %q different values: %q and %q", key, own, vms.WorkerLabels[key])
-		}
-	}
-	return nil
-}
-
-func (l *kubeconfigLayer) resolve(p *Kubeconfig, r *renderer) {
-	p.SecretName = render(r, l.SecretName)
-	setText(&p.SecretKey, l.SecretKey)
-	p.Server = render(r, l.Server)
-	p.AllowedCIDRs = prefixes(l.AllowedCIDRs)
-}
-
-func (l *vmsLayer) resolve(p *VMs, r *renderer) {
-	p.Namespace = cmp.Or(render(r, l.Namespace), p.Namespace)
-	labels := func(value templated[labelValue]) string { return render(r, &value) }
-	if l.Labels != nil {
-		p.Labels = convertMap(l.Labels, labels)
-	}
-	if l.WorkerLabels != nil {
-		p.WorkerLabels = convertMap(l.WorkerLabels, labels)
-	}
-	set(&p.Network, l.Network)
-	p.CIDRs = prefixes(l.CIDRs)
-}
-
-func (l *servicesLayer) resolve(p *Services, r *renderer) {
-	setText(&p.TenantClass, l.TenantClass)
-	p.InfraClass = render(r, l.InfraClass)
-	p.AllowedAnnotations = convert(l.AllowedAnnotations, func(g glob) Glob { return Glob(g) })
-	p.Annotations = convertMap(l.Annotations, func(t *templated[annotationText]) string { return render(r, t) })
-	p.Labels = convertMap(l.Labels, func(t *templated[labelValue]) string { return render(r, t) })
-	p.AllowedAddresses = prefixes(l.AllowedAddresses)
-	p.AllowedPools = convert(l.AllowedPools, func(t templated[poolName]) string { return render(r, &t) })
-	if l.MaxLoadBalancers != nil {
-		p.MaxLoadBalancers = new(int(*l.MaxLoadBalancers))
-	}
-	if l.AllocateNodePorts != nil {
-		p.AllocateNodePorts = new(*l.AllocateNodePorts)
-	}
-	set(&p.ForceClusterPolicy, l.ForceClusterPolicy)
-	set(&p.Enabled, l.Enabled)
-	set(&p.Classless, l.Classless)
-	setNumber(&p.RetainFor, l.RetainFor)
-	setNumber(&p.RetainAfterOffboarding, l.RetainAfterOffboarding)
-	setNumber(&p.MaxRetained, l.MaxRetained)
-	for _, name := range slices.Sorted(maps.Keys(l.Classes)) {
-		var merged layer
-		c := l.Classes[name]
-		merged.overlay(&layer{Services: *l})
-		merged.overlay(&layer{Services: servicesLayer{
-			InfraClass: c.InfraClass, AllowedAnnotations: c.AllowedAnnotations, Annotations: c.Annotations,
-			Labels: c.Labels, AllowedAddresses: c.AllowedAddresses, AllowedPools: c.AllowedPools,
-		}})
-		merged.Services.Classes = nil
-		if p.Classes == nil {
-			p.Classes = map[string]*Services{}
-		}
-		p.Classes[string(name)] = &Default(r.id).Services
-		merged.Services.resolve(p.Classes[string(name)], r)
-	}
-}
-
-func (l *nodesLayer) resolve(p *Nodes) {
-	set(&p.Enabled, l.Enabled)
-	set(&p.ZoneAndRegion, l.ZoneAndRegion)
-	key := func(k labelKey) string { return string(k) }
-	p.HostLabels, p.VMILabels = convert(l.HostLabels, key), convert(l.VMILabels, key)
-}
-
-func (l *limitsLayer) resolve(p *Limits) {
-	setNumber(&p.Services, l.Services)
-	setNumber(&p.EndpointSlices, l.EndpointSlices)
-	setNumber(&p.Nodes, l.Nodes)
-	setNumber(&p.CacheBytes, l.CacheBytes)
-	setNumber(&p.ResponseBytes, l.ResponseBytes)
-	setNumber(&p.WritesPerSecond, l.WritesPerSecond)
-	setNumber(&p.WriteBurst, l.WriteBurst)
-}
-
-// renderer renders templates for one tenant, and keeps the first error.
-type renderer struct {
-	id  tenant.ID
-	err error
-}
-
-func render[T checkedText](r *renderer, t *templated[T]) string {
-	if t == nil {
-		return ""
-	}
-	text, err := t.render(r.id)
-	r.err = cmp.Or(r.err, err)
-	return text
-}
-
-func set[T any](target, value *T) {
-	if value != nil {
-		*target = *value
-	}
-}
-
-func setText[To, From ~string](target *To, value *From) {
-	if value != nil {
-		*target = To(*value)
-	}
-}
-
-func setNumber[To, From ~int | ~int64](target *To, value *From) {
-	if value != nil {
-		*target = To(*value)
-	}
-}
-
-func prefixes[T cidr | addressOrCIDR](list []T) []netip.Prefix {
-	return convert(list, func(item T) netip.Prefix { return netip.Prefix(item) })
-}
-
-func convert[From, To any](list []From, each func(From) To) []To {
-	var converted []To
-	for _, item := range list {
-		converted = append(converted, each(item))
-	}
-	return converted
-}
-
-// convertMap goes in key order, so that the same config always gives the same first error.
-func convertMap[K ~string, V any](entries map[K]V, each func(V) string) map[string]string {
+func nilIfEmpty(entries map[string]string) map[string]string {
 	if len(entries) == 0 {
 		return nil
 	}
-	converted := make(map[string]string, len(entries))
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		converted[string(key)] = each(entries[key])
-	}
-	return converted
+	return entries
 }

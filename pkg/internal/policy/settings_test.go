@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"net/netip"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
+	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
@@ -59,6 +62,13 @@ func wantPolicy(t *testing.T, config *Settings, id tenant.ID, change func(*Polic
 	}
 }
 
+func convert[From, To any](list []From, each func(From) To) (converted []To) {
+	for _, item := range list {
+		converted = append(converted, each(item))
+	}
+	return converted
+}
+
 func globs(patterns ...string) []Glob {
 	return convert(patterns, func(pattern string) Glob { return must(ParseGlob(pattern)) })
 }
@@ -78,7 +88,7 @@ func everyKeyForBlue(p *Policy) {
 			Network:      "tenant", CIDRs: cidrs("10.0.0.0/8", "fd00::/8"),
 		},
 		Services: Services{
-			Enabled: true, Classless: true, MaxRetained: 10,
+			RetainFor: time.Hour, RetainAfterOffboarding: 90 * time.Second, MaxRetained: 6,
 			TenantClass: "example.com/inner", InfraClass: "example.com/team",
 			AllowedAnnotations: globs("example.com/*"),
 			Annotations:        map[string]string{"metallb.io/address-pool": "team"},
@@ -87,14 +97,20 @@ func everyKeyForBlue(p *Policy) {
 			AllowedPools:       []string{"public", "blue"},
 			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
-		Endpoints: Endpoints{Local: External, Cluster: ByNodes},
-		Nodes:     Nodes{Enabled: true, HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
+		Endpoints: Endpoints{Local: External, Cluster: ByNodes, WarmUp: 2 * time.Second, AvoidMigrating: true},
+		Nodes:     Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
 		Limits: Limits{
 			Services: 1, EndpointSlices: 2, Nodes: 3, CacheBytes: 3 << 19, ResponseBytes: 4096,
 			WritesPerSecond: 4, WriteBurst: 5,
 		},
 		Takeover: true,
 	}
+	internal := p.Services
+	internal.InfraClass, internal.AllowedAnnotations = "example.com/lan", nil
+	internal.Annotations = map[string]string{"example.com/note": "😀"}
+	internal.Labels = map[string]string{"example.com/owner": "blue", "example.com/zone": "team"}
+	internal.AllowedAddresses, internal.AllowedPools = cidrs("10.1.0.0/16"), []string{"lan"}
+	p.Services.Classes = map[string]*Services{"example.com/internal": &internal}
 }
 
 func TestEveryKeyReachesThePolicyHoweverTheFileIsSaved(t *testing.T) {
@@ -104,7 +120,10 @@ func TestEveryKeyReachesThePolicyHoweverTheFileIsSaved(t *testing.T) {
 	if err := json.Indent(&tabbed, compact, "", "\t"); err != nil {
 		t.Fatal(err)
 	}
+	escaped := strings.NewReplacer("/", `\/`, "😀", `\ud83d\ude00`).Replace(tabbed.String())
 	for name, content := range map[string]string{
+		"JSON with escapes":     escaped,
+		"JSON in UTF-16":        string(must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+escaped))))),
 		"plain":                 plain,
 		"CRLF":                  strings.ReplaceAll(plain, "\n", "\r\n"),
 		"BOM":                   "\ufeff" + plain,
@@ -167,6 +186,30 @@ overrides: [{namespace: team, policy: {services: {annotations: {changed: b, remo
 		want: func(p *Policy) {
 			p.Services.Annotations = map[string]string{"kept": "a", "changed": "b", "added": ""}
 		},
+	}, {
+		name: "text that looks like a number or a truth value stays as written",
+		file: "defaults: {services: {labels: {a: 1.10, b: no, c: 010, d: True, e: 2026-01-02, 1e3: 0x1F}}, takeover: yes}",
+		want: func(p *Policy) {
+			p.Services.Labels = map[string]string{"a": "1.10", "b": "no", "c": "010", "d": "True", "e": "2026-01-02", "1e3": "0x1F"}
+			p.Takeover = true
+		},
+	}, {
+		name: "classes merge by key and follow the tenant's settings, and null removes one",
+		file: `
+defaults: {services: {classes: {a/kept: {infraClass: a/b, labels: {x: null}}, a/removed: {}}}}
+overrides: [{namespace: team, policy: {services: {maxRetained: 1, labels: {x: z}, classes: {a/kept: {allowedPools: [c]}, a/removed: null}}}}]`,
+		want: func(p *Policy) {
+			p.Services.MaxRetained = 1
+			kept := p.Services
+			kept.InfraClass, kept.AllowedPools = "a/b", []string{"c"}
+			p.Services.Labels, p.Services.Classes = map[string]string{"x": "z"}, map[string]*Services{"a/kept": &kept}
+		},
+	}, {
+		name: "a template that an override replaces cannot fail",
+		file: `
+defaults: {vms: {namespace: '{{replace "blue" "_" .Name}}'}}
+overrides: [{tenant: team/blue, policy: {vms: {namespace: team}}}]`,
+		want: func(*Policy) {},
 	}, {
 		name: "an alias stands for its anchor",
 		file: "overrides: [{namespace: other, policy: &shared {takeover: true}}, {namespace: team, policy: *shared}]",
@@ -242,6 +285,80 @@ func TestDiscoveredTenant(t *testing.T) {
 	} {
 		if name, ok := found(); ok {
 			t.Errorf("%s announces the tenant %q", why, name)
+		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	want := &Policy{
+		VMs: VMs{
+			Namespace: "team", Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "blue"},
+			WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
+		},
+		Services:  Services{Enabled: true, Classless: true, MaxRetained: 10},
+		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
+		Nodes:     Nodes{Enabled: true, ZoneAndRegion: true},
+		Limits:    Limits{20_000, 50_000, 10_000, 64 << 20, 32 << 20, 50, 1000},
+	}
+	if got := Default(blue); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestForClass(t *testing.T) {
+	internal := &Services{InfraClass: "lan"}
+	own := &Services{TenantClass: "outer", Classes: map[string]*Services{"internal": internal}}
+	for class, want := range map[string]struct {
+		settings *Services
+		served   bool
+	}{"": {own, false}, "outer": {own, true}, "internal": {internal, true}, "other": {own, false}} {
+		if settings, served := own.ForClass(class); settings != want.settings || served != want.served {
+			t.Errorf("class %q: got %+v, %v", class, settings, served)
+		}
+	}
+}
+
+// The commands read the settings as JSON, in which [] must still clear and null still remove.
+func TestSettingsReadTheSameFromTheirJSON(t *testing.T) {
+	var read Settings
+	if err := json.Unmarshal(must(json.Marshal(load(t, Sources{File: "testdata/every-key.yaml"}))), &read); err != nil {
+		t.Fatal(err)
+	}
+	wantPolicy(t, &read, blue, everyKeyForBlue)
+}
+
+func TestDescribeNamesTheSourceOfEachKey(t *testing.T) {
+	settings := load(t, Sources{AllowAnnotations: []string{"b/*"}, CloudConfig: write(t, "infraLabels: {a: b}"), File: write(t, header+`
+defaults: {services: {allowedPools: ["{{.Name}}"], annotations: {gone: a}, classes: {a/b: {infraClass: c}, a/gone: {infraClass: c}}}}
+overrides:
+- {tenant: team/blue, policy: {limits: {nodes: 1, services: 1}, services: {annotations: {gone: null}, classes: {a/gone: null}}}}`)})
+	for _, object := range [][2]string{
+		{"a", `{"tenant": "team/blue", "policy": {"limits": {"writeBurst": 1, "writesPerSecond": 1}}}`},
+		{"b", `{"tenant": "team/blue", "policy": {"limits": {"writeBurst": 2}}}`},
+		{"c", `{"namespace": "t*", "policy": {"limits": {"nodes": 3, "writesPerSecond": 3}}}`},
+	} {
+		settings.Objects = append(settings.Objects, Object{Name: object[0], Spec: must(ParseSpec([]byte(object[1])))})
+	}
+	got := map[string]string{}
+	for _, setting := range must(settings.Describe(blue)) {
+		got[setting.Key] = string(setting.Value) + " from " + setting.Source
+	}
+	for key, want := range map[string]string{
+		"vms.namespace":                      `"team" from built in`,
+		"services.maxLoadBalancers":          `null from built in`,
+		"services.labels.a":                  `"b" from --cloud-config`,
+		"services.allowedAnnotations":        `["b/*"] from --allow-annotation`,
+		"services.allowedPools":              `["blue"] from defaults`,
+		"services.classes.a/b.infraClass":    `"c" from defaults`,
+		"services.classes.a/gone.infraClass": ``,
+		"services.annotations.gone":          `null from overrides[0]`,
+		"limits.services":                    `1 from overrides[0]`,
+		"limits.nodes":                       `3 from TenantPolicy c`,
+		"limits.writesPerSecond":             `1 from TenantPolicy a`,
+		"limits.writeBurst":                  `2 from TenantPolicy b`,
+	} {
+		if got[key] != want {
+			t.Errorf("%s is %s, want %s", key, got[key], want)
 		}
 	}
 }

@@ -18,6 +18,8 @@ defaults:
     network: tenant
     cidrs: [10.0.0.0/8, "fd00::/8"]
   services:
+    enabled: false
+    classless: false
     tenantClass: example.com/inner
     infraClass: example.com/{{.Namespace}}
     allowedAnnotations: [example.com/*]
@@ -30,10 +32,24 @@ defaults:
     maxLoadBalancers: 0
     allocateLoadBalancerNodePorts: false
     forceClusterPolicy: true
+    classes:
+      example.com/internal:
+        infraClass: example.com/lan
+        allowedAnnotations: []
+        annotations: {metallb.io/address-pool: null, example.com/note: "😀"}
+        labels: {example.com/zone: "{{.Namespace}}"}
+        allowedAddresses: [10.1.0.0/16]
+        allowedPools: [lan]
+    retainFor: 1h
+    retainAfterOffboarding: 90s
+    maxRetained: 6
   endpoints:
     local: External
     cluster: Nodes
+    warmUp: 2s
+    avoidMigrating: true
   nodes:
+    enabled: false
     zoneAndRegion: false
     hostLabels: [example.com/rack]
     vmiLabels: [example.com/pool]
