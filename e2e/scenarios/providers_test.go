@@ -92,7 +92,7 @@ func TestClusterBeingDeletedIsStillServed(t *testing.T) {
 	s.serve().movePods(s.vms[2])
 }
 
-func TestPausedClusterGetsNoWrites(t *testing.T) {
+func TestPausedClusterOnlyHasItsVMsFollowed(t *testing.T) {
 	t.Parallel()
 	for name, pause := range map[string]func(*clusterv1.Cluster){
 		"by its spec": func(cluster *clusterv1.Cluster) { cluster.Spec.Paused = new(true) },
@@ -107,9 +107,10 @@ func TestPausedClusterGetsNoWrites(t *testing.T) {
 			s.Infra.ResetRequests()
 			s.tenant.Proxy.ResetRequests()
 			s.web.RunOn(s.vms[1:]...)
-			s.vms[1].Migrate()
 			late := s.tenant.NewService("late")
-			s.Consistently(quiet, wrote(s.Infra), wrote(s.tenant.Proxy))
+			s.vms[1].Migrate()
+			s.Eventually(s.web.RoutesTo(s.vms[:2]...))
+			s.Consistently(quiet, wrote(s.Infra, "update endpointslices"), wrote(s.tenant.Proxy))
 
 			s.tenant.EditCluster(func(cluster *clusterv1.Cluster) { cluster.Spec.Paused, cluster.Annotations = nil, nil })
 			s.Eventually(s.web.RoutesTo(s.vms[1:]...), late.HasAddress)

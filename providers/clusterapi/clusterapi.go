@@ -1,4 +1,4 @@
-// Package clusterapi finds tenants among Cluster API's Clusters.
+// Package clusterapi is a multicluster-runtime Provider of the Clusters that Cluster API runs on KubeVirt.
 package clusterapi
 
 import (

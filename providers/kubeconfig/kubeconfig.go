@@ -1,4 +1,4 @@
-// Package kubeconfig finds tenants among Secrets that are labelled as holding a kubeconfig.
+// Package kubeconfig is a multicluster-runtime Provider of the Secrets that are labelled as holding a kubeconfig.
 package kubeconfig
 
 import (

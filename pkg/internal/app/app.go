@@ -3,37 +3,47 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/config"
-	"github.com/kvfleet/kvfleet/pkg/internal/controller"
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/loadbalancer"
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/node"
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/offboard"
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/vm"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
-	"github.com/kvfleet/kvfleet/pkg/internal/fleet"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
-	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
+	"github.com/kvfleet/kvfleet/pkg/provider"
+	"github.com/kvfleet/kvfleet/pkg/shard"
 )
 
 // Options are the checked flags and files of `kvfleet run`.
 type Options struct {
 	desired.Installation
-	infra.Scope
+	// Namespaces is empty for all. Selector is matched against each Cluster or Secret.
+	Namespaces []string
+	Selector   labels.Selector
 	// Management is nil if Clusters and Secrets are in the infra cluster.
 	Infra, Management *rest.Config
-	Config            *config.Config
+	Config            *policy.Settings
 
 	LeaseNamespace, Replica string
 	Shards                  int
@@ -61,59 +71,75 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	layout := shard.Layout{Instance: o.Instance, Count: o.Shards}
-	cache, directory := infra.NewCache(infraClient, o.Namespaces), infra.NewDirectory(managementClient, o.Scope, o.Config)
-	feeds := slices.Concat(cache.Feeds, directory.Feeds)
-	provider := fleet.New(o.Installation, layout, directory, cache)
-	mgr, err := mcmanager.New(o.Infra, provider, managerOptions(ctx, o))
-	if err != nil {
-		return err
-	}
-	controllers, err := controller.Setup(ctx, mgr, controller.Options{
-		Installation: o.Installation, Fleet: provider, Directory: directory, Infra: cache, Client: infraClient, Grace: o.Grace, DryRun: o.DryRun,
-	})
-	if err != nil {
-		return err
-	}
-
-	publisher := &status.Publisher{Layout: layout, Replica: o.Replica, Management: managementClient, Rows: controllers.Rows}
-	coordinator, err := shard.NewCoordinator(o.Infra, shard.Options{
-		Layout: layout, Namespace: o.LeaseNamespace, Replica: o.Replica, DryRun: o.DryRun,
-		Fresh: func(ctx context.Context, moment time.Time) error {
-			if o.Management == nil {
-				return feeds.Wait(ctx, moment)
+	cache := infra.NewCache(infraClient, o.Namespaces)
+	var directory *provider.Directory
+	gate := shard.New(shard.Options{
+		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
+		Synced: func(ctx context.Context, since time.Time) error {
+			if o.Management != nil { // its outage must not keep a replica from its shards
+				return errors.Join(directory.Synced(ctx, time.Time{}), cache.Wait(ctx, since))
 			}
-			// An outage of the management cluster must not keep a replica from its shards.
-			if err := directory.Wait(ctx, time.Time{}); err != nil {
-				return err
-			}
-			return cache.Wait(ctx, moment)
-		},
-		Serve: func(term *shard.Term) {
-			provider.Serve(term)
-			controllers.Serve(term)
-			if !o.DryRun {
-				go publisher.Publish(term)
-			}
+			return errors.Join(directory.Synced(ctx, since), cache.Wait(ctx, since))
 		},
 	})
+	fleet := engine.New(engine.Options{
+		Installation: o.Installation, Namespaces: o.Namespaces, Policies: o.Config, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
+	})
+	tenants := engine.NewProvider(provider.Options{
+		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
+	}, o.Config, o.Namespaces)
+	directory = tenants.Directory()
+
+	mgr, err := mcmanager.New(o.Infra, tenants, managerOptions(ctx, o))
 	if err != nil {
 		return err
 	}
-	publisher.Leases = coordinator.Leases
-
-	for _, err := range []error{
-		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return controllers.Rows(nil) })),
-		mgr.GetLocalManager().Add(feeds),
-		mgr.GetLocalManager().Add(coordinator),
+	err = errors.Join(
+		mgr.GetLocalManager().Add(cache.Feeds),
+		tenants.SetupWithManager(ctx, mgr),
+		fleet.SetupWithManager(ctx, mgr, directory),
+		setUpControllers(mgr, fleet, o),
+		setUpReports(fleet, managementClient, o),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("caches", func(*http.Request) error { return feeds.Check(time.Time{}) }),
-	} {
-		if err != nil {
-			return err
-		}
+		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready()) }),
+	)
+	if err != nil {
+		return err
 	}
 	return mgr.Start(ctx)
+}
+
+func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) error {
+	vms, err := vm.Setup(mgr, fleet)
+	if o.Twins || o.Slices {
+		err = errors.Join(err, loadbalancer.Setup(mgr, fleet, vms, o.Grace))
+	}
+	if o.Twins {
+		err = errors.Join(err, offboard.Setup(mgr, fleet, o.Grace))
+	}
+	if o.Nodes {
+		err = errors.Join(err, node.Setup(mgr, fleet, vms))
+	}
+	return err
+}
+
+// setUpReports has the tenants' status served as metrics, and published for the commands.
+func setUpReports(fleet *engine.Fleet, management client.Client, o Options) error {
+	leaseClient, err := leases.NewClient(o.Infra)
+	if err != nil {
+		return err
+	}
+	publisher := &status.Publisher{
+		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
+		Leases: leaseClient.Leases(o.LeaseNamespace), Management: management, Rows: fleet.Rows,
+	}
+	if !o.DryRun {
+		fleet.Gate.Subscribe(func(owned *shard.Ownership) { go publisher.Publish(owned) })
+	}
+	return errors.Join(
+		ctrlmetrics.Registry.Register(metrics.Registry),
+		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return fleet.Rows(nil) })),
+	)
 }
 
 func managerOptions(ctx context.Context, o Options) manager.Options {

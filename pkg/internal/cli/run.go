@@ -140,7 +140,7 @@ func (f *runFlags) complete(env environment) (err error) {
 		return errors.New("--controllers and --cloud-config leave nothing to run")
 	}
 	if only := env.config.Namespace; only != "" {
-		if !f.Covers(only) {
+		if len(f.Namespaces) > 0 && !slices.Contains(f.Namespaces, only) {
 			return fmt.Errorf("--namespaces leaves out %s, the namespace of --cloud-config", only)
 		}
 		f.Namespaces = []string{only}

@@ -5,33 +5,23 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
-	"github.com/kvfleet/kvfleet/pkg/internal/fleet"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/observe"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // Tenant is a tenant with its policy, as the controller would find it.
 type Tenant struct {
-	ID, InfraID tenant.ID
-	// Invalid says why the tenant cannot be served. Policy may then be nil.
-	Invalid string
-	Policy  *policy.Policy
-	// Object is the Cluster or Secret, and Takeover the value of its annotation of that name.
-	Object   corev1.ObjectReference
-	Takeover string
-
-	// Both are nil if the Cluster or Secret is gone, or may not be read.
-	directory *infra.Directory
-	listing   *infra.Listing
+	*engine.Spec
+	// directory is nil if the Cluster or Secret is gone, or may not be read.
+	directory *provider.Directory
 }
 
 // Tenants are sorted by infra ID.
@@ -40,15 +30,13 @@ type Tenants []*Tenant
 // Tenants finds the tenants in the namespaces of ids, or all if there are no ids. It adds their
 // neighbours: the tenants in the fleet's reports whose VMs share a namespace with theirs.
 func (c *Client) Tenants(ctx context.Context, reported *status.Fleet, ids ...tenant.ID) (found Tenants, err error) {
-	directory := infra.NewDirectory(c.Management, infra.Scope{Namespaces: c.withNeighbours(reported, ids)}, c.Config)
-	directory.Namespaces = nil // a tenant is valid even if the namespace of its VMs is not watched here
-	if err := fill(ctx, directory.Feeds); err != nil {
+	directory := engine.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(reported, ids)}, c.Config, nil).Directory()
+	go directory.Start(ctx) //nolint:errcheck // failures come out of Synced
+	if err := directory.Synced(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the Clusters and Secrets: %w", err)
 	}
-	for _, l := range directory.All() {
-		found = append(found, &Tenant{
-			ID: l.ID, InfraID: l.InfraID, Invalid: l.Invalid, Policy: l.Policy, Object: l.Object, Takeover: l.Takeover, directory: directory, listing: l,
-		})
+	for _, entry := range directory.All() {
+		found = append(found, &Tenant{Spec: engine.NewSpec(entry, c.Config), directory: directory})
 	}
 	return found, nil
 }
@@ -87,24 +75,24 @@ func (ts Tenants) Find(id tenant.ID) (*Tenant, error) {
 
 // Unannounced stands in for a tenant whose Cluster or Secret is gone, or may not be read.
 func Unannounced(id tenant.ID, rules *policy.Policy) *Tenant {
-	return &Tenant{ID: id, InfraID: tenant.ID{Namespace: rules.VMs.Namespace, Name: id.Name}, Policy: rules}
+	return &Tenant{Spec: &engine.Spec{ID: id, InfraID: tenant.ID{Namespace: rules.VMs.Namespace, Name: id.Name}, Policy: rules}}
 }
 
 // Announced reports whether the tenant's Cluster or Secret was read.
-func (t *Tenant) Announced() bool { return t.listing != nil }
+func (t *Tenant) Announced() bool { return t.Entry != nil }
 
 // Obstacles lists all that keeps the controller from starting on an announced tenant with this Lease
 // of cloud-provider-kubevirt, which may be nil. The controller itself reports only the first.
 func (t *Tenant) Obstacles(lease *remote.Lease) (obstacles []desired.Finding) {
-	listing := *t.listing
-	if listing.Paused {
+	spec := *t.Spec
+	if spec.Paused {
 		obstacles = append(obstacles, desired.Findingf(names.Paused, "the Cluster is paused"))
 	}
-	if t.Takeover == names.HandBack || fleet.Standby(&listing, lease).Reason == names.NotOptedIn {
+	if t.Takeover == names.HandBack || engine.Standby(&spec, lease, false).Reason == names.NotOptedIn {
 		obstacles = append(obstacles, desired.Findingf(names.NotOptedIn, "run `kvfleet takeover %s`", t.ID))
 	}
-	listing.Takeover = names.OptIn
-	if why := fleet.Standby(&listing, lease); why.Exists() {
+	spec.Takeover = names.OptIn
+	if why := engine.Standby(&spec, lease, false); why.Exists() {
 		obstacles = append(obstacles, why)
 	}
 	return obstacles
@@ -115,10 +103,10 @@ func (c *Client) Connect(ctx context.Context, t *Tenant) (*remote.Connection, er
 	config, rules := c.TenantConfig, *t.Policy
 	if config != nil {
 		rules.Kubeconfig.AllowedCIDRs = nil // they restrict the controller, not the user's own kubeconfig
-	} else if data, err := t.directory.Kubeconfig(ctx, t.listing); err != nil {
+	} else if data, err := t.directory.Kubeconfig(ctx, t.Entry); err != nil {
 		return nil, fmt.Errorf("read its kubeconfig: %w", err)
 	} else if config, err = remote.ParseKubeconfig(data, rules.Kubeconfig); err != nil {
-		return nil, fmt.Errorf("key %q of the Secret %s: %w", t.listing.SecretKey, t.listing.Secret(), err)
+		return nil, fmt.Errorf("key %q of the Secret %s: %w", t.Entry.Key, t.Entry.Secret, err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(c.TenantTimeout, func() { cancel(fmt.Errorf("not read within %v, a third of --timeout", c.TenantTimeout)) })
@@ -127,10 +115,9 @@ func (c *Client) Connect(ctx context.Context, t *Tenant) (*remote.Connection, er
 }
 
 // Snapshot is a tenant as the controller's caches would show it.
-type Snapshot = observe.Tenant
+type Snapshot = engine.Snapshot
 
 // Snapshot takes nil for known if the tenant is out of reach.
 func (t *Tenant) Snapshot(installation desired.Installation, cache *infra.Cache, known *remote.Cache) Snapshot {
-	listing := &infra.Listing{Announcement: tenant.Announcement{ID: t.ID, Object: t.Object}, InfraID: t.InfraID, Policy: t.Policy}
-	return observe.New(installation, listing, cache, known)
+	return engine.NewSnapshot(installation, t.Spec, cache, known)
 }

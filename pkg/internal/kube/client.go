@@ -2,9 +2,7 @@
 package kube
 
 import (
-	"context"
 	"net/http"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,9 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/kvfleet/kvfleet/providers/clusterapi"
 )
 
 // The kinds that are read as metadata or unstructured.
@@ -39,8 +36,8 @@ func newMapper() meta.RESTMapper {
 		SecretKind, EndpointsKind, VMIKind, VMKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
 		discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 	}
-	for _, version := range clusterapi.Versions() {
-		namespaced = append(namespaced, version.WithKind(clusterapi.Kind))
+	for _, version := range []string{clusterv1.GroupVersion.Version, "v1beta1"} {
+		namespaced = append(namespaced, schema.GroupVersionKind{Group: clusterv1.GroupVersion.Group, Version: version, Kind: clusterv1.ClusterKind})
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(NodeKind, meta.RESTScopeRoot)
@@ -75,17 +72,6 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 	config.Wrap(Fence)
 	config.Wrap(ReportRetryAfter)
 	return client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme, Mapper: Mapper})
-}
-
-// Fence refuses a request whose deadline has passed. A process that was frozen wakes with timers yet
-// to fire, so the context alone could let out a write for a shard that has moved on.
-func Fence(next http.RoundTripper) http.RoundTripper {
-	return RoundTripper(func(request *http.Request) (*http.Response, error) {
-		if deadline, set := request.Context().Deadline(); set && time.Now().After(deadline) {
-			return nil, context.DeadlineExceeded
-		}
-		return next.RoundTrip(request)
-	})
 }
 
 // RoundTripper makes a function an http.RoundTripper.

@@ -2,9 +2,11 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +18,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
+
+// writeTimeout leaves an admission webhook its 30 s.
+const writeTimeout = 35 * time.Second
 
 // Target says where a write goes.
 type Target string
@@ -31,28 +36,28 @@ type Writer struct {
 	Client client.Client
 	Target Target
 	DryRun bool
-	// Attempts counts the writes so far, failed ones included.
-	Attempts int
+	// Made and Failed count the writes so far.
+	Made, Failed int
 }
 
 // Create creates obj and replaces it with the answer.
 func (w *Writer) Create(ctx context.Context, obj client.Object) error {
-	return w.write(ctx, "create", obj, func() error { return w.Client.Create(ctx, obj) })
+	return w.write(ctx, "create", obj, func(ctx context.Context) error { return w.Client.Create(ctx, obj) })
 }
 
 // Update replaces the whole of obj, and then obj with the answer.
 func (w *Writer) Update(ctx context.Context, obj client.Object) error {
-	return w.write(ctx, "update", obj, func() error { return w.Client.Update(ctx, obj) })
+	return w.write(ctx, "update", obj, func(ctx context.Context) error { return w.Client.Update(ctx, obj) })
 }
 
 // Patch patches obj and replaces it with the answer.
 func (w *Writer) Patch(ctx context.Context, obj client.Object, patch client.Patch) error {
-	return w.write(ctx, "patch", obj, func() error { return w.Client.Patch(ctx, obj, patch) })
+	return w.write(ctx, "patch", obj, func(ctx context.Context) error { return w.Client.Patch(ctx, obj, patch) })
 }
 
 // PatchStatus is Patch for the status subresource.
 func (w *Writer) PatchStatus(ctx context.Context, obj client.Object, patch client.Patch) error {
-	return w.write(ctx, "patchStatus", obj, func() error { return w.Client.Status().Patch(ctx, obj, patch) })
+	return w.write(ctx, "patchStatus", obj, func(ctx context.Context) error { return w.Client.Status().Patch(ctx, obj, patch) })
 }
 
 // Delete deletes obj and no other object of that name. One that is already gone is no error.
@@ -66,7 +71,7 @@ func (w *Writer) DeleteUnchanged(ctx context.Context, obj client.Object) error {
 }
 
 func (w *Writer) delete(ctx context.Context, obj client.Object, only client.Preconditions) error {
-	return w.write(ctx, "delete", obj, func() error { return client.IgnoreNotFound(w.Client.Delete(ctx, obj, only)) })
+	return w.write(ctx, "delete", obj, func(ctx context.Context) error { return client.IgnoreNotFound(w.Client.Delete(ctx, obj, only)) })
 }
 
 // +kubebuilder:rbac:groups="",resources=events,verbs=create
@@ -85,14 +90,16 @@ func (w *Writer) Event(ctx context.Context, about corev1.ObjectReference, kind s
 	})
 }
 
-func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send func() error) error {
+func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send func(context.Context) error) error {
 	resource, name := resourceOf(obj), klog.KObj(obj)
-	w.Attempts++
 	if w.DryRun {
+		w.Made++
 		logr.FromContextOrDiscard(ctx).Info("Would write", "target", w.Target, "verb", verb, "resource", resource, "object", name)
 		return nil
 	}
-	err, result := send(), "success"
+	limited, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	err, result := send(limited), "success"
 	switch {
 	case Raced(err):
 		result = "conflict"
@@ -101,8 +108,10 @@ func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send
 	}
 	metrics.Writes.WithLabelValues(string(w.Target), resource, verb, result).Inc()
 	if err != nil {
+		w.Failed++
 		return fmt.Errorf("%s %s %s: %w", verb, resource, name, err)
 	}
+	w.Made++
 	logr.FromContextOrDiscard(ctx).Info("Wrote", "target", w.Target, "verb", verb, "resource", resource, "object", klog.KObj(obj))
 	return nil
 }
@@ -112,10 +121,19 @@ func Raced(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
 }
 
+// MayHaveLanded reports whether a write that returned err could take effect all the same.
+func MayHaveLanded(err error) bool {
+	_, answered := errors.AsType[*apierrors.StatusError](err)
+	return err != nil && (!answered || apierrors.IsTimeout(err) || apierrors.IsAlreadyExists(err) || apierrors.IsUnexpectedServerError(err))
+}
+
 func resourceOf(obj client.Object) string {
 	kind := reflect.TypeOf(obj).Elem().Name()
 	if partial, isPartial := obj.(*metav1.PartialObjectMetadata); isPartial {
 		kind = partial.Kind
 	}
-	return strings.TrimSuffix(strings.ToLower(kind), "s") + "s"
+	return Resource(kind)
 }
+
+// Resource returns the plural of a kind, for logs and metrics.
+func Resource(kind string) string { return strings.TrimSuffix(strings.ToLower(kind), "s") + "s" }

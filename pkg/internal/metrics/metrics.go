@@ -1,14 +1,16 @@
-// Package metrics declares kvfleet's series in controller-runtime's registry. No label value is one
-// that a tenant chooses.
+// Package metrics declares kvfleet's series. No label value is one that a tenant chooses.
 package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 )
 
-var register = promauto.With(metrics.Registry)
+// Registry holds the series. Only `kvfleet run` serves it, so other programs that use the providers do
+// not show them.
+var Registry = prometheus.NewRegistry()
+
+var register = promauto.With(Registry)
 
 // The series that are updated as things happen. Those about tenants are gathered on each scrape,
 // in package status, so that they leave with their tenant.

@@ -1,11 +1,12 @@
 // Package queue is a work queue that is fair among tenants.
 //
-// Each tenant has a lane. Lanes take turns, each has a few items in work at the most, and one that
-// has used up its writes waits. So no backlog, flood or hang of one tenant delays another. Within
-// and among lanes, live changes go ahead of the backlog that a start or a reconnection brings.
+// Each tenant has a lane. Lanes take turns, each has a few items in work at the most, and one whose
+// tenant has used up its writes waits. So no backlog, flood or hang of one tenant delays another. Live
+// changes go ahead of the backlog that a start or a reconnection brings, and that goes ahead of retries.
 package queue
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -13,122 +14,152 @@ import (
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
 )
 
+const firstRetry, longestRetry = 25 * time.Millisecond, 10 * time.Second
+
 // Request is a tenant and the key of an object in it.
 type Request = mcreconcile.Request
 
-type priority int
-
-const (
-	live priority = iota
-	backlog
-)
-
-// item is a request that waits, is in work, or both.
-type item struct {
-	waiting  bool
-	priority priority
-	// holds counts who must call Done before the item can be handed out again.
-	holds int
-	// added is when the oldest live change that waits was seen, and cause the same for the one in work.
-	added, cause time.Time
-}
-
-type lane struct {
-	name  multicluster.ClusterName
-	items map[Request]*item
-	// order may hold a request that has since been taken or promoted; next passes over it.
-	order  [2][]Request
-	inTurn [2]bool
-	inWork int
-	// paidUntil is when the writes made so far are paid off; the lane rests until resume.
-	paidUntil, resume time.Time
-	alarm             *time.Timer
-}
-
-// Fair implements workqueue.TypedInterface.
+// Fair implements workqueue.TypedRateLimitingInterface.
 type Fair struct {
 	perTenant int
-	mu        sync.Mutex
-	ready     sync.Cond
-	lanes     map[multicluster.ClusterName]*lane
-	turns     [2][]*lane
-	waiting   int
-	stopped   bool
+	budgetOf  func(multicluster.ClusterName) *Budget
+	metrics   queueMetrics
+
+	mu      sync.Mutex
+	ready   sync.Cond
+	lanes   map[multicluster.ClusterName]*lane
+	turns   [priorities][]*lane
+	waiting int
+	stopped bool
 }
 
-// New returns a queue that has at most perTenant items of one tenant in work.
-func New(perTenant int) *Fair {
-	q := &Fair{perTenant: perTenant, lanes: map[multicluster.ClusterName]*lane{}}
+// New returns a queue that has at most perTenant items of one tenant in work. name labels its metrics.
+func New(name string, perTenant int, budgetOf func(multicluster.ClusterName) *Budget) *Fair {
+	q := &Fair{perTenant: perTenant, budgetOf: budgetOf, metrics: newMetrics(name), lanes: map[multicluster.ClusterName]*lane{}}
 	q.ready.L = &q.mu
 	return q
 }
 
 // Add queues a live change.
-func (q *Fair) Add(request Request) { q.add(request, live) }
+func (q *Fair) Add(request Request) { q.AddSince(request, time.Now()) }
 
-// AddBacklog queues work that no change has prompted.
-func (q *Fair) AddBacklog(request Request) { q.add(request, backlog) }
-
-func (q *Fair) add(request Request, p priority) {
+// AddSince queues a live change that was seen at the given time.
+func (q *Fair) AddSince(request Request, seen time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	it := q.item(request)
+	it.changed = earliest(it.changed, seen)
+	q.add(request, it, live)
+}
+
+// AddBacklog queues work that no change has prompted.
+func (q *Fair) AddBacklog(request Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.add(request, q.item(request), backlog)
+}
+
+// AddAfter queues the request after a delay, unless it is handed out before that.
+func (q *Fair) AddAfter(request Request, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if it := q.item(request); !it.detached || delay != detachedDelay {
+		q.addAt(request, it, time.Now().Add(delay))
+	}
+}
+
+// AddRateLimited counts a failure, and queues the request after a delay that doubles with each.
+func (q *Fair) AddRateLimited(request Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	it := q.item(request)
+	q.addAt(request, it, time.Now().Add(min(firstRetry<<min(it.failures, 16), longestRetry)))
+	it.failures++
+	q.metrics.retries.Inc()
+}
+
+// HoldBack keeps a request that is in work from being handed out again for a while, whatever changes.
+func (q *Fair) HoldBack(request Request, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.item(request).notBefore = time.Now().Add(delay)
+}
+
+// Forget ends the failures of a request that is in work.
+func (q *Fair) Forget(request Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if it := q.item(request); !it.detached {
+		it.failures, it.cause = 0, time.Time{}
+	}
+}
+
+// NumRequeues counts the failures in a row of a request that is in work.
+func (q *Fair) NumRequeues(request Request) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.item(request).failures
+}
+
+// Cause returns when the oldest change was seen that a request in work is to carry out, however many
+// attempts that has taken. It is zero for backlog.
+func (q *Fair) Cause(request Request) time.Time {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.item(request).cause
+}
+
+// Refused returns the Budget for those writes of a request in work that fail or serve no traffic. It
+// holds up only the tenant's lane in this queue.
+func (q *Fair) Refused(request Request) *Budget {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return &q.lanes[request.ClusterName].refused
+}
+
+func (q *Fair) item(request Request) *item {
 	l := q.lanes[request.ClusterName]
 	if l == nil {
-		l = &lane{name: request.ClusterName, items: map[Request]*item{}}
+		l = &lane{name: request.ClusterName, items: map[Request]*item{}, budget: q.budgetOf(request.ClusterName)}
 		q.lanes[l.name] = l
 	}
-	it := l.items[request]
-	if it == nil {
-		it = &item{}
-		l.items[request] = it
+	if l.items[request] == nil {
+		l.items[request] = &item{}
 	}
+	return l.items[request]
+}
+
+func (q *Fair) add(request Request, it *item, p priority) {
 	if it.waiting && it.priority <= p {
 		return
 	}
 	if !it.waiting {
-		q.waiting++
+		q.setWaiting(it, true)
 	}
-	it.waiting, it.priority = true, p
-	if p == live {
-		it.added = time.Now()
-	}
-	if it.holds == 0 {
+	if it.priority = p; it.holds == 0 {
+		l := q.lanes[request.ClusterName]
 		l.order[p] = append(l.order[p], request)
 		q.schedule(l)
 	}
 }
 
-// schedule gives the lane a turn if it may work, and forgets it once it is idle and owes nothing.
-func (q *Fair) schedule(l *lane) {
-	now := time.Now()
-	switch {
-	case len(l.items) == 0 && now.Before(l.paidUntil):
-		q.scheduleAt(l, l.paidUntil)
-	case len(l.items) == 0:
-		if q.lanes[l.name] == l {
-			delete(q.lanes, l.name)
-		}
-	case now.Before(l.resume):
-		q.scheduleAt(l, l.resume)
-	case l.inWork < q.perTenant:
-		for p := range l.order {
-			if len(l.order[p]) > 0 && !l.inTurn[p] {
-				l.inTurn[p], q.turns[p] = true, append(q.turns[p], l)
-				q.ready.Signal()
-			}
-		}
-	}
-}
-
-func (q *Fair) scheduleAt(l *lane, when time.Time) {
-	if l.alarm != nil {
-		l.alarm.Reset(time.Until(when))
+func (q *Fair) addAt(request Request, it *item, due time.Time) {
+	if it.timer != nil && !due.Before(it.due) {
 		return
 	}
-	l.alarm = time.AfterFunc(time.Until(when), func() {
+	it.stopTimer()
+	it.due, it.timer = due, time.AfterFunc(time.Until(due), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.schedule(l)
+		if it.due != due { // stopped too late
+			return
+		}
+		it.stopTimer()
+		if it.failures > 0 && it.changed.IsZero() {
+			q.add(request, it, retry)
+		} else {
+			q.add(request, it, live)
+		}
 	})
 }
 
@@ -137,11 +168,8 @@ func (q *Fair) Get() (request Request, shutdown bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.stopped {
-		p := live
-		if len(q.turns[live]) == 0 {
-			p = backlog
-		}
-		if len(q.turns[p]) == 0 {
+		p := priority(slices.IndexFunc(q.turns[:], func(lanes []*lane) bool { return len(lanes) > 0 }))
+		if p < 0 {
 			q.ready.Wait()
 			continue
 		}
@@ -156,26 +184,6 @@ func (q *Fair) Get() (request Request, shutdown bool) {
 	return Request{}, true
 }
 
-func (q *Fair) next(l *lane, p priority) (Request, bool) {
-	for l.inWork < q.perTenant && !time.Now().Before(l.resume) && len(l.order[p]) > 0 {
-		request := pop(&l.order[p])
-		if it := l.items[request]; it != nil && it.waiting && it.priority == p && it.holds == 0 {
-			*it = item{holds: 1, cause: it.added}
-			l.inWork++
-			q.waiting--
-			return request, true
-		}
-	}
-	return Request{}, false
-}
-
-// Hold keeps a request that is in work there until one more call of Done.
-func (q *Fair) Hold(request Request) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.lanes[request.ClusterName].items[request].holds++
-}
-
 // Done ends the work on a request. If it was added meanwhile, it is handed out again.
 func (q *Fair) Done(request Request) {
 	q.mu.Lock()
@@ -186,43 +194,29 @@ func (q *Fair) Done(request Request) {
 		return
 	}
 	l.inWork--
-	if it.waiting {
+	if !it.started.IsZero() {
+		q.metrics.duration.Observe(time.Since(it.started).Seconds())
+		it.started = time.Time{}
+	}
+	switch {
+	case it.outcome != nil:
+		l.order[live] = append(l.order[live], request)
+	case it.waiting:
 		l.order[it.priority] = append(l.order[it.priority], request)
-	} else {
+	case it.timer == nil:
 		delete(l.items, request)
 	}
 	q.schedule(l)
 }
 
-// Cause returns when the change was seen that prompted a request in work. It is zero for backlog.
-func (q *Fair) Cause(request Request) time.Time {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.lanes[request.ClusterName].items[request].cause
-}
-
-// Charge books the writes that a request in work has made. A tenant may be burst writes ahead of
-// perSecond; beyond that its lane rests, which Charge reports.
-func (q *Fair) Charge(request Request, writes, perSecond, burst int) (throttled bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	l, now, each := q.lanes[request.ClusterName], time.Now(), time.Second/time.Duration(perSecond)
-	if l.paidUntil.Before(now) {
-		l.paidUntil = now
-	}
-	l.paidUntil = l.paidUntil.Add(time.Duration(writes) * each)
-	l.resume = l.paidUntil.Add(-time.Duration(burst) * each)
-	return l.resume.After(now)
-}
-
-// Len counts the requests that wait.
+// Len counts the requests that wait for a worker.
 func (q *Fair) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.waiting
 }
 
-// LenOf counts the requests of one tenant that wait or are in work.
+// LenOf counts all the requests of one tenant.
 func (q *Fair) LenOf(name multicluster.ClusterName) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -248,10 +242,4 @@ func (q *Fair) ShuttingDown() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.stopped
-}
-
-func pop[T any](fifo *[]T) (first T) {
-	first, (*fifo)[0] = (*fifo)[0], first
-	*fifo = (*fifo)[1:]
-	return first
 }

@@ -1,11 +1,14 @@
 package queue
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 )
 
@@ -16,6 +19,11 @@ func req(name string) Request {
 	return request
 }
 
+func newQueue(perTenant int) *Fair {
+	budgets := map[multicluster.ClusterName]*Budget{"a": {}, "b": {}, "c": {}}
+	return New("test", perTenant, func(name multicluster.ClusterName) *Budget { return budgets[name] })
+}
+
 func TestOrder(t *testing.T) {
 	for _, test := range []struct{ name, backlog, live, want string }{
 		{"tenants take turns", "", "a1 a2 a3 b1 c1 b2", "a1 b1 c1 a2 b2 a3"},
@@ -24,7 +32,7 @@ func TestOrder(t *testing.T) {
 		{"a live change promotes its backlog", "a1 a2 a3", "a3", "a3 a1 a2"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			q := New(1)
+			q := newQueue(1)
 			for name := range strings.FieldsSeq(test.backlog) {
 				q.AddBacklog(req(name))
 			}
@@ -69,7 +77,7 @@ func taker(t *testing.T, q *Fair) (expect func(want string)) {
 
 func TestATenantHasOnlyItsShareInWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := New(2)
+		q := newQueue(2)
 		for _, name := range []string{"a1", "a2", "a3", "b1"} {
 			q.Add(req(name))
 		}
@@ -81,9 +89,6 @@ func TestATenantHasOnlyItsShareInWork(t *testing.T) {
 		q.Done(req("b1"))
 		expect("b1")
 
-		q.Hold(req("a1"))
-		q.Done(req("a1"))
-		expect("")
 		q.Done(req("a1"))
 		expect("a3")
 	})
@@ -92,11 +97,11 @@ func TestATenantHasOnlyItsShareInWork(t *testing.T) {
 func TestATenantOverItsRateRestsAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const perSecond, burst = 10, 20
-		q := New(1)
+		q := newQueue(1)
 		expect := taker(t, q)
 		q.Add(req("a1"))
 		expect("a1")
-		if q.Charge(req("a1"), burst, perSecond, burst) || !q.Charge(req("a1"), perSecond, perSecond, burst) {
+		if budget := q.budgetOf("a"); budget.Charge(burst, perSecond, burst) || !budget.Charge(perSecond, perSecond, burst) {
 			t.Fatal("want the burst to be free and what follows throttled")
 		}
 		q.Done(req("a1"))
@@ -118,4 +123,118 @@ func TestATenantOverItsRateRestsAlone(t *testing.T) {
 			t.Error("a lane is left after its writes are paid off")
 		}
 	})
+}
+
+func TestRefusedWritesHoldUpOnlyTheirOwnQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		twins := newQueue(1)
+		slices := New("test", 1, twins.budgetOf)
+		expectTwin, expectSlice := taker(t, twins), taker(t, slices)
+		twins.Add(req("a1"))
+		expectTwin("a1")
+		twins.Refused(req("a1")).Charge(11, 10, 1)
+		twins.AddRateLimited(req("a1"))
+		twins.Done(req("a1"))
+		time.Sleep(500 * time.Millisecond)
+		twins.Add(req("a2"))
+		slices.Add(req("a2"))
+		expectSlice("a2")
+		expectTwin("")
+
+		time.Sleep(500 * time.Millisecond)
+		expectTwin("a2") // ahead of the retry, which has waited longer
+	})
+}
+
+func TestRetriesBackOffAndKeepTheirCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, changed := newQueue(1), time.Now()
+		expect := taker(t, q)
+		q.Add(req("a1"))
+		expect("a1")
+		for _, pause := range []time.Duration{firstRetry, 2 * firstRetry, 4 * firstRetry} {
+			q.AddRateLimited(req("a1"))
+			q.Done(req("a1"))
+			time.Sleep(pause - time.Millisecond)
+			expect("")
+			time.Sleep(time.Millisecond)
+			expect("a1")
+		}
+		if cause := q.Cause(req("a1")); !cause.Equal(changed) || q.NumRequeues(req("a1")) != 3 {
+			t.Errorf("the cause is %v after the change, with %d failures; want 0s and 3", cause.Sub(changed), q.NumRequeues(req("a1")))
+		}
+		q.Forget(req("a1"))
+		if q.Done(req("a1")); q.LenOf("a") > 0 {
+			t.Error("a request is left after its success")
+		}
+	})
+}
+
+func TestHoldBackOutlastsALiveChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(1)
+		expect := taker(t, q)
+		q.Add(req("a1"))
+		expect("a1")
+		q.HoldBack(req("a1"), 4*time.Second)
+		q.AddRateLimited(req("a1"))
+		q.Done(req("a1"))
+		q.Add(req("a1"))
+		q.Add(req("a2"))
+		expect("a2")
+		q.Done(req("a2"))
+		time.Sleep(4*time.Second - time.Millisecond)
+		expect("")
+		time.Sleep(time.Millisecond)
+		expect("a1")
+	})
+}
+
+func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, failure := newQueue(1), errors.New("too late")
+		expect := taker(t, q)
+		q.Add(req("a1"))
+		expect("a1")
+		began := time.Now()
+		result, err := q.Run(req("a1"), func() (reconcile.Result, error) { time.Sleep(time.Minute); return reconcile.Result{}, failure })
+		if took := time.Since(began); took != patience || err != nil {
+			t.Fatalf("the worker was kept for %v and got %v", took, err)
+		}
+		q.Forget(req("a1")) // as controller-runtime does
+		q.AddAfter(req("a1"), result.RequeueAfter)
+		q.Done(req("a1"))
+
+		q.Add(req("a1"))
+		expect("")
+		time.Sleep(time.Minute)
+		expect("a1")
+		if _, err := q.Run(req("a1"), nil); !errors.Is(err, failure) {
+			t.Fatalf("got %v, want the error of the slow work", err)
+		}
+		q.AddRateLimited(req("a1"))
+		q.Done(req("a1"))
+		expect("a1") // the change that came meanwhile does not wait for the back-off
+	})
+}
+
+func TestTheStandardSeriesAreServed(t *testing.T) {
+	q := New("served", 1, func(multicluster.ClusterName) *Budget { return &Budget{} })
+	q.Add(req("a1"))
+	families, err := metrics.Registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			if len(series.GetLabel()) > 0 && series.GetLabel()[0].GetValue() == "served" {
+				got = append(got, family.GetName())
+			}
+		}
+	}
+	const want = "workqueue_adds_total workqueue_depth workqueue_queue_duration_seconds workqueue_retries_total workqueue_work_duration_seconds"
+	if strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

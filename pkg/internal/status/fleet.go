@@ -8,8 +8,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/shard"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -81,7 +81,7 @@ func (f *Fleet) ShardOf(namespace string) Shard {
 	if len(f.Shards) == 0 {
 		return Shard{Problem: unowned}
 	}
-	return f.Shards[shard.Layout{Count: len(f.Shards)}.Of(namespace)]
+	return f.Shards[leases.Layout{Count: len(f.Shards)}.Of(namespace)]
 }
 
 const (
@@ -93,22 +93,22 @@ const (
 )
 
 type roleLease struct {
-	shard.Lease
+	leases.Lease
 	object *coordinationv1.Lease
 	live   bool
 }
 
 // NewFleet sums up the Leases of one installation as of now.
-func NewFleet(leases []coordinationv1.Lease, now time.Time) *Fleet {
-	byRole := map[shard.Role][]roleLease{}
-	for i := range leases {
-		if read := shard.ReadLease(&leases[i]); read.Count > 0 && read.Count <= maxShards && read.Index >= 0 && read.Index < read.Count {
-			live := read.Holder != "" && now.Sub(read.Renewed) <= shard.LeaseDuration
-			byRole[read.Role] = append(byRole[read.Role], roleLease{read, &leases[i], live})
+func NewFleet(listed []coordinationv1.Lease, now time.Time) *Fleet {
+	byRole := map[leases.Role][]roleLease{}
+	for i := range listed {
+		if read := leases.Read(&listed[i]); read.Count > 0 && read.Count <= maxShards && read.Index >= 0 && read.Index < read.Count {
+			live := read.Holder != "" && now.Sub(read.Renewed) <= leases.Duration
+			byRole[read.Role] = append(byRole[read.Role], roleLease{read, &listed[i], live})
 		}
 	}
 	f := &Fleet{Time: now, Replicas: []Replica{}, Shards: []Shard{}, Tenants: []ReportedTenant{}}
-	for _, member := range byRole[shard.Membership] {
+	for _, member := range byRole[leases.Membership] {
 		if member.live {
 			f.Replicas = append(f.Replicas, Replica{ID: member.Replica(), ShardCount: member.Count})
 		}
@@ -120,22 +120,22 @@ func NewFleet(leases []coordinationv1.Lease, now time.Time) *Fleet {
 		f.Shards = append(f.Shards, Shard{Index: index, Problem: unowned})
 	}
 	owners := map[int]roleLease{}
-	for _, owner := range byRole[shard.Ownership] {
+	for _, owner := range byRole[leases.Ownership] {
 		if owner.live && owner.Count == count {
 			owners[owner.Index], f.Shards[owner.Index] = owner, Shard{Index: owner.Index, Replica: owner.Replica(), Problem: unreported}
 		}
 	}
-	f.addReports(byRole[shard.Report], owners)
+	f.addReports(byRole[leases.Report], owners)
 	return f
 }
 
 // countInForce follows the replicas' own rule: the count of the oldest one that lives. With none
 // alive it is the count last used.
-func countInForce(byRole map[shard.Role][]roleLease) int {
-	if members := slices.DeleteFunc(slices.Clone(byRole[shard.Membership]), func(l roleLease) bool { return !l.live }); len(members) > 0 {
+func countInForce(byRole map[leases.Role][]roleLease) int {
+	if members := slices.DeleteFunc(slices.Clone(byRole[leases.Membership]), func(l roleLease) bool { return !l.live }); len(members) > 0 {
 		return slices.MinFunc(members, func(a, b roleLease) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Holder, b.Holder)) }).Count
 	}
-	if all := slices.Concat(byRole[shard.Ownership], byRole[shard.Report], byRole[shard.Membership]); len(all) > 0 {
+	if all := slices.Concat(byRole[leases.Ownership], byRole[leases.Report], byRole[leases.Membership]); len(all) > 0 {
 		return slices.MaxFunc(all, func(a, b roleLease) int { return a.Renewed.Compare(b.Renewed) }).Count
 	}
 	return 0

@@ -15,42 +15,46 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/shard"
+	"github.com/kvfleet/kvfleet/pkg/shard"
 )
 
 const (
 	// period is also what a state must outlast to be worth an Event.
 	period = 2 * time.Second
 	// Heartbeat is how often a report that has not changed is renewed.
-	Heartbeat = time.Minute
+	Heartbeat     = time.Minute
+	updateTimeout = 10 * time.Second
 )
 
 // Publisher writes the report of each shard that the replica serves.
 type Publisher struct {
-	Layout  shard.Layout
+	Layout  leases.Layout
 	Replica string
 	Leases  coordinationclient.LeaseInterface
 	// Management takes the Events.
 	Management client.Client
-	Rows       func(*shard.Term) []Tenant
+	Rows       func(*shard.Ownership) []Tenant
 }
 
-// Publish keeps a shard's report current until the term ends.
-func (p *Publisher) Publish(term *shard.Term) {
-	report, failing := &shardReport{Publisher: p, term: term}, false
+// Publish keeps a shard's report current for as long as the replica owns it.
+func (p *Publisher) Publish(owned *shard.Ownership) {
+	report, failing := &shardReport{Publisher: p, owned: owned}, false
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-term.Context().Done():
+		case <-owned.Context().Done():
 			return
 		case <-ticker.C:
 		}
-		if ctx, done, admitted := term.Begin(); admitted {
+		if ctx, done, admitted := owned.Begin(); admitted {
+			ctx, cancel := context.WithTimeout(ctx, updateTimeout)
 			err := report.update(ctx)
-			if err != nil && !failing && term.Context().Err() == nil {
-				logr.FromContextOrDiscard(ctx).Error(err, "Cannot publish the report", "shard", term.Index)
+			cancel()
+			if err != nil && !failing && owned.Context().Err() == nil {
+				logr.FromContextOrDiscard(ctx).Error(err, "Cannot publish the report", "shard", owned.Index)
 			}
 			failing = err != nil
 			done()
@@ -60,7 +64,7 @@ func (p *Publisher) Publish(term *shard.Term) {
 
 type shardReport struct {
 	*Publisher
-	term *shard.Term
+	owned *shard.Ownership
 	// known are the rows last seen, at first those of the shard's previous owner.
 	known     map[string]Tenant
 	published []Tenant
@@ -68,7 +72,7 @@ type shardReport struct {
 }
 
 func (r *shardReport) update(ctx context.Context) error {
-	name := r.Layout.Name(shard.Report, r.term.Index)
+	name := r.Layout.Name(leases.Report, r.owned.Index)
 	if r.known == nil {
 		lease, err := r.Leases.Get(ctx, name, metav1.GetOptions{})
 		if client.IgnoreNotFound(err) != nil {
@@ -77,7 +81,7 @@ func (r *shardReport) update(ctx context.Context) error {
 		inherited, _ := Decode(lease) // one that is absent or damaged costs only repeated Events
 		r.remember(inherited)
 	}
-	rows := r.Rows(r.term)
+	rows := r.Rows(r.owned)
 	slices.SortFunc(rows, func(a, b Tenant) int { return cmp.Compare(a.ID, b.ID) })
 	r.tell(ctx, rows)
 	r.remember(rows)
@@ -88,8 +92,8 @@ func (r *shardReport) update(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.lease, err = shard.Put(ctx, r.Leases, &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: r.Layout.Labels(shard.Report, r.term.Index), Annotations: map[string]string{Annotation: encoded}},
+	r.lease, err = leases.Put(ctx, r.Leases, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: r.Layout.Labels(leases.Report, r.owned.Index), Annotations: map[string]string{Annotation: encoded}},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &r.Replica, RenewTime: new(metav1.NowMicro())},
 	}, r.lease)
 	if r.published = rows; err != nil {
@@ -107,14 +111,16 @@ func (r *shardReport) remember(rows []Tenant) {
 
 // tell sends an Event for each row that has news. An Event is tried once: the report has the same.
 func (r *shardReport) tell(ctx context.Context, rows []Tenant) {
-	writer, started := &kube.Writer{Client: r.Management, Target: kube.Infra}, time.Now()
+	writer := &kube.Writer{Client: r.Management, Target: kube.Infra}
+	ctx, cancel := context.WithTimeout(ctx, period) // an Event that hangs must not hold up the report
+	defer cancel()
 	for i := range rows {
 		row, before := &rows[i], r.known[rows[i].ID]
 		if row.Told = before.Told; !row.Connected && row.LastSync.IsZero() {
 			row.LastSync = before.LastSync
 		}
 		kind, reason, message := eventFor(*row)
-		if news := string(reason) + "/" + string(row.Reason); reason != "" && news != row.Told && time.Since(started) < period {
+		if news := string(reason) + "/" + string(row.Reason); reason != "" && news != row.Told && ctx.Err() == nil {
 			row.Told = news
 			if err := writer.Event(ctx, row.Object, kind, reason, message); err != nil {
 				logr.FromContextOrDiscard(ctx).V(1).Info("Dropped an Event", "tenant", row.ID, "cause", err.Error())
@@ -125,6 +131,8 @@ func (r *shardReport) tell(ctx context.Context, rows []Tenant) {
 
 func eventFor(row Tenant) (kind string, reason names.Reason, message string) {
 	switch {
+	case row.Reason == names.Contested, row.Reason == names.KCCMReturned:
+		return corev1.EventTypeWarning, row.Reason, row.Message
 	case row.State == Refused, row.State == Engaged && row.Reason != "":
 		return corev1.EventTypeWarning, names.TenantRefused, row.Message
 	case row.State == Engaged && row.Throttled:

@@ -1,0 +1,38 @@
+// Package loadbalancer serves the tenants' LoadBalancer Services, with three controllers:
+//
+//   - twin writes the infra Service.
+//   - slice writes its EndpointSlices, and reaches the verdict on the tenant's Service.
+//   - service writes that verdict and the finalizer to the tenant, and releases the twins it does not want.
+//
+// They are apart so that a write that hangs in one holds up neither of the others.
+package loadbalancer
+
+import (
+	"errors"
+	"time"
+
+	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/vm"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+)
+
+// Setup adds the controllers that the installation runs. grace is the wait before a release that no
+// finalizer asked for.
+func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace time.Duration) error {
+	var twins, services *engine.Controller
+	if fleet.Twins {
+		twins = fleet.NewController(engine.ControllerOptions{Name: "twin", LogKey: "twin", Workers: 16, PerTenant: 4})
+		services = fleet.NewController(engine.ControllerOptions{Name: "service", LogKey: "service", Workers: 32, PerTenant: 2})
+	}
+	slices := fleet.NewController(engine.ControllerOptions{Name: "slice", LogKey: "twin", Workers: 32, PerTenant: 4})
+	sliceReconciler := &sliceReconciler{fleet: fleet, slices: slices, services: services}
+	vms.Notify(sliceReconciler.vmChanged)
+	if err := slices.Complete(mgr, sliceReconciler); err != nil || !fleet.Twins {
+		return err
+	}
+	return errors.Join(
+		twins.Complete(mgr, &twinReconciler{fleet: fleet, twins: twins, slices: slices, services: services}),
+		services.Complete(mgr, &serviceReconciler{fleet: fleet, services: services, grace: grace}),
+	)
+}

@@ -1,0 +1,147 @@
+package loadbalancer
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+// conflictRecheck is how often a Service looks whether its twin's name is free. What holds the name
+// may be no twin, and then no watch ties it to the tenant.
+const conflictRecheck = 10 * time.Second
+
+// twinReconciler writes the infra Service that a request names.
+type twinReconciler struct {
+	fleet                   *engine.Fleet
+	twins, slices, services *engine.Controller
+}
+
+// +kubebuilder:rbac:groups="",resources=services,verbs=get;create;patch
+
+func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result reconcile.Result, err error) {
+	if w.Conn == nil {
+		return result, nil
+	}
+	view, plan := r.decide(w)
+	err = r.write(ctx, w, view, plan.Twin)
+	r.settleQuota(w, plan, err)
+	r.report(w, view, plan, err)
+	if plan.Refusal.Reason == names.NameConflict {
+		result.RequeueAfter = conflictRecheck
+	}
+	return result, err
+}
+
+// decide counts the twins that are being created too, and books the new one among them.
+func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan) {
+	name, quota := w.Key.Name, &w.Tenant.Quota
+	if view := w.Snapshot.View(name); view.Twin != nil || view.Service == nil {
+		return view, desired.Twin(view)
+	}
+	quota.Lock()
+	defer quota.Unlock()
+	quota.Waiting.Set(name, struct{}{}) // before counting, so that no release in between is missed
+	creating := 0
+	for other := range quota.Creating.All {
+		if other != name && w.Snapshot.Twin(other) == nil {
+			creating++
+		}
+	}
+	view := w.Snapshot.View(name)
+	view.TwinCount += creating
+	plan := desired.Twin(view)
+	if plan.Twin != nil {
+		quota.Creating.Set(name, struct{}{})
+	}
+	return view, plan
+}
+
+// settleQuota wakes one Service that waits for room, unless this one found none. If there is room, that
+// one wakes the next, so a release costs the same however many wait.
+func (r *twinReconciler) settleQuota(w *engine.Work, plan desired.TwinPlan, err error) {
+	quota := &w.Tenant.Quota
+	if !kube.MayHaveLanded(err) {
+		quota.Creating.Forget(w.Key.Name)
+	}
+	if plan.Refusal.Reason == names.TooManyLoadBalancers {
+		return
+	}
+	quota.Waiting.Forget(w.Key.Name)
+	for name := range quota.Waiting.All {
+		r.twins.AddBacklog(w.Tenant, table.Key{Name: name})
+		break
+	}
+}
+
+func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired.View, want *corev1.Service) (err error) {
+	if want == nil || equality.Semantic.DeepEqual(view.Twin, want) {
+		return nil
+	}
+	twin := want.DeepCopy() // want shares parts with the caches, and the answer is decoded into the copy
+	if view.Twin == nil {
+		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
+	} else {
+		var difference []byte
+		if difference, err = client.MergeFrom(view.Twin).Data(twin); err != nil {
+			return err
+		}
+		err = w.Write(twin.Name, difference, func() error {
+			return w.ToInfra.Patch(ctx, twin, client.MergeFromWithOptions(view.Twin, client.MergeFromWithOptimisticLock{}))
+		})
+	}
+	if err == nil && !w.ToInfra.DryRun {
+		w.Snapshot.Infra.RememberService(twin)
+		r.services.AddSince(w.Tenant, view.Service.Key, w.Changed) // the Service may have gone meanwhile
+	}
+	return err
+}
+
+// create lets PreferDualStack make do with an infra cluster that lacks the primary family. The name
+// follows from the Service's UID, so a create that is retried cannot leak an address.
+func create(ctx context.Context, w *engine.Work, twin *corev1.Service) error {
+	prefers := ptr.Deref(twin.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyPreferDualStack
+	err := w.ToInfra.Create(ctx, twin)
+	if prefers && apierrors.IsInvalid(err) && strings.Contains(err.Error(), "spec.ipFamilies") {
+		twin.Spec.IPFamilies = nil
+		err = w.ToInfra.Create(ctx, twin)
+	}
+	return err
+}
+
+// report hands the outcome to the slice controller.
+func (r *twinReconciler) report(w *engine.Work, view desired.View, plan desired.TwinPlan, err error) {
+	if view.Service == nil {
+		w.Tenant.Twins.Forget(w.Key.Name)
+	} else if failure, settled := failureOf(w, err); settled {
+		plan.Twin = nil
+		w.Tenant.Twins.Set(w.Key.Name, engine.TwinOutcome{Service: view.Service.UID, Plan: plan, Failure: failure})
+	}
+	r.slices.AddSince(w.Tenant, w.Key, w.Changed)
+}
+
+// failureOf words the outcome of an infra write for the tenant. It is not settled while the failure may
+// still pass, as even Forbidden does: an API server says so for a moment after it starts.
+func failureOf(w *engine.Work, err error) (failure desired.Finding, settled bool) {
+	if err == nil {
+		return failure, true
+	}
+	if _, contested := errors.AsType[*engine.Contested](err); contested {
+		return desired.Findingf(names.Contested, "something in the infra cluster keeps undoing changes to the load balancer, so they are repeated only once a minute"), true
+	}
+	failure = desired.Failure(err)
+	return failure, failure.Reason != names.InfraError || !kube.Raced(err) && w.Persistent()
+}

@@ -1,0 +1,45 @@
+package loadbalancer
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/remote"
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+func (r *twinReconciler) WatchInfra(ctx context.Context) {
+	r.fleet.Infra.Services.Subscribe(ctx, table.Both(func(twin *corev1.Service) {
+		if t := r.fleet.TenantOf(twin); t != nil {
+			r.twins.Add(t, table.Key{Name: twin.Name})
+			for _, peer := range r.fleet.Infra.SelectorPeers(twin) {
+				r.twins.Add(t, table.Key{Name: peer.Name})
+			}
+		}
+	}))
+}
+
+func (r *twinReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, conn *remote.Connection) {
+	conn.Services.Subscribe(ctx, table.Both(func(service *model.Service) {
+		if service.Balancer != nil {
+			r.twins.Add(t, table.Key{Name: service.Twin})
+			r.twins.Bound(t, conn, t.Spec().Policy.Limits.Services)
+		}
+	}))
+}
+
+func (r *twinReconciler) Resync(t *engine.Tenant) { addBalancers(r.twins, t) }
+
+// addBalancers queues the twin's name of each LoadBalancer Service of an engaged tenant.
+func addBalancers(controller *engine.Controller, t *engine.Tenant) {
+	if conn := t.Conn(); conn != nil {
+		for _, service := range conn.Services.All() {
+			if service.Balancer != nil {
+				controller.AddBacklog(t, table.Key{Name: service.Twin})
+			}
+		}
+	}
+}

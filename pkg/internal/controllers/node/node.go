@@ -1,0 +1,83 @@
+// Package node initialises the tenants' Nodes, keeps them in step with their VMs, and deletes them.
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/vm"
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+type reconciler struct{ nodes *engine.Controller }
+
+// Setup adds the controller to the manager.
+func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler) error {
+	r := &reconciler{nodes: fleet.NewController(engine.ControllerOptions{Name: "node", LogKey: "node", Workers: 32, PerTenant: 2})}
+	vms.Notify(r.vmChanged)
+	return r.nodes.Complete(mgr, r)
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
+	if w.Conn == nil {
+		return reconcile.Result{}, nil
+	}
+	row := w.Conn.Nodes.Row(w.Key)
+	if row.Value == nil {
+		w.Tenant.Nodes.Forget(w.Key.Name)
+		return reconcile.Result{}, nil
+	}
+	if behind := row.Behind(); behind > 0 {
+		return reconcile.Result{RequeueAfter: behind}, nil
+	}
+	node := row.Value
+	note, _ := w.Tenant.Nodes.Get(node.Name)
+	plan := desired.Node(w.Snapshot.Tenant, node, note.Answered)
+
+	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: row.Version}}
+	if plan.Delete {
+		return deleteNode(ctx, w, node, object)
+	}
+	err := patchNode(ctx, w, node, &plan.Node, object)
+	engine.NoteOutcome(w.Conn.Nodes, w.Key, row.Version, object, err)
+	if held, contested := errors.AsType[*engine.Contested](err); contested && held.First {
+		// A lost Event is no reason to repeat the write: the tenant's status has the same.
+		_ = warn(ctx, w, node, desired.Findingf(names.Contested, "another controller keeps undoing what kvfleet writes on this Node, so that is repeated only once a minute"))
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+
+	w.Tenant.Nodes.Set(node.Name, engine.NodeNote{Answered: plan.IPs, Told: plan.Problem.Reason})
+	if plan.Problem.Exists() && plan.Problem.Reason != note.Told {
+		err = warn(ctx, w, node, plan.Problem)
+	}
+	return reconcile.Result{}, err
+}
+
+// deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.
+func deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *corev1.Node) (reconcile.Result, error) {
+	w.ToInfra.Made++ // a tenant can cause these reads, so they count against its budget
+	machines, err := infra.LiveMachines(ctx, w.ToInfra.Client, w.Tenant.InfraID.Namespace, node.ProviderVM())
+	if err != nil || len(machines) > 0 {
+		return reconcile.Result{RequeueAfter: time.Second}, err // the cache is behind
+	}
+	err = w.ToTenant.DeleteUnchanged(ctx, object)
+	engine.NoteOutcome(w.Conn.Nodes, w.Key, object.ResourceVersion, object, err)
+	return reconcile.Result{}, err
+}
+
+func warn(ctx context.Context, w *engine.Work, node *model.Node, finding desired.Finding) error {
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
+	return w.ToTenant.Event(ctx, about, corev1.EventTypeWarning, finding.Reason, finding.Message)
+}

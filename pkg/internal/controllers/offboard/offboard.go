@@ -1,0 +1,109 @@
+// Package offboard releases the twins of a tenant that is gone. It needs no answer from the tenant.
+package offboard
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/loadbalancer"
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+const (
+	// proofRecheck is how often a departure is looked into that the live reads did not confirm.
+	proofRecheck = 30 * time.Second
+	// releasesPerProof keeps the live reads recent, and lets the tenant's budget pace the rest.
+	releasesPerProof = 50
+)
+
+// reconciler has one request for each departed tenant.
+type reconciler struct {
+	fleet      *engine.Fleet
+	departures *engine.Controller
+	grace      time.Duration
+}
+
+// Setup adds the controller to the manager. grace is the wait after a tenant's last VM has gone.
+func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, grace time.Duration) error {
+	r := &reconciler{fleet: fleet, grace: grace, departures: fleet.NewController(engine.ControllerOptions{Name: "offboard", Workers: 2, PerTenant: 1})}
+	return r.departures.Complete(mgr, r)
+}
+
+// Reconcile releases a tenant's twins once its Cluster or Secret is gone, none of its VMs remains, and
+// the grace has passed.
+func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
+	if !w.Tenant.Departed() {
+		return reconcile.Result{}, nil
+	}
+	twins := slices.DeleteFunc(w.Snapshot.Infra.Twins(w.Tenant.InfraID), func(twin *corev1.Service) bool {
+		return twin.Labels[names.InstanceLabel] != r.fleet.Instance || twin.DeletionTimestamp != nil || !w.Snapshot.Keeps(twin)
+	})
+	if len(twins) == 0 {
+		w.Tenant.Departure.Store(nil)
+		r.fleet.Update(w.Tenant.InfraID) // twins of a namesake may be left
+		return reconcile.Result{}, nil
+	}
+
+	var departure engine.Departure
+	if before := w.Tenant.Departure.Load(); before != nil {
+		departure = *before
+	}
+	told := departure.Why.Reason
+	due, wait, err := r.decide(ctx, w, &departure)
+	if w.Tenant.Departure.Store(&departure); departure.Why.Reason != told {
+		logr.FromContextOrDiscard(ctx).Info("Tenant has departed", "reason", departure.Why.Reason, "message", departure.Why.Message)
+	}
+	if !due {
+		return reconcile.Result{RequeueAfter: wait}, err
+	}
+	for _, twin := range twins[:min(len(twins), releasesPerProof)] {
+		if err := loadbalancer.Release(ctx, w, twin); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	return reconcile.Result{}, nil // each deletion queues the tenant again
+}
+
+// decide reports whether the release is due. If not, it says in departure why, and when to look again.
+func (r *reconciler) decide(ctx context.Context, w *engine.Work, departure *engine.Departure) (due bool, wait time.Duration, err error) {
+	snapshot, namespace := w.Snapshot, w.Tenant.InfraID.Namespace
+	owns := func(vm *model.VM) bool { return snapshot.Owns(vm.Key, vm.Labels) }
+	ownsInstance := func(vmi *model.VMI) bool { return snapshot.Owns(vmi.Key, vmi.Labels) }
+	if slices.ContainsFunc(snapshot.Infra.VMsIn(namespace), owns) || slices.ContainsFunc(snapshot.Infra.VMIsIn(namespace), ownsInstance) {
+		*departure = engine.Departure{Why: desired.Findingf(names.VMsRemain, "its Cluster or Secret is gone, but its load balancers stay as long as it has VMs")}
+		return false, 0, nil
+	}
+	if departure.Empty.IsZero() {
+		departure.Empty = time.Now()
+	}
+	if end := departure.Empty.Add(r.grace); time.Now().Before(end) {
+		departure.Why = desired.Findingf(names.InGrace, "its load balancers are released at %s", end.UTC().Format(time.RFC3339))
+		return false, time.Until(end) + time.Millisecond, nil
+	}
+
+	gone, err := r.fleet.Directory.Gone(ctx, w.Tenant.ID, snapshot.FoundBy)
+	var machines []*model.VM
+	if gone {
+		machines, err = infra.LiveMachines(ctx, r.fleet.Client, namespace, "")
+	}
+	switch {
+	case err != nil:
+		departure.Why = desired.Findingf(names.DepartureNotProven, "%v", err)
+		return false, 0, err
+	case !gone || slices.ContainsFunc(machines, owns):
+		departure.Why = desired.Findingf(names.DepartureNotProven, "a live read still finds its Cluster, its Secret or a VM")
+		return false, proofRecheck, nil
+	default:
+		return true, 0, nil
+	}
+}

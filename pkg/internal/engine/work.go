@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/remote"
+	"github.com/kvfleet/kvfleet/pkg/internal/table"
+)
+
+// persistentAfter is the number of failures in a row, about three seconds' worth, from which a failure
+// is no longer taken for a passing one.
+const persistentAfter = 7
+
+// Work is one reconcile of one object of a tenant.
+type Work struct {
+	// Key names the object, in the way of its controller.
+	Key    table.Key
+	Tenant *Tenant
+	// Snapshot reads the caches, under the tenant's policy as it was when the work began.
+	Snapshot Snapshot
+	// Conn is nil while the tenant is not engaged. ToTenant must not be used then.
+	Conn              *remote.Connection
+	ToInfra, ToTenant kube.Writer
+	// Changed is when the oldest change was seen that the work is to carry out. It is zero for backlog.
+	Changed time.Time
+	// Refused is set by a reconciler whose writes are for a Service that gets no traffic. Like writes
+	// that fail, they then leave the tenant's budget to the Services that do.
+	Refused bool
+
+	failures int
+}
+
+// Persistent reports whether the request has failed so often that the tenant should be told.
+func (w *Work) Persistent() bool { return w.failures >= persistentAfter }
+
+// Write calls send to bring an object to a state. It returns a *Contested instead if someone keeps
+// undoing that very write. object is any name that tells it from the tenant's other objects.
+func (w *Work) Write(object string, state []byte, send func() error) error {
+	if w.ToInfra.DryRun { // no write takes effect, so each would look undone
+		return send()
+	}
+	return w.Tenant.contests.write(object, state, send)
+}
+
+// NoteOutcome marks a tenant's row if a write at its version has shown that there is a later one.
+func NoteOutcome[T any](rows *table.Table[T], key table.Key, version string, answer metav1.Object, err error) {
+	if now := answer.GetResourceVersion(); apierrors.IsConflict(err) || now != "" && now != version {
+		rows.Supersede(key, version)
+	}
+}

@@ -1,0 +1,63 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get
+
+// Kubeconfig reads the tenant's kubeconfig live, so that no cache holds credentials. It returns no data
+// and no error if the Secret lacks the key.
+func (d *Directory) Kubeconfig(ctx context.Context, entry *Entry) ([]byte, error) {
+	var secret corev1.Secret
+	if err := d.options.Client.Get(ctx, entry.Secret, &secret); err != nil {
+		return nil, err
+	}
+	return secret.Data[entry.Key], nil
+}
+
+// Gone reports whether live reads find nothing that announces the tenant. kind is that of the object
+// that did. A custom resource that is not served proves nothing, unless that object was a Secret.
+func (d *Directory) Gone(ctx context.Context, id tenant.ID, kind string) (bool, error) {
+	for _, source := range d.sources {
+		if len(source.Kinds) == 0 {
+			continue
+		}
+		found, err := d.exists(ctx, source, id)
+		if err != nil && (!apierrors.IsNotFound(err) || kind != kube.SecretKind.Kind) {
+			return false, fmt.Errorf("list %ss: %w", source.Kinds[0].Kind, err)
+		} else if found {
+			return false, nil
+		}
+	}
+	secrets := kube.MetadataList(kube.SecretKind)
+	if err := d.options.Client.List(ctx, secrets, client.InNamespace(id.Namespace)); err != nil {
+		return false, fmt.Errorf("list Secrets: %w", err)
+	}
+	for i := range secrets.Items {
+		if a := d.readSecret(&secrets.Items[i]).announced; a != nil && a.ID == id {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// exists lists rather than gets, because a get answers NotFound for a missing CRD too.
+func (d *Directory) exists(ctx context.Context, source Source, id tenant.ID) (found bool, err error) {
+	for _, list := range source.lists() {
+		err = d.options.Client.List(ctx, list, client.InNamespace(id.Namespace), client.MatchingFields{"metadata.name": id.Name})
+		if !apierrors.IsNotFound(err) {
+			return err == nil && len(list.(*unstructured.UnstructuredList).Items) > 0, err
+		}
+	}
+	return false, err
+}

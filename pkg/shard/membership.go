@@ -1,0 +1,75 @@
+package shard
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+)
+
+// balance renews the membership, looks at all Leases, and tells each elector whether to compete.
+func (g *Gate) balance(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
+	defer cancel()
+	if err := g.renewMembership(ctx); err != nil {
+		return err
+	}
+	asked := time.Now()
+	list, err := g.client.List(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("%s=%s,%s!=%s", names.InstanceLabel, g.layout.Instance, leases.RoleLabel, leases.Report)})
+	if err != nil {
+		return err
+	}
+	now := g.roster.Load().next(list.Items, asked)
+	g.roster.Store(now)
+	owners := assign(g.layout.Count, now.live)
+	for index, e := range g.electors {
+		free := !slices.ContainsFunc(now.held, func(l leases.Lease) bool { return l.Count == g.layout.Count && l.Index == index })
+		e.want(owners[index] == g.identity, free && owners[index] == g.identity)
+	}
+	if owners[0] == g.identity {
+		g.sweep(ctx, now.abandoned(g.layout.Count))
+	}
+	return nil
+}
+
+func (g *Gate) memberName() string {
+	return fmt.Sprintf("%s-%s-%.5x", g.layout.Instance, leases.Membership, sha256.Sum256([]byte(g.identity)))
+}
+
+func (g *Gate) renewMembership(ctx context.Context) (err error) {
+	now := metav1.NowMicro()
+	if g.member != nil && now.Sub(g.member.Spec.RenewTime.Time) < renewPeriod {
+		return nil
+	}
+	labels := g.layout.Labels(leases.Membership, 0)
+	delete(labels, leases.IndexLabel)
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: g.memberName(), Labels: labels},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &g.identity, RenewTime: &now, LeaseDurationSeconds: new(int32(leases.Duration / time.Second))},
+	}
+	if lease, err = leases.Put(ctx, g.client, lease, g.member); err != nil {
+		return err
+	}
+	if g.member != nil && time.Since(g.member.Spec.RenewTime.Time) > writeWindow {
+		g.noteLapse()
+	}
+	g.member = lease
+	return nil
+}
+
+// sweep deletes Leases that nobody will use again. A failure is tried again at the next round.
+func (g *Gate) sweep(ctx context.Context, abandoned []*coordinationv1.Lease) {
+	for _, lease := range abandoned {
+		if read := leases.Read(lease); read.Role == leases.Ownership {
+			_ = g.client.Delete(ctx, leases.Layout{Instance: g.layout.Instance, Count: read.Count}.Name(leases.Report, read.Index), metav1.DeleteOptions{})
+		}
+		_ = g.client.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+	}
+}
