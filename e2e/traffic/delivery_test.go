@@ -15,8 +15,8 @@ func localPolicy(s *site) {
 	s.Run()
 	first := tenant.vms[0].startPod()
 	service := tenant.newService("web", lab.DualStack)
-	web := s.serve(service, first)
-	s.Eventually(web.entersBy(first.vm.host))
+	announced, web := s.serve(service, first), s.balance(service)
+	s.Eventually(announced.announcedBy(first.vm.host), web.entersBy(first.vm.host), web.reaches(first))
 	s.Must(lab.Equal("IP families tried", len(web.addresses), len(s.client.Addrs)))
 	if !s.infra.hasIPv6 {
 		s.t.Log("this kernel has no IPv6 NAT, so only IPv4 is tried")
@@ -25,7 +25,7 @@ func localPolicy(s *site) {
 	// The second pod shares its host with a VM that has none, which health checks cannot tell apart.
 	second := tenant.vms[1].startPod()
 	s.Eventually(web.reaches(first, second))
-	for _, from := range s.client.Addrs {
+	for _, from := range web.client.Addrs {
 		toBusyVM, toIdleVM := second.vm.net.CountPackets(s.t, from), tenant.vms[2].net.CountPackets(s.t, from)
 		s.Must(web.reaches(first, second)())
 		if busy, idle := toBusyVM(), toIdleVM(); busy == 0 || idle != 0 {
@@ -33,22 +33,18 @@ func localPolicy(s *site) {
 		}
 	}
 
-	lab.EditStatus(s.Fleet, tenant.Server, first.Namespace, first.Name, func(pod *corev1.Pod) {
-		pod.Status.Conditions[0].Status = corev1.ConditionFalse
-	})
+	first.setReady(corev1.ConditionFalse)
 	s.Eventually(web.entersBy(second.vm.host), web.reaches(second))
+	s.Eventually(announced.announcedBy(second.vm.host), announced.reaches(second))
 }
 
 // clusterPolicy sends requests through a host and a VM that have no pod, and then switches to Local.
 func clusterPolicy(s *site) {
 	tenant := s.newTenant(lab.TenantOptions{}, 0, 1)
-	for _, vm := range tenant.vms {
-		vm.CreateLauncherPod()
-	}
 	s.Run()
 	pod := tenant.vms[0].startPod()
 	service := tenant.newService("web", lab.DualStack, lab.ClusterPolicy)
-	web := s.expose(service)
+	web := s.balance(service)
 	s.Eventually(web.entersBy(s.infra.hosts...), service.RoutesTo(tenant.VMs...), web.reaches(pod))
 
 	service.Edit(func(service *corev1.Service) {
@@ -72,7 +68,8 @@ func lookalikeTenants(s *site) {
 		service := tenant.newService("web", lab.DualStack, func(service *corev1.Service) {
 			service.Spec.Ports[0].NodePort, service.Spec.Ports[1].NodePort = nodePort, nodePort
 		})
-		apart = append(apart, s.serve(service, pods...).reaches(pods...))
+		apart = append(apart, s.balance(service).reaches(pods...))
 	}
+	s.Eventually(apart...)
 	s.Consistently(2*time.Second, apart...)
 }

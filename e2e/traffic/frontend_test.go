@@ -16,26 +16,27 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
 )
 
-// frontend is a Service as its clients see it: addresses behind a balancer.
+// frontend is a Service as a client sees it.
 type frontend struct {
-	*network.Balancer
-	site *site
+	network.Sender
+	site   *site
+	client *network.Client
 	// addresses has one for each IP family, IPv4 first.
 	addresses []netip.AddrPort
 	// keepsClientIP is what the Service's policy promises.
 	keepsClientIP bool
+	healthPort    uint16
 }
 
-// expose waits for the Service's addresses, and puts a balancer in front of its twin.
+// expose waits for the Service's addresses. Requests enter by the host that MetalLB announces from.
 func (s *site) expose(service *lab.Service) *frontend {
 	s.t.Helper()
 	s.Eventually(service.HasAddress)
 	twin, err := service.Twin()
 	s.Must(err)
-	healthPort := uint16(cmp.Or(twin.Spec.HealthCheckNodePort, proxyHealthPort))
 	f := &frontend{
-		Balancer: network.NewBalancer(s.t, s.client, s.infra.hosts, healthPort),
-		site:     s, keepsClientIP: service.Spec.HealthCheckNodePort != 0,
+		Sender: s.client, site: s, client: s.client,
+		keepsClientIP: service.Spec.HealthCheckNodePort != 0, healthPort: uint16(cmp.Or(twin.Spec.HealthCheckNodePort, proxyHealthPort)),
 	}
 	for _, text := range lab.Addresses(twin) {
 		if addr := netip.MustParseAddr(text); addr.Is4() || s.infra.hasIPv6 {
@@ -43,6 +44,31 @@ func (s *site) expose(service *lab.Service) *frontend {
 		}
 	}
 	return f
+}
+
+// balanced is a frontend whose requests enter by every host that passes its health check.
+type balanced struct {
+	*frontend
+	balancer *network.Balancer
+}
+
+// balance is expose for a client of its own, behind a balancer.
+func (s *site) balance(service *lab.Service) balanced {
+	s.t.Helper()
+	f := s.expose(service)
+	f.client = &network.Client{Node: s.infra.newNode(s.t, s.Lab.Unique("client"))}
+	for _, host := range s.infra.hosts {
+		network.Link(s.t, f.client.Node, host)
+		f.client.Route(s.t, host, serviceRanges...)
+	}
+	balancer := network.NewBalancer(s.t, f.client, s.infra.hosts, f.healthPort)
+	f.Sender = balancer
+	return balanced{f, balancer}
+}
+
+// entersBy holds when exactly these hosts pass their health check.
+func (b balanced) entersBy(hosts ...*network.Node) lab.Check {
+	return func() error { return lab.Equal("healthy hosts", b.balancer.Healthy(), hosts) }
 }
 
 // serve is expose, and a wait until requests reach the pods.
@@ -70,7 +96,7 @@ func (f *frontend) reaches(pods ...*pod) lab.Check {
 
 // burst is so large that one of two pods is missed less than once in a billion times.
 func (f *frontend) burst(protocol network.Protocol, to netip.AddrPort) []network.Result {
-	ctx, cancel := context.WithTimeout(f.site.t.Context(), 3*time.Second)
+	ctx, cancel := context.WithTimeout(f.site.t.Context(), 1500*time.Millisecond)
 	defer cancel()
 	results := make([]network.Result, 32)
 	var group sync.WaitGroup
@@ -88,7 +114,7 @@ func (f *frontend) verify(results []network.Result, pods ...*pod) error {
 		if r.Err != nil {
 			return fmt.Errorf("%d of %d requests failed, first %v", failures(results), len(results), r)
 		}
-		if client := f.site.client.Addr(r.To.Addr()); f.keepsClientIP && r.Peer != client {
+		if client := f.client.Addr(r.To.Addr()); f.keepsClientIP && r.Peer != client {
 			return fmt.Errorf("the pod did not see the client's %v: %v", client, r)
 		}
 		answered.Insert(r.Pod)
@@ -108,13 +134,26 @@ func failures(results []network.Result) (count int) {
 	return count
 }
 
-// entersBy holds when exactly these hosts pass their health check.
-func (f *frontend) entersBy(hosts ...*network.Node) lab.Check {
-	return func() error { return lab.Equal("healthy hosts", f.Healthy(), hosts) }
+// announcedBy holds when exactly these hosts answer ARP for the first address.
+func (f *frontend) announcedBy(hosts ...*network.Node) lab.Check {
+	return func() error {
+		got, err := f.announcers()
+		return cmp.Or(err, lab.Equal(fmt.Sprint("hosts that announce ", f.addresses[0].Addr()), got, hosts))
+	}
+}
+
+func (f *frontend) announcers() ([]*network.Node, error) {
+	return f.site.infra.lan.Announcers(f.site.client.Node, f.addresses[0].Addr())
+}
+
+// isDark holds when no request of a burst to the first address is answered.
+func (f *frontend) isDark() error {
+	results := f.burst(network.UDP, f.addresses[0])
+	return lab.Equal("requests answered", len(results)-failures(results), 0)
 }
 
 // stream starts steady requests to the first address.
-func (f *frontend) stream() *network.Stream { return f.Stream(f.site.t, f.addresses[0]) }
+func (f *frontend) stream() *network.Stream { return network.NewStream(f.site.t, f, f.addresses[0]) }
 
 // failsNone ends a stream, all of whose requests the pods must have answered.
 func (f *frontend) failsNone(stream *network.Stream, pods ...*pod) {
@@ -122,6 +161,22 @@ func (f *frontend) failsNone(stream *network.Stream, pods ...*pod) {
 	results := stream.Stop()
 	f.site.Must(f.verify(results, pods...))
 	f.site.figure("0 of %d requests failed", len(results))
+}
+
+// losses describes what went wrong with some requests.
+func losses(results []network.Result) string {
+	var lost, failed, delayed int
+	for _, r := range results {
+		switch {
+		case r.Err != nil && r.Protocol == network.UDP:
+			lost++
+		case r.Err != nil:
+			failed++
+		case r.Finished.Sub(r.Sent) >= time.Second:
+			delayed++
+		}
+	}
+	return fmt.Sprintf("of %d requests, %d datagrams were lost, %d HTTP requests failed, and %d took a second or more", len(results), lost, failed, delayed)
 }
 
 // figure prints a measurement for docs/traffic.md.

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
@@ -26,9 +28,10 @@ var (
 	anywhere      = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 )
 
-// infra is what all scenarios share: the API servers, MetalLB, and two linked hosts.
+// infra is what all scenarios share: the API servers, MetalLB, and two linked hosts on one LAN.
 type infra struct {
 	*lab.Lab
+	lan     *network.LAN
 	hosts   []*network.Node
 	hasIPv6 bool
 
@@ -45,7 +48,7 @@ func startInfra(t *testing.T) *infra {
 	if err != nil {
 		t.Fatal(err)
 	}
-	i := &infra{Lab: l, hasIPv6: network.HasIPv6()}
+	i := &infra{Lab: l, lan: network.NewLAN(t), hasIPv6: network.HasIPv6()}
 	t.Cleanup(func() {
 		if err := l.Stop(); err != nil {
 			t.Error(err)
@@ -56,17 +59,35 @@ func startInfra(t *testing.T) *infra {
 	i.startMetalLB(t, f)
 	for index := range 2 {
 		host := i.newNode(t, lab.Host(index))
+		i.lan.Join(t, host)
 		lab.EditStatus(f, l.Infra, "", host.Name, func(node *corev1.Node) {
+			setReady(corev1.ConditionTrue)(node)
 			for _, addr := range host.Addrs {
 				node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()})
 			}
 		})
 		// Listening on all addresses, the two IP families would compete for each health check port.
 		i.startKubeProxy(t, host, l.Infra, "--hostname-override="+host.Name, "--nodeport-addresses=primary")
+		i.startSpeaker(t, f, host)
 		i.hosts = append(i.hosts, host)
+	}
+	// MetalLB would elect the lab's other Nodes too, and they have no speaker.
+	for index := len(i.hosts); index < lab.Hosts; index++ {
+		f.Delete(l.Infra, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: lab.Host(index)}})
 	}
 	network.Link(t, i.hosts[0], i.hosts[1])
 	return i
+}
+
+func setReady(status corev1.ConditionStatus) func(*corev1.Node) {
+	return func(node *corev1.Node) {
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}
+	}
+}
+
+// otherHost returns the one of the two hosts that is not host.
+func (i *infra) otherHost(host *network.Node) *network.Node {
+	return i.hosts[1-slices.Index(i.hosts, host)]
 }
 
 func (i *infra) newNode(t *testing.T, name string) *network.Node {

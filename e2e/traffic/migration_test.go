@@ -4,11 +4,8 @@ package traffic
 
 import (
 	"errors"
-	"net/netip"
 	"slices"
 	"time"
-
-	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
@@ -21,87 +18,167 @@ const (
 	longestGap = 10 * time.Second
 )
 
-var errNoAnswer = errors.New("no request was answered after the migration")
+var errNoAnswer = errors.New("no request was answered")
 
-// addressing gives a VM's addresses on its next host.
-type addressing func(*vm) []netip.Addr
-
-// keepAddress is a bridge binding on a network with persistent addresses.
-func keepAddress(v *vm) []netip.Addr { return v.net.Addrs }
-
-// changeAddress is the masquerade binding, where a VM has the addresses of its new launcher Pod.
-func changeAddress(v *vm) []netip.Addr { return v.tenant.site.infra.newAddresses() }
-
-func migrations(addresses addressing) func(*site) {
+// migrations moves the VM of a Service's only pod to and fro. Edits choose its binding.
+func migrations(edits ...func(*lab.VMI)) func(*site) {
 	return func(s *site) {
 		s.Run()
-		web, pod := s.serveOnePod(lab.TenantOptions{})
+		web, pod := s.serveOnePod(lab.TenantOptions{}, edits...)
 		var gaps []time.Duration
 		for range 5 {
-			time.Sleep(settle)
-			gap, err := web.migrationGap(pod.vm, addresses)
-			s.Must(err)
-			s.Eventually(web.entersBy(pod.vm.host), web.reaches(pod))
-			gaps = append(gaps, gap.Round(time.Millisecond))
+			gaps = append(gaps, web.followsMigration(pod).Round(time.Millisecond))
 		}
 		slices.Sort(gaps)
-		s.figure("gap from the VMI's change to the first answer: median %v of %v", gaps[len(gaps)/2], gaps)
+		s.figure("gap from the report that the guest resumed to the first answer: median %v of %v", gaps[len(gaps)/2], gaps)
 	}
 }
 
-// migrationWithoutKvfleet shows that the migration scenarios can fail, and that it is kvfleet
-// that ends the gap. The VM keeps its address, so the old host still has a route to it.
-func migrationWithoutKvfleet(s *site) {
-	replica := s.Run()
-	web, pod := s.serveOnePod(lab.TenantOptions{})
-	replica.Stop()
-	if gap, err := web.migrationGap(pod.vm, keepAddress); !errors.Is(err, errNoAnswer) {
-		s.t.Fatalf("with kvfleet stopped: a gap of %v and the error %v, want %q", gap, err, errNoAnswer)
-	}
-	s.figure("with kvfleet stopped, no answer in %v", longestGap)
-	s.Run()
-	s.Eventually(web.entersBy(pod.vm.host), web.reaches(pod))
-}
-
-// serveOnePod makes a tenant with one VM, one pod and one Service, and waits until that answers.
-func (s *site) serveOnePod(options lab.TenantOptions) (*frontend, *pod) {
+// followsMigration migrates the VM of the only pod under steady requests. Answers must come while
+// the VMI still shows the old host and address, and none of KubeVirt's later writes may cost one.
+func (f *frontend) followsMigration(pod *pod) (gap time.Duration) {
+	s := f.site
 	s.t.Helper()
-	tenant := s.newTenant(options, 0)
-	pod := tenant.vms[0].startPod()
-	return s.serve(tenant.newService("web", lab.DualStack), pod), pod
+	m := pod.vm.beginMigration()
+	time.Sleep(settle)
+	pod.vm.switchOver(m)
+	gap, err := f.gapAfter(func() { m.Resume() })
+	s.Must(err)
+	s.Eventually(f.announcedBy(pod.vm.host), f.reaches(pod))
+
+	stream := f.stream()
+	m.MoveHost()
+	time.Sleep(settle)
+	m.Complete()
+	s.Must(f.verify(stream.Stop(), pod))
+	return gap
 }
 
-// migrate moves the VM's namespace behind the other host, and then writes the VMI as KubeVirt does
-// when a migration has completed. It returns the time at which that write began.
-func (v *vm) migrate(addresses addressing) (reported time.Time) {
-	s := v.tenant.site
-	source := v.host
-	target := s.infra.hosts[1-slices.Index(s.infra.hosts, source)]
-	network.Unlink(s.t, source, v.net)
-	v.net.Addrs = addresses(v)
-	v.attach(target)
-	v.Edit(func(vmi *lab.VMI) {
-		v.describe(vmi)
-		vmi.Status.MigrationState = &kubevirtv1.VirtualMachineInstanceMigrationState{SourceNode: source.Name, TargetNode: target.Name, Completed: true}
-		reported = time.Now()
-	})
-	return reported
-}
-
-// migrationGap migrates the VM under steady requests. It measures from the VMI's change to the
-// first answer to a request sent after it.
-func (f *frontend) migrationGap(v *vm, addresses addressing) (gap time.Duration, err error) {
+// gapAfter measures from the start of report to the first answer to a request sent after that.
+func (f *frontend) gapAfter(report func()) (gap time.Duration, err error) {
 	stream := f.stream()
 	defer stream.Abandon()
-	changed := v.migrate(addresses)
+	reported := time.Now()
+	report()
 	err = lab.Poll(f.site.Context(), longestGap, func() error {
-		for _, result := range stream.Since(changed) {
+		for _, result := range stream.Since(reported) {
 			if result.Err == nil {
-				gap = result.Finished.Sub(changed)
+				gap = result.Finished.Sub(reported)
 				return nil
 			}
 		}
 		return errNoAnswer
 	})
 	return gap, err
+}
+
+// migrationWithoutKvfleet shows that the migration scenarios can fail, and that it is kvfleet
+// that ends the gap. The VM keeps its address, so the old host still has a route to it.
+func migrationWithoutKvfleet(s *site) {
+	replica := s.Run()
+	web, pod := s.serveOnePod(lab.TenantOptions{}, lab.Bridge)
+	replica.Stop()
+	source, m := pod.vm.host, pod.vm.beginMigration()
+	pod.vm.switchOver(m)
+	if gap, err := web.gapAfter(m.Complete); !errors.Is(err, errNoAnswer) {
+		s.t.Fatalf("with kvfleet stopped: a gap of %v and the error %v, want %q", gap, err, errNoAnswer)
+	}
+	s.Eventually(web.announcedBy(source))
+	s.figure("with kvfleet stopped, no answer in %v", longestGap)
+	s.Run()
+	s.Eventually(web.announcedBy(pod.vm.host), web.reaches(pod))
+}
+
+// avoidedMigrations has two backends and endpoints.avoidMigrating.
+func avoidedMigrations(s *site) {
+	s.Run(s.Config("defaults: {endpoints: {avoidMigrating: true}}"))
+	web, elected, spare := s.serveFromBothHosts()
+
+	// While the elected host keeps a backend, it keeps the announcement.
+	stream := web.stream()
+	web.migrateAround(spare, elected)
+	s.Eventually(web.reaches(elected, spare))
+	web.migrateAround(spare, elected)
+	s.Eventually(web.reaches(elected))
+	web.failsNone(stream, elected, spare)
+
+	// Now the announcement moves away and back. That can cost requests, but the guest's pause cannot.
+	stream = web.stream()
+	web.migrateAround(elected, spare)
+	s.Eventually(web.announcedBy(spare.vm.host), web.reaches(elected, spare))
+	web.migrateAround(elected, spare)
+	s.Eventually(web.announcedBy(elected.vm.host), web.reaches(elected))
+	s.figure("when the announcement moves twice: %s", losses(stream.Stop()))
+}
+
+// migrateAround migrates a pod's VM. While the guest stands still, the other pod must answer all.
+func (f *frontend) migrateAround(migrating, other *pod) {
+	s := f.site
+	s.t.Helper()
+	m := migrating.vm.beginMigration()
+	s.Eventually(f.announcedBy(other.vm.host), f.reaches(other))
+	stream := f.stream()
+	migrating.vm.switchOver(m)
+	s.Must(f.verify(stream.Stop(), other))
+	m.Complete()
+}
+
+// unavoidedMigration shows what avoidMigrating spares two backends on the announcing host.
+func unavoidedMigration(s *site) {
+	s.Run()
+	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
+	staying, leaving := tenant.vms[0].startPod(), tenant.vms[1].startPod()
+	web := s.serve(tenant.newService("web"), staying, leaving)
+	stream := web.stream()
+	m := leaving.vm.beginMigration()
+	time.Sleep(settle)
+	leaving.vm.switchOver(m)
+	m.Complete()
+	s.Eventually(anyOf(web.reaches(staying), web.reaches(leaving)))
+	results := stream.Stop()
+	if failures(results) == 0 {
+		s.t.Error("the guest's pause cost no request, so MigrationAvoided proves nothing")
+	}
+	s.figure("%s", losses(results))
+}
+
+// serveOnePod makes a tenant with one VM, one pod and one Service, and waits until that answers.
+func (s *site) serveOnePod(options lab.TenantOptions, edits ...func(*lab.VMI)) (*frontend, *pod) {
+	s.t.Helper()
+	tenant := s.newTenant(options)
+	pod := tenant.addVM(s.infra.hosts[0], edits...).startPod()
+	return s.serve(tenant.newService("web", lab.DualStack), pod), pod
+}
+
+// serveFromBothHosts makes a Service with a pod on each host. MetalLB elects one of the two hosts,
+// and always the same for one address.
+func (s *site) serveFromBothHosts() (web *frontend, elected, spare *pod) {
+	s.t.Helper()
+	tenant := s.newTenant(lab.TenantOptions{}, 0, 1)
+	elected, spare = tenant.vms[0].startPod(), tenant.vms[1].startPod()
+	service := tenant.newService("web")
+	s.Eventually(service.RoutesTo(tenant.VMs...), s.balance(service).reaches(elected, spare))
+	web = s.expose(service)
+	s.Eventually(func() error {
+		hosts, err := web.announcers()
+		if slices.Equal(hosts, []*network.Node{spare.vm.host}) {
+			elected, spare = spare, elected
+		}
+		return errors.Join(err, lab.Equal("hosts that announce", len(hosts), 1))
+	}, func() error { return web.reaches(elected)() })
+	return web, elected, spare
+}
+
+// anyOf holds when one of the checks does.
+func anyOf(checks ...lab.Check) lab.Check {
+	return func() (failed error) {
+		for _, check := range checks {
+			err := check()
+			if err == nil {
+				return nil
+			}
+			failed = errors.Join(failed, err)
+		}
+		return failed
+	}
 }

@@ -44,7 +44,5 @@ func tenantServerKilled(s *site) {
 	time.Sleep(outage)
 	web.failsNone(stream, pod)
 
-	_, err = web.migrationGap(pod.vm, changeAddress)
-	s.Must(err)
-	s.Eventually(web.entersBy(pod.vm.host), web.reaches(pod))
+	web.followsMigration(pod)
 }

@@ -20,7 +20,8 @@ func rollingUpdate(s *site) {
 	tenant := s.newTenant(lab.TenantOptions{}, 0, 1)
 	s.Run()
 	old := []*pod{tenant.vms[0].startPod(), tenant.vms[1].startPod()}
-	web := s.serve(tenant.newService("web"), old...)
+	web := s.balance(tenant.newService("web"))
+	s.Eventually(web.reaches(old...))
 	stream := web.stream()
 
 	first := tenant.vms[1].startPod()
@@ -44,8 +45,23 @@ func rollingUpdate(s *site) {
 // firstPodOnVM measures a limit of two hops. The kube-proxies of a host and a VM act independently,
 // so a host can send to a VM that does not know its first pod yet.
 func firstPodOnVM(s *site) {
-	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
 	s.Run()
+	results, _ := s.addFirstPod()
+	s.figure("%s", losses(results))
+}
+
+// firstPodWithWarmUp is the cure for that.
+func firstPodWithWarmUp(s *site) {
+	s.Run(s.Config("defaults: {endpoints: {warmUp: 3s}}"))
+	results, verdict := s.addFirstPod()
+	s.Must(verdict)
+	s.figure("%s", losses(results))
+}
+
+// addFirstPod gives a second VM of one host its first pod under steady requests. Once that has
+// answered, no request may fail. The verdict is on all requests.
+func (s *site) addFirstPod() (results []network.Result, verdict error) {
+	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
 	old := tenant.vms[0].startPod()
 	web := s.serve(tenant.newService("web"), old)
 	time.Sleep(settle)
@@ -59,33 +75,21 @@ func firstPodOnVM(s *site) {
 	s.Eventually(answers(stream, added), web.reaches(old, added))
 	converged := time.Now()
 	time.Sleep(settle)
-	results := stream.Stop()
+	results = stream.Stop()
 	s.Must(web.verify(stream.Since(converged), old, added))
-
-	var lost, failed, delayed int
-	for _, r := range results {
-		switch {
-		case r.Err != nil && r.Protocol == network.UDP:
-			lost++
-		case r.Err != nil:
-			failed++
-		case r.Finished.Sub(r.Sent) >= time.Second:
-			delayed++
-		}
-	}
-	s.figure("%d datagrams were lost; %d HTTP requests failed, and %d took a second or more", lost, failed, delayed)
+	return results, web.verify(results, old, added)
 }
 
 // drains plays a balancer that is slow to notice a failed health check: the requests that it still
 // sends through the host must reach the terminating pod.
-func drains(s *site, web *frontend, pod *pod) {
+func drains(s *site, web balanced, pod *pod) {
 	s.t.Helper()
 	s.Consistently(settle, func() error {
-		answer, err := s.client.Ask(s.t.Context(), pod.vm.host, network.UDP, web.addresses[0])
-		if err != nil {
-			return fmt.Errorf("through the host of a draining pod: %w", err)
+		result := web.client.AskVia(s.t.Context(), pod.vm.host.Name, network.UDP, web.addresses[0])
+		if result.Err != nil {
+			return fmt.Errorf("through the host of a draining pod: %w", result.Err)
 		}
-		return lab.Equal("the pod that answered", answer.Pod, pod.Name)
+		return lab.Equal("the pod that answered", result.Pod, pod.Name)
 	})
 }
 

@@ -3,21 +3,19 @@
 package traffic
 
 import (
-	"fmt"
 	"net/netip"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
 )
 
-// site is one scenario's own: an installation of kvfleet, its tenants, and a client.
+// site is one scenario's own: an installation of kvfleet, its tenants, and a client on the LAN.
 type site struct {
 	*lab.Fleet
 	t      *testing.T
@@ -27,9 +25,9 @@ type site struct {
 
 func (i *infra) newSite(t *testing.T) *site {
 	s := &site{Fleet: i.NewFleet(t), t: t, infra: i, client: &network.Client{Node: i.newNode(t, i.Unique("client"))}}
+	i.lan.Join(t, s.client.Node, serviceRanges...)
 	for _, host := range i.hosts {
-		network.Link(t, s.client.Node, host)
-		s.client.Route(t, host, serviceRanges...)
+		host.RouteToLAN(t, s.client.Prefixes()...)
 	}
 	return s
 }
@@ -48,44 +46,6 @@ func (s *site) newTenant(options lab.TenantOptions, hosts ...int) *tenant {
 		t.addVM(s.infra.hosts[index])
 	}
 	return t
-}
-
-// vm is a VMI, its Node, and the namespace in which that Node's kube-proxy runs.
-type vm struct {
-	*lab.VM
-	tenant    *tenant
-	net, host *network.Node
-}
-
-func (t *tenant) addVM(host *network.Node) {
-	s := t.site
-	v := &vm{tenant: t, net: s.infra.newNode(s.t, s.Lab.Unique("vm"))}
-	v.attach(host)
-	v.VM = t.NewVM(v.describe).Join(func(node *corev1.Node) { node.Name = fmt.Sprint(t.Home, "-worker-", len(t.vms)) })
-	for _, peer := range t.vms {
-		network.Link(s.t, v.net, peer.net) // the tenant's pod network
-	}
-	s.infra.startKubeProxy(s.t, v.net, t.Server, "--hostname-override="+v.Node)
-	t.vms = append(t.vms, v)
-}
-
-// attach puts the VM behind a host, and routes to it from the other hosts as a CNI plugin would.
-func (v *vm) attach(host *network.Node) {
-	s := v.tenant.site
-	v.host = host
-	network.Link(s.t, host, v.net)
-	v.net.Route(s.t, host, anywhere...)
-	for _, other := range s.infra.hosts {
-		if other != host {
-			other.Route(s.t, host, v.net.Prefixes()...)
-		}
-	}
-}
-
-// describe writes the VM's host and addresses into its VMI.
-func (v *vm) describe(vmi *lab.VMI) {
-	vmi.Status.NodeName = v.host.Name
-	vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{lab.Interface("default", texts(v.net.Addrs)...)}
 }
 
 // pod is a Pod object and the namespace of its echo server.
@@ -117,6 +77,12 @@ func (v *vm) startPod() *pod {
 	}
 	s.Must(t.Server.Status().Update(s.Context(), p.Pod))
 	return p
+}
+
+// setReady reports the result of the Pod's readiness probe.
+func (p *pod) setReady(status corev1.ConditionStatus) {
+	t := p.vm.tenant
+	lab.EditStatus(t.Fleet, t.Server, p.Namespace, p.Name, func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = status })
 }
 
 // terminate deletes the Pod. It goes on serving, as during a preStop hook, until exit.

@@ -1,10 +1,14 @@
 //go:build linux && traffic
 
-// Package traffic sends real packets through real kube-proxies to addresses from the real MetalLB.
-// See docs/traffic.md.
+// Package traffic sends real packets through real kube-proxies to addresses that the real MetalLB
+// assigns and announces. See docs/traffic.md.
 package traffic
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
+)
 
 func TestTraffic(t *testing.T) {
 	infra := startInfra(t)
@@ -18,8 +22,13 @@ func TestTraffic(t *testing.T) {
 		{name: "Cluster", run: clusterPolicy},
 		{name: "RollingUpdate", run: rollingUpdate},
 		{name: "FirstPodOnVM", run: firstPodOnVM, alone: true},
-		{name: "MigrationKeepingAddress", run: migrations(keepAddress), alone: true},
-		{name: "MigrationChangingAddress", run: migrations(changeAddress), alone: true},
+		{name: "FirstPodWithWarmUp", run: firstPodWithWarmUp, alone: true},
+		{name: "MigrationWithMasquerade", run: migrations(), alone: true},
+		{name: "MigrationWithBridge", run: migrations(lab.Bridge), alone: true},
+		{name: "MigrationAvoided", run: avoidedMigrations},
+		{name: "MigrationNotAvoided", run: unavoidedMigration},
+		{name: "FailedMigrationAndDeletion", run: failedMigrationAndDeletion},
+		{name: "PausedVM", run: pausedVM},
 		{name: "MigrationFailsWithoutKvfleet", run: migrationWithoutKvfleet},
 		{name: "ReplicasKilled", run: replicasKilled},
 		{name: "TenantServerKilled", run: tenantServerKilled},

@@ -32,14 +32,33 @@ const (
 	firstPort = 1024
 )
 
-// Client sends requests from a node, through any of its neighbours.
+// Client sends requests from a node.
 type Client struct {
 	*Node
 	sent atomic.Int64
 }
 
-// Ask sends one request to an echo server, through the given neighbour.
-func (c *Client) Ask(ctx context.Context, via *Node, protocol Protocol, to netip.AddrPort) (Answer, error) {
+// Result is the fate of one request.
+type Result struct {
+	Answer
+	Err            error
+	Protocol       Protocol
+	To             netip.AddrPort
+	Via            string
+	Sent, Finished time.Time
+}
+
+func (r Result) String() string {
+	return fmt.Sprintf("%s to %v through %s at %s: answer %v, error %v", r.Protocol, r.To, r.Via, r.Sent.Format(time.StampMilli), r.Answer, r.Err)
+}
+
+// Ask sends one request to an echo server over the LAN, to whichever member announces the address.
+func (c *Client) Ask(ctx context.Context, protocol Protocol, to netip.AddrPort) Result {
+	return c.AskVia(ctx, LANDevice, protocol, to)
+}
+
+// AskVia is Ask through the interface called via, which may be that to a neighbour.
+func (c *Client) AskVia(ctx context.Context, via string, protocol Protocol, to netip.AddrPort) Result {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
@@ -47,23 +66,24 @@ func (c *Client) Ask(ctx context.Context, via *Node, protocol Protocol, to netip
 	if protocol == UDP {
 		fetch = c.exchange
 	}
-	var answer Answer
-	body, err := fetch(ctx, via, to)
-	if err == nil {
-		err = json.Unmarshal(body, &answer)
+	r := Result{Protocol: protocol, To: to, Via: via, Sent: time.Now()}
+	var body []byte
+	if body, r.Err = fetch(ctx, via, to); r.Err == nil {
+		r.Err = json.Unmarshal(body, &r.Answer)
 	}
-	return answer, err
+	r.Finished = time.Now()
+	return r
 }
 
 // Healthy reports whether a neighbour's health check port answers 200.
 func (c *Client) Healthy(ctx context.Context, host *Node, port uint16) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := c.get(ctx, host, netip.AddrPortFrom(host.Addrs[0], port))
+	_, err := c.get(ctx, host.Name, netip.AddrPortFrom(host.Addrs[0], port))
 	return err == nil
 }
 
-func (c *Client) get(ctx context.Context, via *Node, to netip.AddrPort) ([]byte, error) {
+func (c *Client) get(ctx context.Context, via string, to netip.AddrPort) ([]byte, error) {
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		return c.dial(ctx, via, TCP, to)
 	}}
@@ -82,7 +102,7 @@ func (c *Client) get(ctx context.Context, via *Node, to netip.AddrPort) ([]byte,
 	return io.ReadAll(response.Body)
 }
 
-func (c *Client) exchange(ctx context.Context, via *Node, to netip.AddrPort) ([]byte, error) {
+func (c *Client) exchange(ctx context.Context, via string, to netip.AddrPort) ([]byte, error) {
 	conn, err := c.dial(ctx, via, UDP, to)
 	if err != nil {
 		return nil, err
@@ -101,14 +121,14 @@ func (c *Client) exchange(ctx context.Context, via *Node, to netip.AddrPort) ([]
 
 // dial uses each source port once. Connection tracking would send a request from a used port
 // after the earlier one, whatever the rules say by then. It also bounds the requests of a run.
-func (c *Client) dial(ctx context.Context, via *Node, protocol Protocol, to netip.AddrPort) (conn net.Conn, err error) {
+func (c *Client) dial(ctx context.Context, via string, protocol Protocol, to netip.AddrPort) (conn net.Conn, err error) {
 	port := firstPort + int(c.sent.Add(1))
 	if port > math.MaxUint16 {
 		return nil, fmt.Errorf("%s has used all its source ports", c.Name)
 	}
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Control: func(_, _ string, socket syscall.RawConn) error {
 		var bindErr error
-		err := socket.Control(func(fd uintptr) { bindErr = syscall.BindToDevice(int(fd), via.Name) })
+		err := socket.Control(func(fd uintptr) { bindErr = syscall.BindToDevice(int(fd), via) })
 		return errors.Join(err, bindErr)
 	}}
 	if protocol == UDP {

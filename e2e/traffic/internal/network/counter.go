@@ -15,12 +15,8 @@ var packetCount = regexp.MustCompile(`-c (\d+) \d+`)
 // then answered or dropped. It returns a function that reads the count.
 func (n *Node) CountPackets(t testing.TB, from netip.Addr) func() int {
 	t.Helper()
-	iptables := "iptables"
-	if from.Is6() {
-		iptables = "ip6tables"
-	}
 	rule := func(args ...string) string {
-		return run(t, n.Command(iptables, append([]string{"--wait", "--table=raw"}, args...)...))
+		return run(t, n.Command(iptablesFor(from), append([]string{"--wait", "--table=raw"}, args...)...))
 	}
 	rule("--flush", "PREROUTING")
 	rule("--append", "PREROUTING", "--source", from.String())

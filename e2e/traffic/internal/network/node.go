@@ -102,6 +102,25 @@ func (n *Node) Route(t testing.TB, via *Node, destinations ...netip.Prefix) {
 	}
 }
 
+// Freeze makes the node drop every packet from outside, as a machine that stands still does.
+func (n *Node) Freeze(t testing.TB) (thaw func()) {
+	t.Helper()
+	rule := func(action string) {
+		for _, addr := range n.Addrs {
+			run(t, n.Command(iptablesFor(addr), "--wait", "--table=mangle", action, "PREROUTING", "!", "--in-interface", "lo", "--jump", "DROP"))
+		}
+	}
+	rule("--insert")
+	return func() { rule("--delete") }
+}
+
+func iptablesFor(addr netip.Addr) string {
+	if addr.Is6() {
+		return "ip6tables"
+	}
+	return "iptables"
+}
+
 // Command returns a command that runs inside the node.
 func (n *Node) Command(program string, args ...string) *exec.Cmd {
 	return exec.Command("ip", append([]string{"netns", "exec", n.Name, program}, args...)...)
