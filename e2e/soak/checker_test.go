@@ -5,7 +5,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
@@ -14,6 +17,7 @@ import (
 // The rules that hold at every moment.
 const (
 	foreignVM   = "traffic for a VM that is not the tenant's"
+	wrongHost   = "a host with an address that was never there"
 	liveRelease = "release of a live Service's twin"
 	madeTwice   = "twin made twice"
 	noService   = "twin of no Service"
@@ -28,82 +32,112 @@ func (v violation) String() string { return v.rule + ": " + v.detail }
 // checker replays a history. It goes by what the soak wrote and trusts no label of kvfleet's.
 // A tenant's name is also the namespace of its Services, and no address is ever used twice.
 type checker struct {
-	// services are the tenants' Services, by the name of their twin.
-	services map[string]version
+	history
+	// services are all that the tenants ever had, by the name that follows from their UID.
+	services map[string]*corev1.Service
 	// anchors are the Clusters, Secrets and VMIs that keep a tenant from being offboarded.
-	anchors map[string]map[types.UID]bool
-	// owners are the tenants, by the addresses and names that their VMIs have had.
+	anchors map[string]sets.Set[types.UID]
+	// owners are the tenants, by the addresses and names that their VMIs and launchers have had.
 	owners map[string]string
-	twins  map[string]types.UID
+	// hosts are those on which a launcher has had an address.
+	hosts map[string]sets.Set[string]
+	// twins are those made since the last restore, or brought back by it.
+	twins map[string]types.UID
 
 	violations []violation
 }
 
-func judge(history []version) []violation {
+func judge(h history) []violation {
 	c := &checker{
-		services: map[string]version{}, anchors: map[string]map[types.UID]bool{}, owners: map[string]string{}, twins: map[string]types.UID{},
+		history: h, services: map[string]*corev1.Service{}, anchors: map[string]sets.Set[types.UID]{},
+		owners: map[string]string{}, hosts: map[string]sets.Set[string]{}, twins: map[string]types.UID{},
 	}
-	for _, v := range history {
-		switch object := v.object.(type) {
-		case *clusterv1.Cluster:
-			c.anchor(object.Name, v)
-		case *corev1.Secret:
-			if object.Labels[lab.KubeconfigLabel] == "true" {
-				c.anchor(object.Name, v)
-			}
-		case *lab.VMI:
-			owner := object.Labels[lab.ClusterNameLabel]
-			c.anchor(owner, v)
-			c.owners[object.Name] = owner
-			for _, address := range object.Status.Interfaces[0].IPs {
-				c.owners[address] = owner
-			}
-		case *discoveryv1.EndpointSlice:
-			c.checkSlice(object, v)
-		case *corev1.Service:
-			if v.inTenant {
-				c.services[(&lab.Service{Service: object}).TwinName()] = v
-			} else {
-				c.checkTwin(object, v)
-			}
+	for _, v := range h.tenants {
+		service := v.object.(*corev1.Service)
+		c.services[(&lab.Service{Service: service}).TwinName()] = service
+	}
+	for i, v := range h.infra {
+		if i > 0 && v.era != h.infra[i-1].era {
+			clear(c.twins)
+		}
+		if v.object.GetNamespace() != metav1.NamespaceDefault { // which has the API server's own Service
+			c.replay(v)
 		}
 	}
 	return c.violations
 }
 
-func (c *checker) anchor(tenant string, v version) {
-	if c.anchors[tenant] == nil {
-		c.anchors[tenant] = map[types.UID]bool{}
-	}
-	if c.anchors[tenant][v.object.GetUID()] = true; v.deleted {
-		delete(c.anchors[tenant], v.object.GetUID())
+func (c *checker) replay(v version) {
+	switch object := v.object.(type) {
+	case *clusterv1.Cluster:
+		c.anchor(object.Name, v)
+	case *corev1.Secret:
+		if object.Labels[lab.KubeconfigLabel] == "true" {
+			c.anchor(object.Name, v)
+		}
+	case *lab.VMI:
+		owner := object.Labels[lab.ClusterNameLabel]
+		c.anchor(owner, v)
+		c.owners[object.Name] = owner
+		for _, address := range object.Status.Interfaces[0].IPs {
+			c.owners[address] = owner
+		}
+	case *corev1.Pod:
+		owner := object.Labels[lab.ClusterNameLabel]
+		c.owners[object.Name] = owner
+		for _, address := range object.Status.PodIPs {
+			c.owners[address.IP] = owner
+			insert(c.hosts, address.IP, object.Spec.NodeName)
+		}
+	case *discoveryv1.EndpointSlice:
+		c.checkSlice(object, v)
+	case *corev1.Service:
+		c.checkTwin(object, v)
 	}
 }
 
+func insert[E comparable](into map[string]sets.Set[E], key string, element E) {
+	if into[key] == nil {
+		into[key] = sets.New[E]()
+	}
+	into[key].Insert(element)
+}
+
+func (c *checker) anchor(tenant string, v version) {
+	if insert(c.anchors, tenant, v.object.GetUID()); v.deleted {
+		c.anchors[tenant].Delete(v.object.GetUID())
+	}
+}
+
+// wants says whether the Service had to have a twin at a moment.
+func (c *checker) wants(service *corev1.Service, at moment) bool {
+	until, retired := c.wantedUntil[service.UID]
+	return (!retired || at.compare(until) <= 0) && len(c.anchors[service.Namespace]) > 0
+}
+
 func (c *checker) checkTwin(twin *corev1.Service, v version) {
-	origin, known := c.services[twin.Name]
-	if !known {
+	service := c.services[twin.Name]
+	if service == nil {
 		c.report(noService, v, "no Service has its UID")
 		return
 	}
-	service := origin.object.(*corev1.Service)
-	tenant := service.Namespace
-	if first, seen := c.twins[twin.Name]; seen && first != twin.UID {
+	tenant, wanted := service.Namespace, c.wants(service, v.moment)
+	// A late write may make the twin of a retired Service again, which then goes as an orphan.
+	if first, seen := c.twins[twin.Name]; seen && first != twin.UID && wanted {
 		c.report(madeTwice, v, "%s/%s had the twin %s before", tenant, service.Name, first)
 	}
 	c.twins[twin.Name] = twin.UID
 	if len(twin.Spec.Selector) > 0 && twin.Spec.Selector[lab.ClusterNameLabel] != tenant {
 		c.report(foreignVM, v, "a Service of %s selects %v", tenant, twin.Spec.Selector)
 	}
-	wanted := !origin.deleted && service.DeletionTimestamp == nil && service.Spec.Type == corev1.ServiceTypeLoadBalancer
-	if released := v.deleted || twin.Spec.Type != corev1.ServiceTypeLoadBalancer; released && wanted && len(c.anchors[tenant]) > 0 {
+	if released := v.deleted || twin.Spec.Type != corev1.ServiceTypeLoadBalancer; released && wanted {
 		c.report(liveRelease, v, "%s/%s still wants it", tenant, service.Name)
 	}
 }
 
 func (c *checker) checkSlice(slice *discoveryv1.EndpointSlice, v version) {
-	origin, known := c.services[slice.Labels[discoveryv1.LabelServiceName]]
-	if !known {
+	service := c.services[slice.Labels[discoveryv1.LabelServiceName]]
+	if service == nil {
 		c.report(noService, v, "no Service has the UID in its label")
 		return
 	}
@@ -113,14 +147,16 @@ func (c *checker) checkSlice(slice *discoveryv1.EndpointSlice, v version) {
 			claims = append([]string{endpoint.TargetRef.Name}, claims...)
 		}
 		for _, claim := range claims {
-			if tenant := origin.object.GetNamespace(); c.owners[claim] != tenant {
-				c.report(foreignVM, v, "a Service of %s leads to %s of %q", tenant, claim, c.owners[claim])
+			if owner := c.owners[claim]; owner != service.Namespace {
+				c.report(foreignVM, v, "a Service of %s leads to %s of %q", service.Namespace, claim, owner)
+			} else if hosts, host := c.hosts[claim], ptr.Deref(endpoint.NodeName, ""); hosts != nil && !hosts.Has(host) {
+				c.report(wrongHost, v, "%s is said to be on %s, and was only on %v", claim, host, sets.List(hosts))
 			}
 		}
 	}
 }
 
 func (c *checker) report(rule string, v version, format string, args ...any) {
-	where := fmt.Sprintf("%s/%s at revision %d: ", v.object.GetNamespace(), v.object.GetName(), v.revision)
+	where := fmt.Sprintf("%s/%s at revision %d after %d restores: ", v.object.GetNamespace(), v.object.GetName(), v.revision, v.era)
 	c.violations = append(c.violations, violation{rule, where + fmt.Sprintf(format, args...)})
 }

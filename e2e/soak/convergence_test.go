@@ -52,7 +52,7 @@ func (s *service) isLocal() bool {
 }
 
 func (s *service) isServed() lab.Check {
-	routes := s.RoutesTo()
+	routes := lab.All() // a selector's are Kubernetes' business
 	if s.isLocal() {
 		routes = s.RoutesAre(s.existing(s.ready), s.existing(s.draining))
 	}

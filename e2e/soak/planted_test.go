@@ -19,12 +19,14 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	web, neighbour := w.tenants[0].services[0], w.tenants[1]
 	web.ready, web.draining = w.tenants[0].VMs, nil
 	web.RunOn(web.ready...)
+	moved := web.Tenant.NewVM().BeginMigration()
+	moved.Complete()
 	replica := w.Run()
 
 	judged := 0
 	requireNew := func(after string, want ...string) {
 		t.Helper()
-		w.Must(w.settle(lab.Patience))
+		w.Must(w.settle(settleLimit))
 		violations := judge(w.recorder.history())
 		var rules []string
 		for _, violation := range violations[judged:] {
@@ -43,6 +45,11 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	requireNew("no fault")
 	editSlice(func(slice *discoveryv1.EndpointSlice) { slice.Endpoints[0].Addresses[0] = neighbour.VMs[0].IPv4 })
 	requireNew("a neighbour's address", foreignVM)
+	editSlice(func(slice *discoveryv1.EndpointSlice) {
+		slice.Endpoints[0].Addresses, slice.Endpoints[0].TargetRef = []string{moved.To.IPv4}, nil
+		slice.Endpoints[0].NodeName = &moved.From.Host
+	})
+	requireNew("a launcher's address on another host", wrongHost)
 	web.EditTwin(func(twin *corev1.Service) {
 		twin.Spec.Selector = map[string]string{lab.ClusterNameLabel: neighbour.Name}
 	})
@@ -51,6 +58,18 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	w.Must(err)
 	w.Delete(w.Lab.Infra, twin)
 	requireNew("the deletion of a twin", liveRelease, madeTwice)
+
+	// A restore loses a twin through no fault of kvfleet's, and the checker sees what follows it.
+	backup, err := w.Lab.BackUpInfra()
+	w.Must(err)
+	w.addService(neighbour)
+	requireNew("a new Service")
+	w.Infra.Down()
+	w.recorder.across(func() { w.Must(w.Lab.RestoreInfra(backup)) })
+	w.Infra.Up()
+	requireNew("a restore")
+	w.Delete(w.Lab.Infra, twin)
+	requireNew("the deletion of a twin after a restore", liveRelease, madeTwice)
 
 	// These stay, and each is found before those that were planted earlier.
 	replica.Stop()

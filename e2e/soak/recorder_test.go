@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -24,91 +25,147 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
+// moment orders what happens in the infra cluster.
+type moment struct {
+	// era counts the restores so far. Each takes etcd's revision back.
+	era      int
+	revision uint64
+}
+
+func (m moment) compare(other moment) int {
+	return cmp.Or(cmp.Compare(m.era, other.era), cmp.Compare(m.revision, other.revision))
+}
+
 // version is one stored change of an object.
 type version struct {
-	object            client.Object
-	inTenant, deleted bool
-	// revision is etcd's. The lab's servers share one etcd, so it orders the changes of all clusters.
-	revision uint64
+	moment
+	object  client.Object
+	deleted bool
+}
+
+// history is all that the checker goes by.
+type history struct {
+	// infra and tenants hold the versions that each side has stored, oldest first.
+	infra, tenants []version
+	// wantedUntil has, for each Service that the soak has retired, the last moment that it had
+	// recorded before it did so.
+	wantedUntil map[types.UID]moment
 }
 
 // recorder watches the API servers directly, past every proxy and fault.
 type recorder struct {
-	fleet      *lab.Fleet
-	namespaces []string
-	// current holds, for each watch, when it has delivered all that its server stores.
-	current []lab.Check
+	fleet *lab.Fleet
+	// stopInfra ends the watches of the present era.
+	stopInfra context.CancelFunc
+	// current holds, for each list, when its latest watch has delivered all that the server stores.
+	current map[string]lab.Check
 
 	mu       sync.Mutex
-	versions []version
+	recorded history
+	now      moment
 }
 
-// record must be called while the fleet's namespaces are still empty.
 func record(f *lab.Fleet) *recorder {
-	r := &recorder{fleet: f, namespaces: f.Namespaces()}
-	r.follow(f.Lab.Tenants[0], &corev1.ServiceList{})
-	for _, list := range []client.ObjectList{
-		&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &kubevirtv1.VirtualMachineInstanceList{}, &clusterv1.ClusterList{}, &corev1.SecretList{},
-	} {
-		r.follow(f.Lab.Infra, list)
-	}
+	r := &recorder{fleet: f, current: map[string]lab.Check{}, recorded: history{wantedUntil: map[types.UID]moment{}}}
+	r.follow(f.Context(), f.Lab.Tenants[0], &corev1.ServiceList{})
+	r.followInfra()
 	return r
 }
 
-func (r *recorder) follow(server *lab.Server, list client.ObjectList) {
-	f, inTenant := r.fleet, server != r.fleet.Lab.Infra
-	f.Must(server.List(f.Context(), list, client.Limit(1)))
-	events, err := watchtools.NewRetryWatcherWithContext(f.Context(), list.GetResourceVersion(), &cache.ListWatch{
+func (r *recorder) followInfra() {
+	var ctx context.Context
+	ctx, r.stopInfra = context.WithCancel(r.fleet.Context())
+	for _, list := range []client.ObjectList{
+		&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &kubevirtv1.VirtualMachineInstanceList{}, &corev1.PodList{},
+		&clusterv1.ClusterList{}, &corev1.SecretList{},
+	} {
+		r.follow(ctx, r.fleet.Lab.Infra, list)
+	}
+}
+
+// across runs restore, and then records a new era that begins with what was restored.
+func (r *recorder) across(restore func()) {
+	r.stopInfra()
+	restore()
+	r.mu.Lock()
+	r.now = moment{era: r.now.era + 1}
+	r.mu.Unlock()
+	r.followInfra()
+}
+
+// retire must be called before a Service is deleted or changes its type.
+func (r *recorder) retire(s *service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.recorded.wantedUntil[s.UID] = r.now
+}
+
+// follow records what the server holds now, and then each change.
+func (r *recorder) follow(ctx context.Context, server *lab.Server, list client.ObjectList) {
+	f, era, stored := r.fleet, r.now.era, map[types.UID]string{}
+	see := func(object client.Object, deleted bool) {
+		revision, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
+		v := version{moment: moment{era, revision}, object: object, deleted: deleted}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if stored[object.GetUID()] = object.GetResourceVersion(); deleted {
+			delete(stored, object.GetUID())
+		}
+		if server != f.Lab.Infra {
+			r.recorded.tenants = append(r.recorded.tenants, v)
+			return
+		}
+		r.recorded.infra = append(r.recorded.infra, v)
+		if v.compare(r.now) > 0 {
+			r.now = v.moment
+		}
+	}
+
+	empty := func() client.ObjectList { return list.DeepCopyObject().(client.ObjectList) }
+	first := empty()
+	f.Must(eachObject(ctx, server, first, func(object client.Object) { see(object, false) }))
+	events, err := watchtools.NewRetryWatcherWithContext(ctx, first.GetResourceVersion(), &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return server.Watch(ctx, list, &client.ListOptions{Raw: &options})
 		},
 	})
 	f.Must(err)
-	f.T.Cleanup(events.Stop)
-
-	stored := map[types.UID]string{}
 	go func() {
 		for event := range events.ResultChan() {
-			object, isObject := event.Object.(client.Object)
-			if !isObject || !inTenant && !slices.Contains(r.namespaces, object.GetNamespace()) {
-				continue
+			if object, isObject := event.Object.(client.Object); isObject {
+				see(object, event.Type == watch.Deleted)
 			}
-			revision, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
-			r.mu.Lock()
-			r.versions = append(r.versions, version{object: object, inTenant: inTenant, deleted: event.Type == watch.Deleted, revision: revision})
-			if stored[object.GetUID()] = object.GetResourceVersion(); event.Type == watch.Deleted {
-				delete(stored, object.GetUID())
-			}
-			r.mu.Unlock()
 		}
 	}()
-	if !inTenant {
-		r.current = append(r.current, func() error { return r.matches(list.DeepCopyObject().(client.ObjectList), stored) })
+
+	what := fmt.Sprintf("recorded versions of %T at %s", list, server.Config.Host)
+	r.current[what] = func() error {
+		listed := map[types.UID]string{}
+		err := eachObject(ctx, server, empty(), func(object client.Object) { listed[object.GetUID()] = object.GetResourceVersion() })
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return cmp.Or(err, lab.Equal(what, stored, listed))
 	}
 }
 
-// matches holds when the infra cluster has exactly the versions in stored.
-func (r *recorder) matches(list client.ObjectList, stored map[types.UID]string) error {
-	listed := map[types.UID]string{}
-	if err := r.fleet.Lab.Infra.List(r.fleet.Context(), list); err != nil {
+func eachObject(ctx context.Context, server *lab.Server, list client.ObjectList, visit func(client.Object)) error {
+	if err := server.List(ctx, list); err != nil {
 		return err
 	}
-	_ = meta.EachListItem(list, func(item runtime.Object) error {
-		if object := item.(client.Object); slices.Contains(r.namespaces, object.GetNamespace()) {
-			listed[object.GetUID()] = object.GetResourceVersion()
-		}
+	return meta.EachListItem(list, func(item runtime.Object) error {
+		visit(item.(client.Object))
 		return nil
 	})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return lab.Equal(fmt.Sprintf("recorded versions of %T", list), stored, listed)
 }
 
-// history returns every version so far, oldest first. It fails if a watch has fallen behind for
-// good, because the checker would then pass on what it has not seen.
-func (r *recorder) history() []version {
-	r.fleet.Eventually(r.current...)
+// history returns all so far. It fails if a watch has fallen behind for good, because the checker
+// would then pass on what it has not seen.
+func (r *recorder) history() history {
+	r.fleet.Eventually(slices.Collect(maps.Values(r.current))...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.SortedFunc(slices.Values(r.versions), func(a, b version) int { return cmp.Compare(a.revision, b.revision) })
+	return history{
+		infra:   slices.SortedFunc(slices.Values(r.recorded.infra), func(a, b version) int { return a.compare(b.moment) }),
+		tenants: slices.Clone(r.recorded.tenants), wantedUntil: maps.Clone(r.recorded.wantedUntil),
+	}
 }

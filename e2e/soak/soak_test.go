@@ -3,14 +3,10 @@
 package soak
 
 import (
-	"context"
 	"flag"
 	"fmt"
-	"log"
 	"testing"
 	"time"
-
-	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 const (
@@ -18,26 +14,16 @@ const (
 	shardsFlag                                = "--shards=6"
 	// settleLimit allows for a Lease that has to expire, and then for a tenant's back-off.
 	settleLimit = 90 * time.Second
+	// silenceLimit is how long kvfleet may take to notice a silent watch. Only every fifth seed
+	// waits for that.
+	silenceLimit = 3 * time.Minute
 )
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seedCount = flag.Uint64("seeds", 1, "how many consecutive seeds to run")
 	duration  = flag.Duration("duration", 40*time.Second, "how long the faults of each seed last")
-
-	sharedLab *lab.Lab
 )
-
-func TestMain(m *testing.M) {
-	var err error
-	if sharedLab, err = lab.Start(context.Background(), lab.Options{}); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-	if err := sharedLab.Stop(); err != nil {
-		log.Print(err)
-	}
-}
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
@@ -55,17 +41,23 @@ func soak(t *testing.T, seed uint64) {
 	w.Must(w.settle(settleLimit))
 
 	s.blow(*duration)
+	limit := settleLimit
+	if seed%5 == 0 {
+		w.Must(w.settle(limit, s.servesEachTenantOnce))
+		s.silenceForGood()
+		limit = silenceLimit
+	}
 	calm := time.Now()
-	if err := w.settle(settleLimit, s.servesEachTenantOnce); err != nil {
-		t.Errorf("no convergence within %v: %v", settleLimit, err)
+	if err := w.settle(limit, s.servesEachTenantOnce); err != nil {
+		t.Errorf("no convergence within %v: %v", limit, err)
 	}
 	settled := time.Since(calm)
 	history := w.recorder.history()
 	for _, violation := range judge(history) {
 		t.Error(violation)
 	}
-	t.Logf("%v; %d requests failed on purpose; %d stored versions checked; converged %.1f s after the last fault",
-		s.tally, s.failed.Load(), len(history), settled.Seconds())
+	t.Logf("%v; requests that met a fault: %v; %d stored versions checked; converged %.1f s after the last fault",
+		s.tally, &s.hits, len(history.infra)+len(history.tenants), settled.Seconds())
 	if t.Failed() {
 		t.Logf("the steps, which `make soak SEED=%d DURATION=%v` repeats:\n%s", seed, *duration, &s.journal)
 	}

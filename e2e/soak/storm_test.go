@@ -2,13 +2,13 @@ package soak
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -23,16 +23,21 @@ type storm struct {
 	step     int
 	// repairs end the faults, by the step at which they are due.
 	repairs map[int][]func()
+	// busy are the VMs in the middle of a migration, a pause or a deletion.
+	busy sets.Set[*lab.VM]
+	// infraFaults strike every replica.
+	infraFaults faults
 
 	tally   map[string]int
 	journal strings.Builder
-	failed  atomic.Int64
+	hits    hits
 }
 
 // replica is one of the Deployment's places, which a new process fills when the last has ended.
 type replica struct {
 	*lab.Replica
 	infra    *lab.Proxy
+	faults   faults
 	out      bool
 	stopping sync.WaitGroup
 }
@@ -44,9 +49,10 @@ type action struct {
 }
 
 func newStorm(w *world) *storm {
-	s := &storm{world: w, repairs: map[int][]func(){}, tally: map[string]int{}}
+	s := &storm{world: w, repairs: map[int][]func(){}, busy: sets.New[*lab.VM](), tally: map[string]int{}, hits: hits{byName: map[string]int{}}}
 	for range replicaCount {
 		r := &replica{}
+		r.faults.add(s.infraFaults.apply)
 		s.start(r)
 		s.replicas = append(s.replicas, r)
 	}
@@ -56,23 +62,30 @@ func newStorm(w *world) *storm {
 // deck holds each action as often as its weight: 200 cards, so all occur within 20 seconds.
 func (s *storm) deck() (deck []action) {
 	for _, a := range []action{
-		{"move pods", 64, s.movePods},
-		{"migrate VM", 28, s.migrateVM},
+		{"move pods", 55, s.movePods},
+		{"migrate VM", 20, s.migrateVM},
+		{"pause VM", 4, s.pauseVM},
 		{"replace VM", 5, s.replaceVM},
 		{"add Service", 10, s.addService},
-		{"edit Service", 30, s.editService},
+		{"edit Service", 26, s.editService},
 		{"delete Service", 6, s.deleteService},
-		{"recreate Service", 3, s.recreateService},
+		{"recreate Service", 5, s.recreateService},
 		{"change type", 3, s.changeServiceType},
 		{"replace tenant", 2, s.replaceTenant},
 		{"rotate Secret", 6, s.rotateSecret},
 		{"tenant outage", 5, s.tenantOutage},
-		{"tenant errors", 6, func(t *tenant) { s.disturbTenant(t, s.errorStatus()) }},
-		{"tenant replies lost", 6, func(t *tenant) { s.disturbTenant(t, lab.LoseReply) }},
-		{"tenant watches cut", 10, func(t *tenant) { t.Proxy.Cut() }},
-		{"infra errors", 5, func(*tenant) { s.disturb(pick(s.world, s.replicas).infra, s.errorStatus(), 3) }},
-		{"infra replies lost", 6, func(*tenant) { s.disturb(pick(s.world, s.replicas).infra, lab.LoseReply, 3) }},
+		{"tenant errors", 5, func(t *tenant) { s.disturbTenant(t, s.errorStatus()) }},
+		{"tenant sheds", 3, func(t *tenant) { s.disturbTenant(t, s.shed()) }},
+		{"tenant replies lost", 6, func(t *tenant) { s.disturbTenant(t, s.lostReply()) }},
+		{"tenant watches cut", 8, func(t *tenant) { t.Proxy.Cut() }},
+		{"tenant watches silent", 3, func(t *tenant) { s.silence(t.Proxy) }},
+		{"infra errors", 4, func(*tenant) { s.disturbReplica(s.errorStatus()) }},
+		{"infra sheds", 3, func(*tenant) { s.disturbReplica(s.shed()) }},
+		{"infra replies lost", 6, func(*tenant) { s.disturbReplica(s.lostReply()) }},
+		{"infra writes refused", 4, s.refuseWrites},
+		{"infra writes stalled", 5, s.stallWrites},
 		{"infra watches cut", 2, func(*tenant) { pick(s.world, s.replicas).infra.Cut() }},
+		{"infra watches silent", 1, func(*tenant) { s.silence(pick(s.world, s.replicas).infra) }},
 		{"stop replica", 1, s.onReplica(s.stop)},
 		{"kill replica", 1, s.onReplica(s.kill)},
 		{"freeze replica", 1, s.onReplica(s.freeze)},
@@ -83,26 +96,34 @@ func (s *storm) deck() (deck []action) {
 	return deck
 }
 
-// blow plays one card at each step, and then ends every fault.
+// blow plays one card at each step, restores the infra cluster once, and then ends every fault.
 func (s *storm) blow(duration time.Duration) {
 	ticker := time.NewTicker(time.Second / stepsPerSecond)
 	defer ticker.Stop()
 	var deck []action
-	for steps := int(duration.Seconds() * stepsPerSecond); s.step < steps; s.step++ {
+	steps := int(duration.Seconds() * stepsPerSecond)
+	for restoreAt := s.random.IntN(steps); s.step < steps; s.step++ {
 		<-ticker.C
 		s.repair()
+		if s.step == restoreAt {
+			s.restoreInfra()
+		}
 		if len(deck) == 0 {
 			deck = s.deck()
 		}
 		card, t := deck[0], pick(s.world, s.tenants)
 		deck = deck[1:]
 		s.tally[card.name]++
-		fmt.Fprintf(&s.journal, "%s %s (%s)\n", time.Now().Format("15:04:05.000"), card.name, t.ID())
+		s.note(card.name + " (" + t.ID() + ")")
 		card.do(t)
 	}
 	for ; len(s.repairs) > 0; s.step++ {
 		s.repair()
 	}
+}
+
+func (s *storm) note(step string) {
+	fmt.Fprintln(&s.journal, time.Now().Format("15:04:05.000"), step)
 }
 
 func (s *storm) repair() {
@@ -116,34 +137,6 @@ func (s *storm) repair() {
 func (s *storm) within(seconds int, repair func()) {
 	due := s.step + 1 + s.random.IntN(seconds*stepsPerSecond)
 	s.repairs[due] = append(s.repairs[due], repair)
-}
-
-func (s *storm) errorStatus() lab.Fault {
-	return lab.Status(pick(s.world, []int{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable}))
-}
-
-// disturb fails two requests of three, so that work of several requests breaks off halfway.
-func (s *storm) disturb(proxy *lab.Proxy, fault lab.Fault, seconds int) {
-	var seen atomic.Int64
-	proxy.Inject(fault.When(func(lab.Request) bool {
-		if seen.Add(1)%3 == 0 {
-			return false
-		}
-		s.failed.Add(1)
-		return true
-	}))
-	s.within(seconds, proxy.Up)
-}
-
-// disturbTenant also gives kvfleet something to write there, or the fault would meet no request.
-func (s *storm) disturbTenant(t *tenant, fault lab.Fault) {
-	s.disturb(t.Proxy, fault, 5)
-	pick(s.world, []func(*tenant){s.addService, s.deleteService})(t)
-}
-
-func (s *storm) tenantOutage(t *tenant) {
-	t.Proxy.Down()
-	s.within(15, t.Proxy.Up)
 }
 
 // onReplica strikes a replica that is in service. If none is, the card is lost.
@@ -160,6 +153,7 @@ func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
 func (s *storm) start(r *replica) {
 	r.stopping.Wait()
 	r.Replica, r.infra = s.RunApart(shardsFlag)
+	r.infra.Inject(r.faults.apply)
 	r.out = false
 }
 

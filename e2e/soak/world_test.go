@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -36,8 +37,18 @@ type service struct {
 	ready, draining []*lab.VM
 }
 
+// newWorld starts servers of its own, since a restore would strike any other world on them.
 func newWorld(t *testing.T, seed uint64, namespaces, tenants int) *world {
-	w := &world{Fleet: sharedLab.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0))}
+	servers, err := lab.Start(context.Background(), lab.Options{OwnInfraEtcd: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := servers.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	w := &world{Fleet: servers.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0))}
 	// The names decide the shards, so they too must follow from the seed.
 	names := make([]string, namespaces)
 	for i := range names {
@@ -59,7 +70,10 @@ func without[E comparable](from []E, unwanted E) []E {
 func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
 
 func (w *world) addTenant(namespace string) {
-	t := &tenant{Tenant: w.BuildTenant(lab.TenantOptions{Namespace: namespace, VMs: 3}), bySecret: w.oneIn(3)}
+	t := &tenant{Tenant: w.BuildTenant(lab.TenantOptions{Namespace: namespace}), bySecret: w.oneIn(3)}
+	for range 3 {
+		w.addVM(t.Tenant)
+	}
 	if i := slices.IndexFunc(w.tenants, func(other *tenant) bool { return other.Namespace == namespace }); i >= 0 {
 		t.forged = &lab.VM{Tenant: t.Tenant, Name: w.tenants[i].VMs[0].Name}
 		t.forged.Join(func(node *corev1.Node) { node.Name = t.Name + "-forged" })
@@ -88,22 +102,13 @@ func (w *world) replaceTenant(t *tenant) {
 	for _, vm := range t.VMs {
 		vm.Delete()
 	}
-	w.tenants = without(w.tenants, t)
+	w.tenants, t.VMs = without(w.tenants, t), nil
 	w.addTenant(t.Namespace)
 }
 
 func (w *world) rotateSecret(t *tenant) {
 	t.Proxy.Revoke()
 	t.publishKubeconfig()
-}
-
-func (w *world) migrateVM(t *tenant) { pick(w, t.VMs).Migrate() }
-
-func (w *world) replaceVM(t *tenant) {
-	old := pick(w, t.VMs)
-	old.Delete()
-	t.VMs = without(t.VMs, old)
-	t.NewVM().Join()
 }
 
 func (w *world) movePods(t *tenant) { w.placePods(t, pick(w, t.services)) }
@@ -161,6 +166,7 @@ func (w *world) editService(t *tenant) {
 // takeService removes a Service from those that must have a twin, and leaves the tenant at least one.
 func (w *world) takeService(t *tenant) *service {
 	s := pick(w, t.services)
+	w.recorder.retire(s)
 	t.services, t.retired = without(t.services, s), append(t.retired, s)
 	if len(t.services) == 0 {
 		w.addService(t)
