@@ -141,8 +141,9 @@ func (f *fleet) restart(*testing.B) figures {
 	return figures{"engaged-s": took.Seconds(), "writes": float64(len(f.requests().Writes())), "PSS-MiB": f.restarted.pss}
 }
 
-// drain migrates at once the two VMs that each of 100 tenants has on the first host. It then stops
-// kvfleet and migrates them again, writing each slice by hand, once.
+// drain migrates at once the two VMs that each of 100 tenants has on the first host. The time runs
+// from the reports that the guests have resumed; the writes are counted over all of KubeVirt's steps.
+// It then stops kvfleet and migrates them again, writing each slice by hand, once.
 func (f *fleet) drain(*testing.B) figures {
 	tenants := f.tenants[:min(100, len(f.tenants))]
 	moved := f.workloads[:len(tenants)*servicesPerTenant]
@@ -150,19 +151,32 @@ func (f *fleet) drain(*testing.B) figures {
 	for _, tenant := range tenants {
 		vms = append(vms, tenant.VMs[:2]...)
 	}
-	migrate := func() { f.each(len(vms), len(vms), func(i int) { vms[i].Migrate() }) }
+	f.each(len(vms), builders, func(i int) {
+		if vms[i].Launcher == "" {
+			vms[i].CreateLauncherPod()
+		}
+	})
+	migrations := make([]*lab.Migration, len(vms))
+	begin := func() { f.each(len(vms), builders, func(i int) { migrations[i] = vms[i].BeginMigration() }) }
+	resume := func() { f.each(len(vms), len(vms), func(i int) { migrations[i].Resume() }) }
+	complete := func() { f.each(len(vms), builders, func(i int) { migrations[i].Complete() }) }
 
 	f.resetRequests()
-	took := f.timeUntilServed(moved, migrate)
+	begin()
+	f.awaitRest()
+	took := f.timeUntilServed(moved, resume)
+	complete()
 	f.awaitRest()
 	writes := len(f.requests().Without("events").Writes())
 
 	f.stop()
+	begin()
 	time.Sleep(f.settling / 5) // for the API servers to close its watches
 	bare := f.timeUntilServed(moved, func() {
-		migrate()
+		resume()
 		f.each(len(moved), len(moved), func(i int) { f.rewriteSlices(moved[i]) })
 	})
+	complete()
 	return figures{
 		"drain-s": took.Seconds(), "bare-s": bare.Seconds(), "x-bare": took.Seconds() / bare.Seconds(),
 		"vms": float64(len(vms)), "slices": float64(len(moved)), "writes": float64(writes),

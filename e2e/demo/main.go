@@ -42,8 +42,7 @@ func run(ctx context.Context, stay bool) error {
 		s := newStory(l.NewFleet(t), os.Stdout)
 		s.tell()
 		if stay {
-			s.invite()
-			<-ctx.Done()
+			s.play(ctx)
 		}
 	})
 	fmt.Fprintln(os.Stderr, "\nStopping the servers and removing their files")

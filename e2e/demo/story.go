@@ -12,8 +12,8 @@ import (
 
 const preface = `
 Real: kvfleet, etcd, and a kube-apiserver each for the infra cluster and the tenant.
-Stand-ins: no VM runs. The demo writes the VirtualMachineInstances that KubeVirt would, the
-tenant's Nodes and EndpointSlices, and the address that MetalLB would.
+Stand-ins: no VM runs. The demo writes the VirtualMachineInstances and launcher Pods that
+KubeVirt would, the tenant's Nodes and EndpointSlices, and the address that MetalLB would.
 
 The tenant team-a/shop has the VMs vm-1, vm-2 and vm-3. Its Service default/web has
 externalTrafficPolicy: Local, and pods on vm-1 and vm-2. Each row is read back from the API servers.
@@ -36,7 +36,7 @@ func newStory(fleet *lab.Fleet, out io.Writer) *story {
 	s := &story{Fleet: fleet, out: out}
 	s.tenant = fleet.BuildTenant(lab.TenantOptions{Name: "shop", Namespace: fleet.AddNamespace("team-a"), Home: "default", Whole: true})
 	for _, name := range []string{"vm-1", "vm-2", "vm-3"} {
-		s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Name = name }).Join()
+		s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Name = name }).Join().CreateLauncherPod()
 	}
 	s.web = s.tenant.NewService("web").RunOn(s.tenant.VMs[:2]...)
 	s.replica = fleet.Run("--replica-id=demo")
@@ -58,8 +58,13 @@ func (s *story) tell() {
 	s.web.SetPods(one.ReadyPod(), two.UnreadyPod())
 	s.step("The pod on vm-2 turns unready", s.web.RoutesTo(one))
 
-	one.MoveTo(lab.Host(3), "10.128.3.7", "")
-	s.step("vm-1 migrates to "+one.Host, s.web.RoutesTo(one))
+	migration := one.PrepareMigration(one.NextPlace(lab.Host(3))).Start()
+	s.step("vm-1 starts to migrate to "+migration.To.Host, s.web.RoutesTo(one))
+
+	// KubeVirt changes the VMI's host and address only later, and in separate writes.
+	migration.Resume()
+	s.step("Its guest resumes there", s.web.RoutesTo(one))
+	migration.Complete()
 
 	s.show("1/1", "status")
 	s.show("", "explain", s.tenant.ID(), "default/web")
@@ -101,23 +106,3 @@ func (s *story) show(fragment string, args ...string) {
 	fmt.Fprintf(s.out, "\n$ kvfleet %s\n%s", strings.Join(args, " "), result.Stdout)
 }
 
-const invitation = `
-The lab stays up until Ctrl-C. In another terminal:
-
-  export KUBECONFIG=%s
-  TENANT=%s
-
-  kubectl -n team-a get services,endpointslices,virtualmachineinstances
-  kubectl -n team-a patch virtualmachineinstance vm-1 --type=merge -p '{"status":{"nodeName":"host-2"}}'
-  kubectl --kubeconfig $TENANT create service loadbalancer api --tcp=443
-  kubectl --kubeconfig $TENANT describe service api
-  bin/kvfleet status
-  bin/kvfleet explain team-a/shop default/web
-  curl %s/metrics
-  tail -f %s
-`
-
-func (s *story) invite() {
-	s.Must(s.Lab.StartAllocator())
-	fmt.Fprintf(s.out, invitation, s.Lab.Infra.Kubeconfig, s.tenant.Server.Kubeconfig, s.replica.MetricsURL, s.replica.LogPath)
-}
