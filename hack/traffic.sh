@@ -39,4 +39,4 @@ if [[ -z ${KVFLEET_BIN:-} ]]; then
 fi
 export KUBEBUILDER_ASSETS METALLB_DIR KVFLEET_BIN
 
-exec go test -tags=traffic -exec="${sandbox[*]}" -vet=off -count=1 -timeout=10m -parallel=4 -v ./e2e/traffic "$@"
+exec go test -tags=traffic -exec="${sandbox[*]}" -vet=off -count=1 -timeout=10m -parallel=6 -v ./e2e/traffic "$@"

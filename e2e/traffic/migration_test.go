@@ -20,18 +20,26 @@ const (
 
 var errNoAnswer = errors.New("no request was answered")
 
-// migrations moves the VM of a Service's only pod to and fro. Edits choose its binding.
-func migrations(edits ...func(*lab.VMI)) func(*site) {
-	return func(s *site) {
-		s.Run()
-		web, pod := s.serveOnePod(lab.TenantOptions{}, edits...)
-		var gaps []time.Duration
-		for range 5 {
-			gaps = append(gaps, web.followsMigration(pod).Round(time.Millisecond))
-		}
-		slices.Sort(gaps)
-		s.figure("gap from the report that the guest resumed to the first answer: median %v of %v", gaps[len(gaps)/2], gaps)
+// migrationWithMasquerade moves the VM of a Service's only pod to and fro, and measures the gaps.
+func migrationWithMasquerade(s *site) {
+	s.Run()
+	web, pod := s.serveOnePod(lab.TenantOptions{})
+	var gaps []time.Duration
+	for range 5 {
+		// A speaker repeats a new announcement for 5 s. One that crosses the next host's would undo it.
+		time.Sleep(settle)
+		gaps = append(gaps, web.followsMigration(pod).Round(time.Millisecond))
 	}
+	slices.Sort(gaps)
+	s.figure("gap from the report that the guest resumed to the first answer: median %v of %v", gaps[len(gaps)/2], gaps)
+}
+
+// migrationWithBridge moves a VM that keeps its address to the other host, and back.
+func migrationWithBridge(s *site) {
+	s.Run()
+	web, pod := s.serveOnePod(lab.TenantOptions{}, lab.Bridge)
+	web.followsMigration(pod)
+	web.followsMigration(pod)
 }
 
 // followsMigration migrates the VM of the only pod under steady requests. Answers must come while

@@ -4,11 +4,7 @@
 // assigns and announces. See docs/traffic.md.
 package traffic
 
-import (
-	"testing"
-
-	"github.com/kvfleet/kvfleet/e2e/internal/lab"
-)
+import "testing"
 
 func TestTraffic(t *testing.T) {
 	infra := startInfra(t)
@@ -23,8 +19,8 @@ func TestTraffic(t *testing.T) {
 		{name: "RollingUpdate", run: rollingUpdate},
 		{name: "FirstPodOnVM", run: firstPodOnVM, alone: true},
 		{name: "FirstPodWithWarmUp", run: firstPodWithWarmUp, alone: true},
-		{name: "MigrationWithMasquerade", run: migrations(), alone: true},
-		{name: "MigrationWithBridge", run: migrations(lab.Bridge), alone: true},
+		{name: "MigrationWithMasquerade", run: migrationWithMasquerade, alone: true},
+		{name: "MigrationWithBridge", run: migrationWithBridge},
 		{name: "MigrationAvoided", run: avoidedMigrations},
 		{name: "MigrationNotAvoided", run: unavoidedMigration},
 		{name: "FailedMigrationAndDeletion", run: failedMigrationAndDeletion},
