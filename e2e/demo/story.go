@@ -105,4 +105,3 @@ func (s *story) show(fragment string, args ...string) {
 	})
 	fmt.Fprintf(s.out, "\n$ kvfleet %s\n%s", strings.Join(args, " "), result.Stdout)
 }
-

@@ -42,7 +42,8 @@ func (s *storm) migrateVM(t *tenant) {
 		if s.oneIn(5) {
 			return []func(){start, pick(s.world, []func(){m.Fail, m.Abort})}
 		}
-		return []func(){start, func() { m.Resume() }, func() { m.MoveHost() }, func() { m.MoveAddress() }, m.Complete}
+		resume := pick(s.world, []func(){func() { m.Resume() }, func() { m.Resume().DropAddress() }})
+		return []func(){start, resume, func() { m.MoveHost() }, func() { m.MoveAddress() }, m.Complete}
 	})
 }
 

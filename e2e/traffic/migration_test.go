@@ -55,7 +55,7 @@ func (f *frontend) followsMigration(pod *pod) (gap time.Duration) {
 	s.Eventually(f.announcedBy(pod.vm.host), f.reaches(pod))
 
 	stream := f.stream()
-	m.MoveHost()
+	m.DropAddress().MoveHost()
 	time.Sleep(settle)
 	m.Complete()
 	s.Must(f.verify(stream.Stop(), pod))

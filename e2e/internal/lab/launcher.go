@@ -131,7 +131,10 @@ func (vm *VM) Delete() {
 	if !vm.deleting {
 		vm.BeginDeletion()
 	}
-	vm.Edit(func(vmi *VMI) { vmi.Status.Phase = kubevirtv1.Succeeded })
+	vm.Edit(func(vmi *VMI) {
+		vmi.Status.Phase = kubevirtv1.Succeeded
+		vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{{Name: vmi.Spec.Networks[0].Name}}
+	})
 	f.Must(f.Lab.Infra.DeleteAllOf(f.Context(), &corev1.Pod{}, client.InNamespace(vm.Tenant.VMNamespace),
 		client.MatchingLabels{kubevirtv1.CreatedByLabel: string(vm.UID)}, client.GracePeriodSeconds(0)))
 	vm.Edit(func(vmi *VMI) { vmi.Finalizers = nil })

@@ -81,13 +81,22 @@ func (m *Migration) Start() *Migration { return m.playUpTo(1) }
 // Resume reports that the guest runs on the target. From now on checks expect the VM there.
 func (m *Migration) Resume() *Migration { return m.playUpTo(2) }
 
+// DropAddress empties the status of the interface, as KubeVirt sometimes does after Resume.
+func (m *Migration) DropAddress() *Migration {
+	m.VM.Edit(func(vmi *VMI) {
+		vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{{Name: vmi.Spec.Networks[0].Name}}
+	})
+	return m
+}
+
 // MoveHost changes nodeName, and leaves the source's addresses in the status.
 func (m *Migration) MoveHost() *Migration { return m.playUpTo(3) }
 
-// MoveAddress makes the target the ready launcher, and then puts its addresses in the status.
+// MoveAddress marks the migration completed, makes the target the ready launcher, and then puts its
+// addresses in the status.
 func (m *Migration) MoveAddress() *Migration { return m.playUpTo(4) }
 
-// Complete marks the migration completed, and ends the source's launcher.
+// Complete ends the source's launcher.
 func (m *Migration) Complete() { m.playUpTo(5) }
 
 var migrationSteps = []func(*Migration){
@@ -106,15 +115,14 @@ var migrationSteps = []func(*Migration){
 		})
 	},
 	func(m *Migration) {
+		m.editState(func(state *migrationState) { state.Completed = true })
 		m.VM.editLauncher(m.TargetPod, podReady(true))
+		m.VM.editLauncher(m.SourcePod, podReady(false))
 		m.VM.Edit(func(vmi *VMI) {
 			vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface(vmi.Spec.Networks[0].Name, m.To.IPv4, m.To.IPv6)}
 		})
 	},
-	func(m *Migration) {
-		m.editState(func(state *migrationState) { state.Completed = true })
-		m.VM.editLauncher(m.SourcePod, podEnded(corev1.PodSucceeded))
-	},
+	func(m *Migration) { m.VM.editLauncher(m.SourcePod, podEnded(corev1.PodSucceeded)) },
 }
 
 func (m *Migration) playUpTo(step int) *Migration {
@@ -127,17 +135,17 @@ func (m *Migration) playUpTo(step int) *Migration {
 // Fail ends the migration with the guest on the source, and ends the target's launcher.
 func (m *Migration) Fail() {
 	m.VM.Tenant.Fleet.T.Helper()
-	m.fail(func(*migrationState) {})
+	m.fail(corev1.PodFailed, func(state *migrationState) { state.Completed = true })
 }
 
-// Abort is Fail at someone's request, which the status shows first.
+// Abort is Fail at someone's request, which the status shows first. KubeVirt does not mark it completed.
 func (m *Migration) Abort() {
 	m.VM.Tenant.Fleet.T.Helper()
 	m.editState(func(state *migrationState) { state.AbortRequested = true })
-	m.fail(func(state *migrationState) { state.AbortStatus = kubevirtv1.MigrationAbortSucceeded })
+	m.fail(corev1.PodSucceeded, func(state *migrationState) { state.AbortStatus = kubevirtv1.MigrationAbortSucceeded })
 }
 
-func (m *Migration) fail(edit func(*migrationState)) {
+func (m *Migration) fail(target corev1.PodPhase, edit func(*migrationState)) {
 	m.VM.Tenant.Fleet.T.Helper()
 	if m.played > 2 {
 		m.VM.Tenant.Fleet.T.Fatalf("the migration of %s cannot fail after its host has moved", m.VM.Name)
@@ -145,10 +153,10 @@ func (m *Migration) fail(edit func(*migrationState)) {
 	m.played = len(migrationSteps)
 	m.expectAt(m.From, m.SourcePod)
 	m.editState(func(state *migrationState) {
-		state.Failed, state.Completed, state.EndTimestamp = true, true, new(metav1.Now())
+		state.Failed, state.EndTimestamp = true, new(metav1.Now())
 		edit(state)
 	})
-	m.VM.editLauncher(m.TargetPod, podEnded(corev1.PodFailed))
+	m.VM.editLauncher(m.TargetPod, podEnded(target))
 }
 
 func (m *Migration) expectAt(place Place, launcher string) {
