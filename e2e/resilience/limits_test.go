@@ -24,7 +24,7 @@ func bulkyService(s *site) client.Object {
 
 func TestLargestAnnotationIsWithinTheLimits(t *testing.T) {
 	f := newFleet(t)
-	bulky := f.NewTenant(0).NewService("bulky", withAnnotationOf(255<<10))
+	bulky := f.NewTenant(1).NewService("bulky", withAnnotationOf(255<<10))
 	f.Run()
 	f.Eventually(bulky.HasAddress)
 }

@@ -56,7 +56,7 @@ func TestDangerousKubeconfigsAreRefusedByField(t *testing.T) {
 
 func TestMalformedSecretIsReportedOnceAndHeals(t *testing.T) {
 	f := newFleet(t)
-	tenant := f.BuildTenant(lab.TenantOptions{})
+	tenant := f.BuildTenant(lab.TenantOptions{VMs: 1})
 	tenant.PutSecret(tenant.Name, "kubeconfig", []byte("\xff{{ token: hunter2"), map[string]string{lab.KubeconfigLabel: "true"})
 	replica := f.Run()
 	f.Eventually(replica.HasTenants(1, "refused"), tenant.HasEvent("TenantRefused", ""))

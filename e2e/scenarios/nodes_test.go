@@ -68,7 +68,7 @@ func TestNodeIsInitialisedAndOnlyThenUntainted(t *testing.T) {
 	s.Must(tainted(vm, lab.UninitializedTaint, true)())
 
 	s.tenant.Proxy.Up()
-	s.Eventually(initialised(vm))
+	s.Eventually(initialised(vm), vm.NodeHasEvent("NodeInitialized", "kubevirt://"+vm.Name))
 	s.Must(lab.All(
 		providerID(vm, "kubevirt://"+vm.Name), internalIPs(vm, vm.IPv4, vm.IPv6), nodeAddresses(vm, corev1.NodeHostName, vm.Node),
 		nodeLabel(vm, corev1.LabelInstanceTypeStable, "u1.large"), tainted(vm, "example.com/dedicated", true),
@@ -174,7 +174,7 @@ func TestNodeIsDeletedOnlyIfUnreadyAndKubevirtsAndWithoutAVM(t *testing.T) {
 	for _, vm := range []*lab.VM{stillRuns, foreign, unnamed, gone} {
 		vm.SetNodeReady(corev1.ConditionUnknown)
 	}
-	s.Eventually(nodeGone(gone))
+	s.Eventually(nodeGone(gone), gone.NodeHasEvent("NodeDeleted", gone.Name))
 	s.Consistently(quiet, nodeKept(stillReady), nodeKept(stillRuns), nodeKept(foreign), nodeKept(unnamed))
 }
 

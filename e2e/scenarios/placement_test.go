@@ -24,7 +24,7 @@ func requestedIP(service *lab.Service, want string) lab.Check {
 
 func TestRequestedAddressPassesOnlyIfListed(t *testing.T) {
 	f := newFleet(t)
-	tenant := f.NewTenant(0)
+	tenant := f.NewTenant(1)
 	f.Run(defaults(f, "services: {allowedAddresses: [203.0.113.0/28]}"))
 	f.Eventually(refused(tenant.NewService("field-refused", requestIP("203.0.113.99")), "AddressNotAllowed", "203.0.113.99"))
 	for i, key := range []string{"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"} {
@@ -37,7 +37,7 @@ func TestRequestedAddressPassesOnlyIfListed(t *testing.T) {
 
 func TestListedAddressSurvivesRecreation(t *testing.T) {
 	f := newFleet(t)
-	tenant := f.NewTenant(0)
+	tenant := f.NewTenant(1)
 	f.Run(defaults(f, "services: {allowedAddresses: [203.0.113.5]}"))
 	for range 2 {
 		web := tenant.NewService("web", requestIP("203.0.113.5"))
@@ -88,7 +88,7 @@ func TestChangeOfPolicyMovesNoAddressButTheTenantsEditDoes(t *testing.T) {
 
 func TestSharingKeysArePrivateToTheTenantAndForLocalToTheSelector(t *testing.T) {
 	f := newFleet(t)
-	tenant, neighbour := f.NewTenant(0), f.BuildTenant(lab.TenantOptions{Server: f.Lab.Tenants[1]}).AnnounceByCluster()
+	tenant, neighbour := f.NewTenant(1), f.BuildTenant(lab.TenantOptions{VMs: 1, Server: f.Lab.Tenants[1]}).AnnounceByCluster()
 	f.Run()
 	keyOf := func(owner *lab.Tenant, annotation, value string, edit func(*corev1.Service)) string {
 		service := owner.NewService(f.Lab.Unique("web"), annotated(annotation, value), edit)

@@ -50,9 +50,9 @@ func TestForcedMetadataAndClassAreTemplatesThatTheTenantCannotOverride(t *testin
 func TestOverridesApplyByNamespaceAndByTenant(t *testing.T) {
 	f := newFleet(t)
 	special := f.AddNamespace(f.Lab.Unique("special"))
-	plain := f.NewTenant(0)
-	byNamespace := f.BuildTenant(lab.TenantOptions{Namespace: special}).AnnounceByCluster()
-	byTenant := f.BuildTenant(lab.TenantOptions{Namespace: special}).AnnounceByCluster()
+	plain := f.NewTenant(1)
+	byNamespace := f.BuildTenant(lab.TenantOptions{VMs: 1, Namespace: special}).AnnounceByCluster()
+	byTenant := f.BuildTenant(lab.TenantOptions{VMs: 1, Namespace: special}).AnnounceByCluster()
 	f.Run(f.Config(fmt.Sprintf(`
 defaults: {services: {labels: {from: defaults, inherited: "yes"}}}
 overrides:
@@ -66,7 +66,7 @@ overrides:
 
 func TestMaxLoadBalancersHoldsUnderABurstAndFreesUp(t *testing.T) {
 	f := newFleet(t)
-	tenant := f.NewTenant(0)
+	tenant := f.NewTenant(1)
 	var services []*lab.Service
 	for i := range 6 {
 		services = append(services, tenant.NewService(fmt.Sprint("web-", i)))

@@ -121,7 +121,7 @@ func TestPausedClusterOnlyHasItsVMsFollowed(t *testing.T) {
 func TestClusterSelectorLeavesOtherTenantsAlone(t *testing.T) {
 	s := newScene(t)
 	s.tenant.EditCluster(label[*clusterv1.Cluster]("tier", "gold"))
-	byCluster, bySecret := s.NewTenant(0), s.BuildTenant(lab.TenantOptions{}).AnnounceBySecret()
+	byCluster, bySecret := s.NewTenant(0), s.BuildTenant(lab.TenantOptions{VMs: 1}).AnnounceBySecret()
 	s.serve("--cluster-selector=tier=gold")
 	s.Consistently(quiet, uncontacted(byCluster.Proxy), uncontacted(bySecret.Proxy))
 
@@ -150,7 +150,7 @@ func TestClusterAPIMayArriveLaterAndServeOnlyV1beta1(t *testing.T) {
 	t.Parallel()
 	f := plainLab(t).NewFleet(t)
 	replica := f.Run()
-	f.Eventually(replica.Ready, f.BuildTenant(lab.TenantOptions{}).AnnounceBySecret().NewService("web").HasAddress)
+	f.Eventually(replica.Ready, f.BuildTenant(lab.TenantOptions{VMs: 1}).AnnounceBySecret().NewService("web").HasAddress)
 
 	f.Must(f.Lab.Infra.InstallClusterAPI("v1beta1"))
 	tenant := f.BuildTenant(lab.TenantOptions{VMs: 1})

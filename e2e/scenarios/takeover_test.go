@@ -73,8 +73,8 @@ func TestUnreadableLeaseMeansStandingBy(t *testing.T) {
 
 func TestTenantsOfANamespaceAreTakenOverTogether(t *testing.T) {
 	s := newScene(t)
-	neighbour := s.NewTenant(0)
-	elsewhere := s.BuildTenant(lab.TenantOptions{Namespace: s.NewNamespace()}).AnnounceByCluster()
+	neighbour := s.NewTenant(1)
+	elsewhere := s.BuildTenant(lab.TenantOptions{VMs: 1, Namespace: s.NewNamespace()}).AnnounceByCluster()
 	kccmStopped(s.tenant)
 	kccmStopped(neighbour)
 	optIn(s.tenant)

@@ -13,19 +13,17 @@ const instanceID = "node.kubernetes.io/instance-id"
 
 type interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface
 
-func TestMigrationIsFollowedStepByStep(t *testing.T) {
+func TestMigrationIsFollowedInOneWriteWhenTheGuestResumes(t *testing.T) {
 	s := newScene(t).serve()
-	vm := s.vms[0]
-	s.movePods(vm)
-	uninterrupted := s.web.Uninterrupted()
-	vm.Edit(func(vmi *lab.VMI) {
-		vmi.Status.MigrationState = &kubevirtv1.VirtualMachineInstanceMigrationState{SourceNode: vm.Host, TargetNode: lab.Host(3)}
-	})
-	vm.MoveTo(lab.Host(3), vm.IPv4, vm.IPv6)
-	s.Eventually(s.web.RoutesTo(vm))
-	vm.MoveTo(vm.Host, "10.200.0.1", "")
-	s.Eventually(s.web.RoutesTo(vm))
-	s.Must(uninterrupted())
+	for _, vm := range []*lab.VM{s.vms[0], s.tenant.NewVM(lab.Bridge).Join(), s.tenant.NewVM(lab.Multus).Join()} {
+		s.movePods(vm)
+		s.Infra.ResetRequests()
+		vm.BeginMigration().Fail()
+		migration := vm.BeginMigration().Resume()
+		s.Eventually(s.web.RoutesTo(vm), internalIPs(vm, vm.Addresses()...))
+		migration.Complete()
+		s.Consistently(quiet/2, wrote(s.Infra, "update endpointslices"))
+	}
 }
 
 func TestVMIsSkippedUntilItRunsAndHasAnAddress(t *testing.T) {
@@ -46,15 +44,16 @@ func TestVMIsSkippedUntilItRunsAndHasAnAddress(t *testing.T) {
 
 func TestAddressThatBlinksOutIsKeptEvenAcrossARestart(t *testing.T) {
 	s := newScene(t).serve()
-	vm := s.vms[0]
+	vm := s.tenant.NewVM(lab.Bridge).Join()
+	s.movePods(vm)
 	blinkAndMove := func(host string) {
 		vm.Host = host
 		vm.Edit(func(vmi *lab.VMI) { vmi.Status.Interfaces, vmi.Status.NodeName = nil, host })
-		s.Eventually(s.web.RoutesTo(s.vms[:2]...))
+		s.Eventually(s.web.RoutesTo(vm))
 	}
-	blinkAndMove(lab.Host(2))
+	blinkAndMove(lab.Host(1))
 	s.restart()
-	blinkAndMove(lab.Host(3))
+	blinkAndMove(lab.Host(2))
 }
 
 func multus(name string, isDefault bool) kubevirtv1.Network {
@@ -105,7 +104,7 @@ func TestAddressOutsideThePolicysRangesIsRefused(t *testing.T) {
 	s.Eventually(s.web.RoutesTo(s.vms[1]), s.web.HasEvent("EndpointsSkipped", "192.0.2.7"))
 }
 
-func TestNodeIsMatchedByProviderIDThenLabelThenNameThenHostname(t *testing.T) {
+func TestNodeIsMatchedByProviderIDThenLabelThenNameThenHostnameThenUUID(t *testing.T) {
 	s := newScene(t).serve()
 	// Each Node also points at a decoy VM by the next way of matching, which must lose.
 	decoy := func(edits ...func(*lab.VMI)) string { return s.tenant.NewVM(edits...).Name }
@@ -123,6 +122,11 @@ func TestNodeIsMatchedByProviderIDThenLabelThenNameThenHostname(t *testing.T) {
 	guest := s.Lab.Unique("guest")
 	byHostname := s.tenant.NewVM(hostname(guest)).Join(named(guest))
 
-	matched := []*lab.VM{byProviderID, byLabel, byName, byHostname}
-	s.Eventually(s.web.RunOn(matched...).RoutesTo(matched...))
+	byUUID := s.tenant.NewVM().Join(named(s.Lab.Unique("renamed")))
+	byUUID.EditNodeStatus(func(node *corev1.Node) { node.Status.NodeInfo.SystemUUID = "7C1E52AB" })
+
+	matched := []*lab.VM{byProviderID, byLabel, byName, byHostname, byUUID}
+	s.Eventually(s.web.RunOn(matched...).RoutesTo(matched[:4]...))
+	byUUID.Edit(func(vmi *lab.VMI) { vmi.Spec.Domain.Firmware = &kubevirtv1.Firmware{UUID: "7c1e52ab"} })
+	s.Eventually(s.web.RoutesTo(matched...))
 }

@@ -30,3 +30,8 @@ func hasEvent(list func() ([]corev1.Event, error), reason, fragment string) Chec
 		return fmt.Errorf("no Event %s with %q among %q", reason, fragment, seen)
 	}
 }
+
+// NodeHasEvent holds when the VM's Node has an Event with this reason whose message contains fragment.
+func (vm *VM) NodeHasEvent(reason, fragment string) Check {
+	return hasEvent(func() ([]corev1.Event, error) { return vm.Tenant.Server.events("default", vm.Node) }, reason, fragment)
+}

@@ -76,7 +76,9 @@ type endpointSet struct {
 	// warming holds, by VM, when a warm-up began that the slices record.
 	warming      map[string]time.Time
 	warmUpWaived bool
-	skips        []Skip
+	// settings are those that the written endpoints were chosen under, as stored.
+	settings string
+	skips    []Skip
 }
 
 // choice is an endpoint before any hold, with what it was chosen from.
@@ -101,6 +103,9 @@ func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.Endpo
 			continue
 		}
 		set.readWarming(slice)
+		if len(set.written) == 0 {
+			set.settings = slice.Annotations[names.VMsAnnotation]
+		}
 		for i := range slice.Endpoints {
 			if e := ReadEndpoint(&slice.Endpoints[i]); e.VM != "" {
 				set.written[e.VM] = e

@@ -14,18 +14,18 @@ var reservedPrefixes = []string{names.Prefix, "metallb.io/", "metallb.universe.t
 
 // setMetadata sets the labels, and the annotations that have no say in the twin's address.
 func (p *TwinPlan) setMetadata(v View) {
-	annotations := map[string]string{}
+	rules, annotations := v.rules(), map[string]string{}
 	for key, value := range v.Service.Balancer.Annotations {
 		switch {
 		case isPlacementKey(key):
-		case allowed(v.Policy.Services.AllowedAnnotations, key):
+		case allowed(rules.AllowedAnnotations, key):
 			annotations[key] = value
 		default:
 			p.Withheld = append(p.Withheld, key)
 		}
 	}
 	slices.Sort(p.Withheld)
-	for key, value := range v.Policy.Services.Annotations {
+	for key, value := range rules.Annotations {
 		if !isPlacementKey(key) {
 			annotations[key] = value
 		}
@@ -42,10 +42,11 @@ func (p *TwinPlan) setMetadata(v View) {
 		maps.DeleteFunc(twin.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) })
 	}
 	p.replaceOwn(twin.Annotations, annotations, names.OwnAnnotations)
-	p.replaceOwn(twin.Labels, v.Policy.Services.Labels, names.OwnLabels)
+	p.replaceOwn(twin.Labels, rules.Labels, names.OwnLabels)
 	maps.Copy(twin.Labels, names.Origin{InfraID: v.InfraID(), Service: v.Service.Key}.Labels(v.Instance))
 	twin.Annotations[names.TenantAnnotation] = v.ID.String()
 	twin.Annotations[names.FoundByAnnotation] = v.FoundBy
+	setOrDelete(twin.Annotations, names.ClassAnnotation, v.Service.Balancer.Class)
 }
 
 func allowed(globs []policy.Glob, key string) bool {

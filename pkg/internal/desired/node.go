@@ -19,8 +19,10 @@ type NodePlan struct {
 	// IPs are the VM's addresses. They come back as `answered` once the plan is carried out.
 	IPs []netip.Addr
 	// Delete says that the caches know of no VM for the Node. A live read must confirm it.
-	Delete  bool
-	Problem Finding
+	Delete bool
+	// AwaitsVMs says that the Node is only spared because its tenant has no VM here.
+	AwaitsVMs bool
+	Problem   Finding
 }
 
 // Node plans a Node as Kubernetes' cloud node controllers would. Some kubelets write addresses too,
@@ -29,6 +31,9 @@ func Node(t Tenant, node *model.Node, answered []netip.Addr) NodePlan {
 	plan := NodePlan{Node: *node, IPs: answered}
 	plan.Node.Labels = map[string]string{}
 	maps.Copy(plan.Node.Labels, node.Labels)
+	if !t.Policy.Nodes.Enabled {
+		return plan
+	}
 	ready := node.Ready == corev1.ConditionTrue
 	if ready {
 		plan.untaint(names.ShutdownTaint)
@@ -47,6 +52,9 @@ func Node(t Tenant, node *model.Node, answered []netip.Addr) NodePlan {
 		// A VM of that name that lacks the tenant's labels is a mistake in the settings, not a deletion.
 		name := node.ProviderVM()
 		plan.Delete = !ready && len(validation.IsDNS1123Subdomain(name)) == 0 && t.Inventory.VMI(name) == nil && t.Inventory.VM(name) == nil
+		if plan.Delete && t.NoVMs().Exists() {
+			plan.Delete, plan.AwaitsVMs = false, true
+		}
 		if !plan.Delete && node.Tainted(names.UninitializedTaint) {
 			plan.Problem = noVM(node.Name)
 		}

@@ -88,9 +88,14 @@ func TestNode(t *testing.T) {
 		}},
 		{name: "a stopped VM's Node is tainted", change: stop, want: func(n *model.Node) { n.Taints = shutdown }},
 		{name: "until it is ready", change: func(_ *world, n *model.Node) { n.Taints = shutdown }, want: func(n *model.Node) { n.Taints = nil }},
-		{name: "a deleted VM's Node is deleted", deleted: true, change: func(w *world, n *model.Node) { stop(w, n); clear(w.vms) }},
-		{name: "but not while it is ready", change: func(w *world, _ *model.Node) { clear(w.vmis) }},
-		{name: "nor with a foreign providerID", change: func(w *world, n *model.Node) { stop(w, n); clear(w.vms); n.ProviderID = "metal://a" }},
+		{name: "a deleted VM's Node is deleted", deleted: true, change: func(w *world, n *model.Node) { stop(w, n); delete(w.vms, "a") }},
+		{name: "unless the tenant has no VM here", change: func(w *world, n *model.Node) { stop(w, n); clear(w.vms) }},
+		{name: "and no twin", deleted: true, change: func(w *world, n *model.Node) { w.writeTwin(); stop(w, n); clear(w.vms) }},
+		{name: "nodes.enabled turns it all off", change: func(w *world, n *model.Node) {
+			w.Policy.Nodes.Enabled, n.Taints, n.ProviderID = false, uninitialized, ""
+		}},
+		{name: "a Node is not deleted while it is ready", change: func(w *world, _ *model.Node) { clear(w.vmis) }},
+		{name: "nor with a foreign providerID", change: func(w *world, n *model.Node) { stop(w, n); delete(w.vms, "a"); n.ProviderID = "metal://a" }},
 		{name: "nor if the VM only lacks the labels", change: func(w *world, n *model.Node) { stop(w, n); w.vms["a"].Labels = nil }},
 		{name: "nor if the VM is unreadable", change: func(w *world, n *model.Node) {
 			n.Ready, w.vmis["a"].Running, w.vmis["a"].Unreadable = corev1.ConditionUnknown, false, true

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
@@ -22,6 +24,9 @@ var (
 	poolKeys    = []string{"metallb.io/address-pool", "metallb.universe.tf/address-pool"}
 	sharingKeys = []string{"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key"}
 )
+
+// allocatedFromKeys are where MetalLB notes the pool that it took a Service's address from.
+var allocatedFromKeys = []string{"metallb.io/ip-allocated-from-pool", "metallb.universe.tf/ip-allocated-from-pool"}
 
 func isPlacementKey(key string) bool {
 	return slices.Contains(addressKeys, key) || slices.Contains(poolKeys, key) || slices.Contains(sharingKeys, key)
@@ -76,15 +81,23 @@ func (p *TwinPlan) setPlacement(v View) {
 	asked[loadBalancerIPKey] = v.Service.Balancer.RequestedIP
 	maps.DeleteFunc(asked, func(_, value string) bool { return value == "" })
 
-	annotations := p.Twin.Annotations
+	annotations, served := p.Twin.Annotations, len(p.Twin.Status.LoadBalancer.Ingress) > 0
 	setOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
 	for _, r := range []request{v.addressRequest(asked), v.sharingRequest(asked)} {
-		want, edited := r.over(v.Policy.Services.Annotations), r.record(annotations, v.adopting())
+		want, edited := r.over(v.rules().Annotations), r.record(annotations, v.adopting())
+		have := model.Pick(annotations, r.keys)
+		// An address in the spec that the tenant neither asks for nor has just taken back is the
+		// allocator's: kube-vip writes its choice there.
+		if ip := have[loadBalancerIPKey]; ip != "" && want[loadBalancerIPKey] == "" && !edited && (served || !v.adopting()) {
+			delete(have, loadBalancerIPKey)
+			r.keys = slices.DeleteFunc(slices.Clone(r.keys), func(key string) bool { return key == loadBalancerIPKey })
+		}
 		switch {
 		case r.refusal.Exists():
 			p.Refusal = r.refusal
-		case maps.Equal(want, model.Pick(annotations, r.keys)):
-		case len(p.Twin.Status.LoadBalancer.Ingress) > 0 && !edited:
+		case maps.Equal(want, have):
+		case served && !edited && placedAs(p.Twin, want, have):
+		case served && !edited:
 			p.note(names.PlacementKept, "the load balancer keeps its earlier %s, since a change could move its address; recreate the Service to apply the present one", r.subject)
 		default:
 			for _, key := range r.keys {
@@ -100,12 +113,31 @@ func (p *TwinPlan) setPlacement(v View) {
 	}
 }
 
+// placedAs reports whether a served twin, whose own keys are have, already is where want would put it.
+func placedAs(twin *corev1.Service, want, have map[string]string) bool {
+	values := func(entries map[string]string, keys []string) []string {
+		return slices.Compact(slices.Sorted(maps.Values(model.Pick(entries, keys))))
+	}
+	for _, addresses := range values(want, addressKeys) {
+		for field := range strings.SplitSeq(addresses, ",") {
+			ip, _ := netip.ParseAddr(strings.TrimSpace(field))
+			if !slices.ContainsFunc(twin.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) bool { return i.IP == ip.String() }) {
+				return false
+			}
+		}
+	}
+	if pools := values(want, poolKeys); len(pools) > 0 {
+		return slices.Equal(pools, values(have, poolKeys)) || slices.Equal(pools, values(twin.Annotations, allocatedFromKeys))
+	}
+	return len(want) > 0 && slices.Equal(values(want, sharingKeys), values(have, sharingKeys))
+}
+
 // addressRequest takes address and pool together, so that an address replaces the default pool,
 // which need not hold it.
 func (v View) addressRequest(asked map[string]string) request {
 	r := request{subject: "address or pool", keys: slices.Concat(addressKeys, poolKeys), ledger: names.AddressRequest}
 	r.values = model.Pick(asked, r.keys)
-	rules := v.Policy.Services
+	rules := v.rules()
 	defaultPools := slices.Collect(maps.Values(model.Pick(rules.Annotations, poolKeys)))
 	for _, key := range r.keys {
 		value, isAsked := r.values[key]

@@ -25,6 +25,13 @@ func TestPlacement(t *testing.T) {
 		delete(w.Twin.Labels, names.InstanceLabel)
 		w.Twin.Annotations, w.Twin.Spec.LoadBalancerIP = map[string]string{poolKey: "legacy"}, "203.0.113.7"
 	}
+	allocatorWrites := func(w *world) { w.Twin.Spec.LoadBalancerIP = "198.51.100.1" }
+	kccmLeft := func(key, pool string) func(*world) {
+		return func(w *world) {
+			leftByKCCM(w)
+			w.Twin.Annotations, w.Twin.Spec.LoadBalancerIP = map[string]string{key: pool}, ""
+		}
+	}
 	type steps = []func(*world)
 	for _, test := range []struct {
 		name          string
@@ -52,6 +59,14 @@ func TestPlacement(t *testing.T) {
 			ip: "192.0.2.1", refusal: names.AddressNotAllowed},
 		{name: "nor adoption", steps: steps{serve, leftByKCCM, askIP("192.0.2.1")}, ip: "203.0.113.7", pool: "legacy", note: names.PlacementKept},
 		{name: "an allowed edit after a refused one does", steps: steps{serve, askIP("203.0.113.7"), write, askIP("192.0.2.1")}, ip: "192.0.2.1"},
+		{name: "the allocator's loadBalancerIP stays", steps: steps{serve, allocatorWrites}, ip: "198.51.100.1", pool: "default"},
+		{name: "also before it is announced", steps: steps{write, allocatorWrites, newDefault}, ip: "198.51.100.1", pool: "other"},
+		{name: "until the tenant asks for another", steps: steps{serve, allocatorWrites, write, askIP("192.0.2.1")}, ip: "192.0.2.1"},
+		{name: "a request that KCCM passed on unchecked does not", steps: steps{write, leftByKCCM}, pool: "default"},
+		{name: "an address that came from the pool is no difference", steps: steps{serve, kccmLeft("metallb.io/ip-allocated-from-pool", "default")}},
+		{name: "one from another pool is", steps: steps{serve, kccmLeft("metallb.io/ip-allocated-from-pool", "legacy")}, note: names.PlacementKept},
+		{name: "the pool under its older key is none", steps: steps{serve, kccmLeft("metallb.universe.tf/address-pool", "default")}},
+		{name: "nor a request for the address that it has", steps: steps{serve, kccmLeft(poolKey, "legacy"), allowAll, askIP("198.51.100.1")}, pool: "legacy"},
 		{name: "a twin with no address takes a new default", steps: steps{write, newDefault}, pool: "other"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

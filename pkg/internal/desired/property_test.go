@@ -119,7 +119,7 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 	w.fill(0, 250)
 	w.settle()
 	w.fill(1, 250)
-	w.Inventory = uncontested{w}
+	w.Inventory = uncontested{inventory{w}}
 	b.ReportAllocs()
 	for b.Loop() {
 		if desired.Twin(w.View); len(w.changes()) != 1 {
@@ -129,7 +129,7 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 }
 
 // uncontested spares the benchmark the world's search for claimants, which is an index in the cache.
-type uncontested struct{ *world }
+type uncontested struct{ inventory }
 
 func (uncontested) Claimants(string, netip.Addr) []*model.VMI { return nil }
 func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher  { return nil }

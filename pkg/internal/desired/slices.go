@@ -36,8 +36,11 @@ type FamilyPlan struct {
 	Skips []Skip
 	// Notes say why an endpoint is held, drains with its VM, or stays where it was last written.
 	Notes []Skip
+	// PolicyNotApplied says that the endpoints are those of an earlier policy, since this one leaves none.
+	PolicyNotApplied bool
 
-	warming map[string]time.Time
+	warming  map[string]time.Time
+	settings string
 }
 
 // Annotate sets kvfleet's annotations on a slice of the family, which must have its endpoints.
@@ -45,6 +48,7 @@ func (p FamilyPlan) Annotate(slice *discoveryv1.EndpointSlice) {
 	annotations := map[string]string{}
 	maps.Copy(annotations, slice.Annotations)
 	setOrDelete(annotations, names.WarmingAnnotation, p.warmingAmong(slice.Endpoints))
+	setOrDelete(annotations, names.VMsAnnotation, p.settings)
 	if !maps.Equal(annotations, slice.Annotations) {
 		slice.Annotations = annotations
 	}
@@ -63,7 +67,7 @@ func (v View) planSlices() SlicePlan {
 		return SlicePlan{}
 	}
 	written := v.sortSlices()
-	if v.Service == nil {
+	if v.Service == nil || v.Twins && v.adopting() && v.NoVMs().Exists() {
 		return v.follow(written.own)
 	}
 	ours := slices.Concat(written.own, written.adoptable)
@@ -71,6 +75,12 @@ func (v View) planSlices() SlicePlan {
 	switch {
 	case hasSelector != (backends == policy.BySelector): // the twin is yet to be changed
 		return v.follow(written.own)
+	case backends == policy.BySelector && len(written.own) > 0 && !v.hasMachine(v.Twin.Spec.Selector):
+		plan := v.follow(written.own)
+		for i, family := range plan.Families {
+			plan.Families[i].PolicyNotApplied = len(family.Endpoints) > 0
+		}
+		return plan
 	case backends == policy.BySelector && slices.ContainsFunc(written.selected, managedBy(names.SelectorManager)):
 		return SlicePlan{Obsolete: ours}
 	case backends == policy.External && len(written.foreign) > 0:
@@ -81,9 +91,7 @@ func (v View) planSlices() SlicePlan {
 	plan := SlicePlan{Ports: slicePorts(v.Twin), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
 	for _, family := range v.Twin.Spec.IPFamilies {
 		if slices.Contains(v.Service.Balancer.Families, family) {
-			set := newEndpointSet(v, family, ours)
-			set.followPods()
-			plan.Families = append(plan.Families, set.result())
+			plan.Families = append(plan.Families, v.planFamily(family, ours, (*endpointSet).followPods))
 		}
 	}
 	return plan
@@ -93,9 +101,7 @@ func (v View) follow(own []*discoveryv1.EndpointSlice) SlicePlan {
 	plan := SlicePlan{Editable: own}
 	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
 		if slices.ContainsFunc(own, func(s *discoveryv1.EndpointSlice) bool { return corev1.IPFamily(s.AddressType) == family }) {
-			set := newEndpointSet(v, family, own)
-			set.followWritten()
-			plan.Families = append(plan.Families, set.result())
+			plan.Families = append(plan.Families, v.planFamily(family, own, (*endpointSet).followWritten))
 		}
 	}
 	return plan

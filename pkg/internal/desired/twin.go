@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
+	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
@@ -46,12 +49,17 @@ func Twin(v View) TwinPlan {
 	if v.Twin == nil {
 		plan.Twin = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: v.Policy.VMs.Namespace, Name: v.Service.Twin}}
 	}
-	plan.setMetadata(v)
-	plan.setPlacement(v)
+	if v.classRemoved() { // the tenant's own settings might make an internal load balancer public
+		plan.note(names.PolicyNotApplied, "the class %q is no longer offered, so the load balancer keeps the annotations and the address that it has", v.Service.Balancer.Class)
+		plan.Twin.Spec.Type = corev1.ServiceTypeLoadBalancer
+	} else {
+		plan.setMetadata(v)
+		plan.setPlacement(v)
+		plan.setClass(v)
+	}
 	if v.Twin == nil && plan.Refusal.Exists() {
 		return TwinPlan{Refusal: plan.Refusal}
 	}
-	plan.setClass(v)
 	plan.setPorts(v)
 	plan.setFamilies(v.Service.Balancer)
 	plan.setTraffic(v)
@@ -64,6 +72,11 @@ func Conflict(service *model.Service) Finding {
 }
 
 func (v View) unservable() Finding {
+	if v.Twin == nil || v.adopting() {
+		if foreign := cmp.Or(v.servedElsewhere(), v.NoVMs()); foreign.Exists() {
+			return foreign
+		}
+	}
 	service, limit := v.Service, min(ptr.Deref(v.Policy.Services.MaxLoadBalancers, v.Policy.Limits.Services), v.Policy.Limits.Services)
 	switch {
 	case service.Twin == "":
@@ -87,7 +100,7 @@ func (p *TwinPlan) note(reason names.Reason, format string, args ...any) {
 }
 
 func (p *TwinPlan) setClass(v View) {
-	spec, want := &p.Twin.Spec, v.Policy.Services.InfraClass
+	spec, want := &p.Twin.Spec, v.rules().InfraClass
 	if spec.Type != corev1.ServiceTypeLoadBalancer {
 		spec.Type = corev1.ServiceTypeLoadBalancer
 		if want != "" {
@@ -164,7 +177,7 @@ func wouldLoseAddress(twin *corev1.Service) bool {
 func (p *TwinPlan) setTraffic(v View) {
 	spec, b := &p.Twin.Spec, v.Service.Balancer
 	spec.SessionAffinity, spec.SessionAffinityConfig = cmp.Or(b.Affinity, corev1.ServiceAffinityNone), b.AffinityConfig
-	spec.LoadBalancerSourceRanges = b.SourceRanges
+	spec.LoadBalancerSourceRanges = canonicalRanges(b.SourceRanges)
 	if v.adopting() && b.Local && len(spec.Selector) > 0 {
 		p.Twin.Annotations[names.HadSelector] = "true"
 	}
@@ -176,10 +189,31 @@ func (p *TwinPlan) setTraffic(v View) {
 	if !b.Local || v.Policy.Services.ForceClusterPolicy {
 		spec.ExternalTrafficPolicy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
 	}
-	spec.Selector = nil
-	if v.Backends() == policy.BySelector {
+	switch {
+	case v.keepsFormerSelector():
+		p.Notes = append(p.Notes, formerEndpoints())
+	case v.wantedBackends() == policy.BySelector:
 		spec.Selector = v.WorkerSelector()
+	default:
+		spec.Selector = nil
 	}
+}
+
+// canonicalRanges writes the ranges as strict validation wants them, and reads them as Kubernetes always
+// has. One that it cannot read stays for the API server to refuse: to drop it could open the Service.
+func canonicalRanges(ranges []string) []string {
+	canonical := slices.Clone(ranges)
+	for i, cidr := range ranges {
+		if _, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(cidr)); err == nil {
+			canonical[i] = network.String()
+		}
+	}
+	return canonical
+}
+
+// AwaitsVMs reports whether the plan changes once a VM with the policy's labels appears.
+func (p TwinPlan) AwaitsVMs() bool {
+	return p.Refusal.Reason == names.NoVMs || slices.Contains(p.Notes, formerEndpoints())
 }
 
 // WorkerSelector selects the launcher Pods of the tenant's workers.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
@@ -49,6 +50,16 @@ func TestTwinRefusals(t *testing.T) {
 		{"the name of a Service that is no twin", taken(names.ServiceNamespaceLabel, ""), names.NameConflict},
 		{"the name of another installation's twin", taken(names.InstanceLabel, "other"), names.NameConflict},
 		{"the name of a namesake's twin", func(w *world) { w.writeTwin(); w.ID.Namespace = "elsewhere" }, names.NameConflict},
+		{"an address from another load balancer", foreignAddress, names.ServedElsewhere},
+		{"the address of a twin that was deleted", func(w *world) {
+			foreignAddress(w)
+			w.Service.Conditions = []metav1.Condition{{Type: names.ReadyCondition}}
+		}, ""},
+		{"the address of KCCM's twin", func(w *world) { taken(names.InstanceLabel, "")(w); foreignAddress(w) }, ""},
+		{"no VM here", func(w *world) { clear(w.vms) }, names.NoVMs},
+		{"only a neighbour's", func(w *world) { clear(w.vms); w.runForeign("x", "host", "10.0.0.1") }, names.NoVMs},
+		{"no VM behind KCCM's twin", func(w *world) { taken(names.InstanceLabel, "")(w); clear(w.vms) }, names.NoVMs},
+		{"no VM any more", func(w *world) { w.writeTwin(); clear(w.vms) }, ""},
 		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 2 }, names.TooManyLoadBalancers},
 		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 1 }, ""},
 		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(0), 1 }, ""},
@@ -61,6 +72,10 @@ func TestTwinRefusals(t *testing.T) {
 			check(t, "may be written", plan.Twin != nil, test.want == "")
 		})
 	}
+}
+
+func foreignAddress(w *world) {
+	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.80"}}
 }
 
 func TestTwinEdits(t *testing.T) {
@@ -76,6 +91,11 @@ func TestTwinEdits(t *testing.T) {
 		}},
 		{name: "a forced Cluster policy stays selectorless", change: func(w *world) { w.Policy.Services.ForceClusterPolicy = true }, want: func(s *corev1.ServiceSpec) {
 			s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+		}},
+		{name: "source ranges are made canonical, and none is dropped", change: func(w *world) {
+			w.Service.Balancer.SourceRanges = []string{" 192.0.2.5/24 ", "010.0.0.0/08", "::ffff:198.51.100.0/120", "2001:DB8:0::1/32", "junk"}
+		}, want: func(s *corev1.ServiceSpec) {
+			s.LoadBalancerSourceRanges = []string{"192.0.2.0/24", "10.0.0.0/8", "198.51.100.0/24", "2001:db8::/32", "junk"}
 		}},
 		{name: "a renamed port keeps its infra node port", change: func(w *world) { w.Service.Balancer.Ports[0].Name = "web" },
 			want: func(s *corev1.ServiceSpec) { s.Ports[0].Name = "web" }},

@@ -2,16 +2,13 @@ package desired
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -99,6 +96,9 @@ func (v *Verdict) sumUp(endpoints SlicePlan) (problems []Finding) {
 			}
 		}
 	}
+	if slices.ContainsFunc(endpoints.Families, func(f FamilyPlan) bool { return f.PolicyNotApplied }) {
+		problems = append(problems, formerEndpoints())
+	}
 	list := func(messages []string) string {
 		return text.List(slices.Compact(slices.Sorted(slices.Values(messages))), 3)
 	}
@@ -130,46 +130,5 @@ func NoEndpoints(v View, endpoints SlicePlan) Finding {
 		return Findingf(names.NoEndpoints, "the load balancer leads nowhere: it sends to the cluster's worker VMs, and none is ready; without workers, use externalTrafficPolicy Local")
 	default:
 		return Findingf(names.NoEndpoints, "the load balancer leads nowhere: no VM is ready to take its traffic")
-	}
-}
-
-// ciliumCondition is the end of the type of the condition in which Cilium's allocator answers.
-const ciliumCondition = "IPAMRequestSatisfied"
-
-// objectName matches "namespace/name", with which allocators name the Service that holds an address.
-var objectName = regexp.MustCompile(`[a-z0-9][a-z0-9-]*/[a-z][a-z0-9-]*`)
-
-func (v View) whyPending() Finding {
-	said := v.AllocationEvent
-	if v.HasTwin() {
-		for _, c := range v.Twin.Status.Conditions {
-			if strings.HasSuffix(c.Type, ciliumCondition) && c.Status == metav1.ConditionFalse {
-				said = c.Message
-			}
-		}
-	}
-	if said == "" {
-		return Findingf(names.AddressPending, "waiting for the infra cluster to assign an address")
-	}
-	return Findingf(names.AllocationFailed, "the infra cluster's allocator says: %s", objectName.ReplaceAllStringFunc(said, func(name string) string {
-		if strings.HasSuffix(name, "/"+v.Service.Twin) {
-			return v.Service.Key.String()
-		}
-		return "another Service"
-	}))
-}
-
-// Failure words a failed write to the infra cluster for the tenant. The server's own text is passed
-// on only where it is about the tenant's fields: a quota's, for one, counts the neighbours' Services.
-func Failure(err error) Finding {
-	switch {
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
-		return Findingf(names.InfraQuotaExceeded, "the infra cluster refused the load balancer: exceeded quota; ask the operator to raise the ResourceQuota")
-	case apierrors.IsInvalid(err):
-		return Findingf(names.InvalidService, "the infra cluster refused the load balancer: %v", err)
-	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), "range is full"):
-		return Findingf(names.InfraError, "the infra cluster has run out of node ports or cluster IPs")
-	default:
-		return Findingf(names.InfraError, "the infra cluster did not accept a change to the load balancer; it is retried, and kvfleet's log has the cause")
 	}
 }

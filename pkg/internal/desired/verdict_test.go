@@ -2,6 +2,7 @@ package desired_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -39,6 +42,15 @@ func TestVerdict(t *testing.T) {
 		{name: "Cilium's reason", ready: names.AllocationFailed, says: "ran out of IPs", change: func(w *world) {
 			w.Twin.Status.Conditions = []metav1.Condition{{Type: "cilium.io/IPAMRequestSatisfied", Status: metav1.ConditionFalse, Message: "ran out of IPs"}}
 		}},
+		{name: "an older Cilium's", ready: names.AllocationFailed, says: "no pool", change: func(w *world) {
+			w.Twin.Status.Conditions = []metav1.Condition{{Type: "io.cilium/lb-ipam-request-satisfied", Status: metav1.ConditionFalse, Message: "no pool"}}
+		}},
+		{name: "keys, ranges and ports are no Services", ready: names.AllocationFailed, says: "metallb.io/loadBalancerIPs, io.cilium/lb-ipam-ips, fd00::1/64, TCP/80, another Service.", change: func(w *world) {
+			w.AllocationEvent = "metallb.io/loadBalancerIPs, io.cilium/lb-ipam-ips, fd00::1/64, TCP/80, green/1st."
+		}},
+		{name: "nor is a neighbour's sharing key shown", ready: names.AllocationFailed, says: `"a" does not match existing sharing key`, change: func(w *world) {
+			w.AllocationEvent = `sharing key "a" does not match existing sharing key "green"`
+		}},
 		{name: "a full quota counts no neighbour", change: func(w *world) { w.Twin = nil }, failure: quota, ready: names.InfraQuotaExceeded},
 		{name: "a refusal only degrades a served Service", ready: names.Served, degraded: names.AddressNotAllowed, says: `"\x1b[2J"`, change: func(w *world) {
 			w.assignAddress()
@@ -64,6 +76,33 @@ func TestVerdict(t *testing.T) {
 				t.Errorf("the Service is told %q, want %q in it and no word of the neighbour", said, test.says)
 			}
 		})
+	}
+}
+
+func TestFailureShowsNoTextOfAnAdmissionRule(t *testing.T) {
+	invalid := func(path, value string) *apierrors.StatusError {
+		return apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, "x", field.ErrorList{field.Invalid(field.NewPath(path), value, "no")})
+	}
+	behind := func(start string, err *apierrors.StatusError) error {
+		err.ErrStatus.Message = start + err.ErrStatus.Message
+		return err
+	}
+	const webhook, policy = `admission webhook "w" denied the request: `, `services "x" is forbidden: ValidatingAdmissionPolicy 'p' denied request: `
+	for name, test := range map[string]struct {
+		err  error
+		want names.Reason
+		says string
+	}{
+		"the tenant's own field":                {fmt.Errorf("create: %w", invalid("spec.ports[0].name", "Web")), names.InvalidService, `spec.ports[0].name: Invalid value: "Web"`},
+		"a field that a webhook may have set":   {invalid("metadata.labels[green]", "green"), names.InvalidService, "metadata.labels is invalid"},
+		"a webhook that sounds like validation": {behind(webhook, invalid("spec.ports", "green")), names.InfraError, "admission rule"},
+		"a policy that does":                    {behind(policy, invalid("spec.ports", "green")), names.InfraError, "admission rule"},
+		"a webhook that sounds like a quota":    {behind(webhook, apierrors.NewForbidden(corev1.Resource("services"), "x", errors.New("exceeded quota: green"))), names.InfraError, "admission rule"},
+		"an unknown kind of denial":             {behind("green says: ", invalid("spec.ports", "green")), names.InfraError, "did not accept"},
+	} {
+		if got := desired.Failure(test.err); got.Reason != test.want || !strings.Contains(got.Message, test.says) || strings.Contains(got.Message, "green") {
+			t.Errorf("%s: got %v, want %s with %q and no word of the neighbour", name, got, test.want, test.says)
+		}
 	}
 }
 

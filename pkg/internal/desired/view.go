@@ -34,6 +34,8 @@ type Tenant struct {
 	FoundBy   string
 	Policy    *policy.Policy
 	Inventory Inventory
+	// NeighbourOwns reports whether a VM with these labels is another tenant's. It is nil if no other is known.
+	NeighbourOwns func(labels map[string]string) bool
 }
 
 // Inventory looks things up, so that a decision costs what it touches and not what exists.
@@ -52,6 +54,12 @@ type Inventory interface {
 	LauncherHas(vmi *model.VMI, ip netip.Addr) bool
 	// Published reports whether a slice already gives ip as the address of the VMI.
 	Published(vmi *model.VMI, ip netip.Addr) bool
+	// AnyMachine reports whether the labels of a VM or VMI in the tenant's VM namespace match.
+	AnyMachine(match func(labels map[string]string) bool) bool
+	// Twin returns the infra Service of that name beside the tenant's VMs, whoever it belongs to, or nil.
+	Twin(name string) *corev1.Service
+	// AnyTwin reports whether a twin that is labelled for the tenant matches.
+	AnyTwin(match func(*corev1.Service) bool) bool
 	// HostLabels returns the labels of an infra node.
 	HostLabels(host string) (labels map[string]string, known bool)
 	// Node and Nodes are the tenant's. There are none while it is out of reach.
@@ -113,12 +121,7 @@ func (t Tenant) Keeps(service *corev1.Service) bool {
 
 // Owns reports whether the VM or VMI with this key and these labels is the tenant's.
 func (t Tenant) Owns(key types.NamespacedName, labels map[string]string) bool {
-	for name, want := range t.Policy.VMs.Labels {
-		if got, found := labels[name]; !found || got != want {
-			return false
-		}
-	}
-	return key.Namespace == t.Policy.VMs.Namespace
+	return key.Namespace == t.Policy.VMs.Namespace && matches(t.Policy.VMs.Labels, labels)
 }
 
 // HasTwin reports whether the infra Service exists and is the twin that the view is about.
@@ -132,10 +135,14 @@ func (v View) HasTwin() bool {
 
 // Backends says who names the endpoints of the view's Service, which must be known.
 func (v View) Backends() policy.Backends {
-	local := v.Service.Balancer.Local
-	switch {
-	case v.keepsSelector():
+	if v.keepsSelector() || v.keepsFormerSelector() {
 		return policy.BySelector
+	}
+	return v.wantedBackends()
+}
+
+func (v View) wantedBackends() policy.Backends {
+	switch local := v.Service.Balancer.Local; {
 	case v.Twins && local:
 		return v.Policy.Endpoints.Local
 	case v.Twins:

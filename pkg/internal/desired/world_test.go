@@ -28,7 +28,7 @@ const (
 	serviceUID = "0123abcd-0000-4000-8000-00000000cafe"
 )
 
-// world is the tenant infra/blue with one Service, and the inventory that the core looks things up in.
+// world is the tenant infra/blue with one Service and a stopped worker, and the inventory that the core looks things up in.
 type world struct {
 	desired.View
 	vmis      map[string]*model.VMI
@@ -47,8 +47,9 @@ func newWorld() *world {
 	}
 	w.Tenant = desired.Tenant{
 		Installation: desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
-		ID:           id, FoundBy: "Cluster", Policy: policy.Default(id), Inventory: w,
+		ID:           id, FoundBy: "Cluster", Policy: policy.Default(id), Inventory: inventory{w},
 	}
+	w.vms["stopped"] = &model.VM{Key: types.NamespacedName{Namespace: "infra", Name: "stopped"}, Labels: w.WorkerSelector()}
 	w.Now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	w.Service = &model.Service{
 		Key: types.NamespacedName{Namespace: "shop", Name: "web"}, UID: serviceUID, Twin: names.Twin(serviceUID),
@@ -100,6 +101,18 @@ func (w *world) Published(vmi *model.VMI, _ netip.Addr) bool { return w.publishe
 func (w *world) HostLabels(host string) (map[string]string, bool) {
 	labels, known := w.hosts[host]
 	return labels, known
+}
+
+// inventory has the one method whose name the world has for a field.
+type inventory struct{ *world }
+
+func (i inventory) Twin(string) *corev1.Service { return i.View.Twin }
+
+func (w *world) AnyTwin(match func(*corev1.Service) bool) bool { return w.Twin != nil && match(w.Twin) }
+
+func (w *world) AnyMachine(match func(map[string]string) bool) bool {
+	return len(w.vmisWhere(func(vmi *model.VMI) bool { return match(vmi.Labels) })) > 0 ||
+		slices.ContainsFunc(slices.Collect(maps.Values(w.vms)), func(vm *model.VM) bool { return match(vm.Labels) })
 }
 
 func (w *world) vmisWhere(keep func(*model.VMI) bool) []*model.VMI {

@@ -190,7 +190,7 @@ func (c *Controller) newWork(t *Tenant, request queue.Request) *Work {
 	if w.Conn != nil {
 		known, w.ToTenant = &w.Conn.Cache, kube.Writer{Client: w.Conn.GetClient(), Target: kube.Tenant, DryRun: f.DryRun}
 	}
-	w.Snapshot = NewSnapshot(f.Installation, t.Spec(), f.Infra, known)
+	w.Snapshot = t.snapshot(known)
 	return w
 }
 

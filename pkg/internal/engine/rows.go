@@ -52,6 +52,7 @@ func (t *Tenant) countVerdicts(row *status.Tenant) {
 			row.Served++
 		case names.AddressPending, names.AllocationFailed, names.InfraQuotaExceeded, names.InfraError:
 			row.Pending++
+		case names.ServedElsewhere: // it is not kvfleet's to count
 		default:
 			row.Refused++
 		}
@@ -65,6 +66,9 @@ func (t *Tenant) countVerdicts(row *status.Tenant) {
 	}
 	if contested && row.Reason == "" {
 		row.Reason, row.Message = names.Contested, "another controller or installation serves some of the tenant's objects too; their Events say which"
+	}
+	if why := t.InfraSnapshot().NoVMs(); why.Exists() && row.Reason == "" {
+		row.Reason, row.Message = why.Reason, why.Message
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
@@ -13,6 +14,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // Snapshot gathers from the caches what the core decides on. It reads no API.
@@ -27,14 +29,27 @@ type Snapshot struct {
 func NewSnapshot(installation desired.Installation, spec *Spec, cache *infra.Cache, remote *remote.Cache) Snapshot {
 	return Snapshot{Infra: cache, Remote: remote, Tenant: desired.Tenant{
 		Installation: installation, ID: spec.ID, FoundBy: spec.Object.Kind, Policy: spec.Policy,
-		Inventory: inventory{Cache: cache, namespace: spec.InfraID.Namespace, remote: remote},
+		Inventory: inventory{Cache: cache, id: spec.InfraID, remote: remote},
 	}}
 }
 
-// Twin returns the infra Service with this name beside the tenant's VMs, or nil.
-func (t Snapshot) Twin(name string) *corev1.Service {
-	return t.Infra.Services.Get(table.Key{Namespace: t.InfraID().Namespace, Name: name})
+// InfraSnapshot returns what is known of the tenant without its connection.
+func (t *Tenant) InfraSnapshot() Snapshot { return t.snapshot(nil) }
+
+func (t *Tenant) snapshot(known *remote.Cache) Snapshot {
+	snapshot := NewSnapshot(t.fleet.Installation, t.Spec(), t.fleet.Infra, known)
+	snapshot.NeighbourOwns = t.neighbourOwns
+	return snapshot
 }
+
+func (t *Tenant) neighbourOwns(vmLabels map[string]string) bool {
+	return slices.ContainsFunc(t.fleet.Owners(t.InfraID.Namespace, vmLabels), func(other *Tenant) bool {
+		return other != t && labels.SelectorFromValidatedSet(other.Spec().Policy.VMs.Labels).Matches(labels.Set(vmLabels))
+	})
+}
+
+// Twin returns the infra Service with this name beside the tenant's VMs, or nil.
+func (t Snapshot) Twin(name string) *corev1.Service { return t.Inventory.Twin(name) }
 
 // MarkedByAnother reports whether the infra Service is a twin of this tenant that another installation keeps.
 func (t Snapshot) MarkedByAnother(twin *corev1.Service) bool {
@@ -69,28 +84,38 @@ func (t Snapshot) ServicesWanting(twin string) []*model.Service {
 	if t.Remote == nil {
 		return nil
 	}
-	services := slices.DeleteFunc(t.Remote.ServicesNaming(twin), func(s *model.Service) bool { return !s.WantsTwin(t.Policy.Services.TenantClass) })
+	services := slices.DeleteFunc(t.Remote.ServicesNaming(twin), func(s *model.Service) bool { return !t.WantsTwin(s) })
 	slices.SortFunc(services, func(a, b *model.Service) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	return services
 }
 
 type inventory struct {
 	*infra.Cache
-	namespace string
-	remote    *remote.Cache
+	id     tenant.ID
+	remote *remote.Cache
 }
 
 func (i inventory) VMI(name string) *model.VMI {
-	return i.VMIs.Get(table.Key{Namespace: i.namespace, Name: name})
+	return i.VMIs.Get(table.Key{Namespace: i.id.Namespace, Name: name})
 }
 
 func (i inventory) VM(name string) *model.VM {
-	return i.VMs.Get(table.Key{Namespace: i.namespace, Name: name})
+	return i.VMs.Get(table.Key{Namespace: i.id.Namespace, Name: name})
 }
 
 func (i inventory) VMIsByHostname(hostname string) []*model.VMI {
-	return i.Cache.VMIsByHostname(i.namespace, hostname)
+	return i.Cache.VMIsByHostname(i.id.Namespace, hostname)
 }
+
+func (i inventory) AnyMachine(match func(map[string]string) bool) bool {
+	return i.AnyMachineIn(i.id.Namespace, match)
+}
+
+func (i inventory) Twin(name string) *corev1.Service {
+	return i.Services.Get(table.Key{Namespace: i.id.Namespace, Name: name})
+}
+
+func (i inventory) AnyTwin(match func(*corev1.Service) bool) bool { return i.AnyTwinOf(i.id, match) }
 
 func (i inventory) Node(name string) *model.Node {
 	if i.remote == nil {

@@ -38,6 +38,10 @@ type Tenant struct {
 	Orphans Notes[string, time.Duration]
 	Quota   Quota
 	Nodes   Notes[string, NodeNote]
+	// AwaitsVMs says that a twin's plan waits for a VM with the policy's labels.
+	AwaitsVMs atomic.Bool
+	// HadVMs says that the tenant has been seen with a VM or a twin in this infra cluster.
+	HadVMs atomic.Bool
 	// Departure is nil unless the tenant has departed and left twins with this installation's mark.
 	Departure atomic.Pointer[Departure]
 

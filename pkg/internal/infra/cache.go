@@ -35,14 +35,11 @@ type Cache struct {
 	Endpoints          *table.Table[metav1.PartialObjectMetadata]
 	VMIs               *table.Table[model.VMI]
 	VMs                *table.Table[model.VM]
-	Launchers          *table.Table[Launcher]
+	Launchers          *table.Table[model.Launcher]
 	Hosts              *table.Table[Host]
 	AllocationFailures *table.Table[AllocationFailure]
 	synced             atomic.Bool
 }
-
-// Launcher is a row of Cache.Launchers.
-type Launcher = model.Launcher
 
 // Host is an infra node.
 type Host struct {

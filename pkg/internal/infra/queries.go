@@ -56,7 +56,7 @@ var (
 	})
 
 	vmsByNamespace = table.NewIndex(func(v *model.VM) []string { return []string{v.Key.Namespace} })
-	launchersByVMI = table.NewIndex(func(l *Launcher) []string { return []string{string(l.VMI)} })
+	launchersByVMI = table.NewIndex(func(l *model.Launcher) []string { return []string{string(l.VMI)} })
 	failuresByTwin = table.NewIndex(func(f *AllocationFailure) []string { return []string{f.Twin.String()} })
 )
 
@@ -79,6 +79,11 @@ func (c *Cache) Twins(infraID tenant.ID) []*corev1.Service {
 // CountTwins is the length of what Twins would return.
 func (c *Cache) CountTwins(infraID tenant.ID) int {
 	return c.Services.Count(twinsByTenant, infraID.String())
+}
+
+// AnyTwinOf reports whether one of what Twins would return matches.
+func (c *Cache) AnyTwinOf(infraID tenant.ID, match func(*corev1.Service) bool) bool {
+	return c.Services.Any(twinsByTenant, infraID.String(), match)
 }
 
 // TwinsIn returns the twins of every tenant in a namespace.
@@ -118,11 +123,17 @@ func (c *Cache) VMIsIn(namespace string) []*model.VMI { return c.VMIs.Find(vmisB
 // VMsIn returns the VirtualMachines of a namespace.
 func (c *Cache) VMsIn(namespace string) []*model.VM { return c.VMs.Find(vmsByNamespace, namespace) }
 
+// AnyMachineIn reports whether the labels of a VMI or VirtualMachine of the namespace match.
+func (c *Cache) AnyMachineIn(namespace string, match func(labels map[string]string) bool) bool {
+	return c.VMIs.Any(vmisByNamespace, namespace, func(vmi *model.VMI) bool { return match(vmi.Labels) }) ||
+		c.VMs.Any(vmsByNamespace, namespace, func(vm *model.VM) bool { return match(vm.Labels) })
+}
+
 // VMIsOn returns the VMIs on an infra node.
 func (c *Cache) VMIsOn(host string) []*model.VMI { return c.VMIs.Find(vmisByHost, host) }
 
 // VMIsOf returns the VMI that runs in a launcher Pod, if it is known.
-func (c *Cache) VMIsOf(launcher *Launcher) []*model.VMI {
+func (c *Cache) VMIsOf(launcher *model.Launcher) []*model.VMI {
 	return c.VMIs.Find(vmisByUID, string(launcher.VMI))
 }
 

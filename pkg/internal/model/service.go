@@ -20,9 +20,11 @@ type Service struct {
 	Key types.NamespacedName
 	UID types.UID
 	// Twin is the name of its twin: empty if the UID gives none.
-	Twin         string
-	Generation   int64
-	Deleting     bool
+	Twin       string
+	Generation int64
+	Deleting   bool
+	// DeletedAt is the deletionTimestamp in seconds, by the tenant's clock.
+	DeletedAt    int64
 	HasFinalizer bool
 	// Conditions are kvfleet's own.
 	Conditions []metav1.Condition
@@ -55,6 +57,9 @@ func NewService(s *corev1.Service) *Service {
 		Generation:   s.Generation,
 		Deleting:     s.DeletionTimestamp != nil,
 		HasFinalizer: slices.Contains(s.Finalizers, names.Finalizer),
+	}
+	if service.Deleting {
+		service.DeletedAt = s.DeletionTimestamp.Unix()
 	}
 	for _, c := range s.Status.Conditions {
 		if c.Type == names.ReadyCondition || c.Type == names.DegradedCondition {
@@ -105,13 +110,13 @@ func (s *Service) InClass(class string) bool {
 	return s.Balancer != nil && (s.Balancer.Class == "" || s.Balancer.Class == class)
 }
 
+// WantsTwin reports whether the Service is InClass and not being deleted.
+func (s *Service) WantsTwin(class string) bool { return s.InClass(class) && !s.Deleting }
+
 // HasNodePorts reports whether the Service is a LoadBalancer that can be reached from outside.
 func (s *Service) HasNodePorts() bool {
 	return s.Balancer != nil && slices.ContainsFunc(s.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 })
 }
-
-// WantsTwin reports whether the Service is InClass and not being deleted.
-func (s *Service) WantsTwin(class string) bool { return s.InClass(class) && !s.Deleting }
 
 // ShareLocally reports whether two infra Services are Local and have an address in common. MetalLB
 // allows that only while their selectors are equal, and moves the first one whose selector changes.

@@ -38,6 +38,8 @@ const (
 	// a tenant's edit, which may move an address, from a change of policy, which must not.
 	AddressRequest = Prefix + "address-request"
 	SharingRequest = Prefix + "sharing-request"
+	// ClassAnnotation is the loadBalancerClass of the tenant's Service, if it has one.
+	ClassAnnotation = Prefix + "class"
 	// HadSelector is on a Local twin that had a selector when it was adopted.
 	HadSelector = Prefix + "had-selector"
 )

@@ -24,6 +24,7 @@ const (
 	EndpointsKept        Reason = "EndpointsKept"
 	NoEndpoints          Reason = "NoEndpoints"
 	PolicyNotApplied     Reason = "PolicyNotApplied"
+	Releasing            Reason = "Releasing"
 	ServedElsewhere      Reason = "ServedElsewhere"
 )
 

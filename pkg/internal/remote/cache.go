@@ -59,7 +59,7 @@ var (
 		}
 		return nodes
 	})
-	nodesByVM = table.NewIndex((*model.Node).VMNames)
+	nodesByVM = table.NewIndex((*model.Node).VMKeys)
 )
 
 // ServicesNaming returns the LoadBalancer Services whose UID gives this twin name. There is more
@@ -79,7 +79,7 @@ func (c Cache) PodsOf(service table.Key) []*model.Pods {
 // PodsOn returns the slices with an endpoint on the Node, or with one on none if node is empty.
 func (c Cache) PodsOn(node string) []*model.Pods { return c.Pods.Find(podsByNode, node) }
 
-// NodesNaming returns the Nodes that may run in a VM of this name.
+// NodesNaming returns the Nodes that may run in a VM of this name, or with this firmware UUID.
 func (c Cache) NodesNaming(vm string) []*model.Node { return c.Nodes.Find(nodesByVM, vm) }
 
 // KCCMLease returns nil if the tenant has never had a cloud controller manager.
@@ -120,7 +120,7 @@ func weighPods(p *model.Pods) int {
 }
 
 func weighNode(n *model.Node) int {
-	return len(n.UID) + len(n.ProviderID) + len(n.InstanceID) + len(n.ProvidedIPs) + len(n.Ready) + weighMap(n.Labels) +
+	return len(n.UID) + len(n.ProviderID) + len(n.InstanceID) + len(n.SystemUUID) + len(n.ProvidedIPs) + len(n.Ready) + weighMap(n.Labels) +
 		weighAll(n.Taints, (*corev1.Taint).Size) + weighAll(n.Addresses, (*corev1.NodeAddress).Size)
 }
 

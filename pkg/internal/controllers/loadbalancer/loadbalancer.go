@@ -31,8 +31,10 @@ func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace
 	if err := slices.Complete(mgr, sliceReconciler); err != nil || !fleet.Twins {
 		return err
 	}
+	twinReconciler := &twinReconciler{fleet: fleet, twins: twins, slices: slices, services: services}
+	vms.Notify(twinReconciler.vmChanged)
 	return errors.Join(
-		twins.Complete(mgr, &twinReconciler{fleet: fleet, twins: twins, slices: slices, services: services}),
+		twins.Complete(mgr, twinReconciler),
 		services.Complete(mgr, &serviceReconciler{fleet: fleet, services: services, grace: grace}),
 	)
 }

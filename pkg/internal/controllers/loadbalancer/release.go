@@ -54,7 +54,7 @@ func (r *serviceReconciler) graceLeft(t *engine.Tenant, twin *corev1.Service) ti
 
 // wants is false for a Service that has given up its node ports, which may be another Service's by now.
 func wants(w *engine.Work, service *model.Service, twin *corev1.Service) bool {
-	return service != nil && service.Twin == twin.Name && service.HasNodePorts() && service.WantsTwin(w.Snapshot.Policy.Services.TenantClass)
+	return service != nil && service.Twin == twin.Name && service.HasNodePorts() && w.Snapshot.WantsTwin(service)
 }
 
 // readLive returns the request's Service, or nil if the API server itself says that there is none.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
@@ -32,16 +34,43 @@ func (r *serviceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reco
 		return reconcile.Result{}, nil
 	}
 	row := w.Conn.Services.Row(w.Key)
+	s := &serviceWriter{work: w, service: row.Value, version: row.Version}
+	if !w.Tenant.HadVMs.Load() && !w.Snapshot.NoVMs().Exists() {
+		w.Tenant.HadVMs.Store(true)
+	}
+	if wouldLoseTrack(w, row.Value) {
+		if behind := row.Behind(); behind > 0 {
+			return reconcile.Result{RequeueAfter: behind}, nil
+		}
+		status, _ := desired.Verdict{Ready: desired.Findingf(names.Releasing, "the load balancer is being released")}.Status(row.Value)
+		return reconcile.Result{}, client.IgnoreNotFound(s.setStatus(ctx, status))
+	}
 	wait, releaseErr := r.releaseUnwanted(ctx, w, row.Value)
 	again, err := row.Behind(), error(nil)
-	switch s := (&serviceWriter{work: w, service: row.Value, version: row.Version}); {
+	switch {
 	case row.Value == nil || again > 0:
-	case row.Value.WantsTwin(w.Snapshot.Policy.Services.TenantClass):
+	case w.Snapshot.WantsTwin(row.Value):
 		again, err = serve(ctx, s)
-	default:
+	case w.Tenant.HadVMs.Load():
 		err = letGo(ctx, s)
+	case row.Value.Deleting:
+		// The tenant's VMs may be in another infra cluster, whose kvfleet has the grace to release its twin.
+		if again = max(0, r.grace-time.Since(time.Unix(row.Value.DeletedAt, 0))); again == 0 {
+			err = letGo(ctx, s)
+		}
 	}
 	return reconcile.Result{RequeueAfter: sooner(wait, again)}, errors.Join(releaseErr, err)
+}
+
+// wouldLoseTrack reports whether only the twin that is about to be released shows that the Service's
+// finalizer is kvfleet's to lift, as right after a takeover. The Service then gets a condition first.
+func wouldLoseTrack(w *engine.Work, service *model.Service) bool {
+	if service == nil || !service.HasFinalizer || service.Balancer != nil && !service.Deleting || w.Snapshot.OwnsFinalizer(service) {
+		return false
+	}
+	return slices.ContainsFunc(w.Snapshot.Infra.TwinsOf(w.Tenant.InfraID, service.Key), func(twin *corev1.Service) bool {
+		return twin.Name == service.Twin && w.Snapshot.Keeps(twin)
+	})
 }
 
 // sooner takes zero for never.
@@ -88,6 +117,9 @@ func tellOnce(ctx context.Context, s *serviceWriter, verdict engine.Verdict) err
 	if told, _ := s.work.Tenant.Told.Get(s.service.Key); told.Equal(verdict.Reached) {
 		return nil
 	}
+	if verdict.Ready.Reason == names.NoVMs && len(s.service.Balancer.Ingress) > 0 {
+		return nil // it is served where its VMs are
+	}
 	if err := s.warn(ctx, verdict.Ready); err != nil {
 		return err
 	}
@@ -95,8 +127,8 @@ func tellOnce(ctx context.Context, s *serviceWriter, verdict engine.Verdict) err
 	return nil
 }
 
-// letGo takes kvfleet's traces off a Service once its twin is gone. Other classes' controllers use
-// the same finalizer, so theirs stays.
+// letGo takes kvfleet's traces off a Service once its twin is gone. Other load balancers use the same
+// finalizer, so theirs stays.
 func letGo(ctx context.Context, s *serviceWriter) error {
 	service, snapshot := s.service, s.work.Snapshot
 	for _, twin := range snapshot.Infra.TwinsOf(snapshot.InfraID(), service.Key) {
@@ -104,7 +136,7 @@ func letGo(ctx context.Context, s *serviceWriter) error {
 			return nil
 		}
 	}
-	if service.Balancer == nil || service.InClass(snapshot.Policy.Services.TenantClass) || service.Deleting && len(service.Conditions) > 0 {
+	if snapshot.OwnsFinalizer(service) {
 		if err := s.setFinalizer(ctx, false); err != nil {
 			return client.IgnoreNotFound(err)
 		}

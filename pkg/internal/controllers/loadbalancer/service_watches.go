@@ -41,10 +41,11 @@ func (r *serviceReconciler) Resync(t *engine.Tenant) {
 	if conn == nil {
 		return
 	}
+	snapshot := t.InfraSnapshot()
 	for _, service := range conn.Services.All() {
 		// One that wants a twin is queued by its verdict, so a start writes to tenants no faster than the
 		// infra cluster makes twins.
-		if concernsUs(service) && !service.WantsTwin(t.Spec().Policy.Services.TenantClass) {
+		if concernsUs(service) && !snapshot.WantsTwin(service) {
 			r.services.AddBacklog(t, service.Key)
 		}
 	}

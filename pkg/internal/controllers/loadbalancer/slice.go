@@ -103,6 +103,7 @@ func (r *sliceReconciler) report(ctx context.Context, w *engine.Work, view desir
 		case service.Key == view.Service.Key || service.Twin == "":
 			view.EmptySince = before.EmptySince
 			verdict.Verdict = desired.Judge(view, twin.Plan, plan, cmp.Or(twin.Failure, failure))
+			verdict.Foreign = verdict.Ready.Foreign()
 			recheck = sooner(recheck, verdict.Recheck(view.Now))
 		default:
 			verdict.Ready = desired.Conflict(service)

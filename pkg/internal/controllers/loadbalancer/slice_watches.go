@@ -108,7 +108,7 @@ func (r *sliceReconciler) addTwin(namespace, name string) {
 
 // pruneVerdict forgets the verdict on a Service that no longer wants a twin.
 func pruneVerdict(t *engine.Tenant, conn *remote.Connection, key table.Key) {
-	if service := conn.Services.Get(key); service == nil || !service.WantsTwin(t.Spec().Policy.Services.TenantClass) {
+	if service := conn.Services.Get(key); service == nil || !t.InfraSnapshot().WantsTwin(service) {
 		t.Verdicts.Forget(key)
 		t.Told.Forget(key)
 	}

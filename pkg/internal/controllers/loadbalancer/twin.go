@@ -43,6 +43,12 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 	if plan.Refusal.Reason == names.NameConflict {
 		result.RequeueAfter = conflictRecheck
 	}
+	if plan.AwaitsVMs() {
+		w.Tenant.AwaitsVMs.Store(true)
+		if !desired.Twin(view).AwaitsVMs() { // one has come before the flag was set
+			r.twins.Add(w.Tenant, w.Key)
+		}
+	}
 	return result, err
 }
 

@@ -33,6 +33,13 @@ func (r *twinReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, conn
 
 func (r *twinReconciler) Resync(t *engine.Tenant) { addBalancers(r.twins, t) }
 
+// vmChanged is called by the vm controller.
+func (r *twinReconciler) vmChanged(w *engine.Work, _ []string) {
+	if w.Tenant.AwaitsVMs.Swap(false) {
+		r.Resync(w.Tenant)
+	}
+}
+
 // addBalancers queues the twin's name of each LoadBalancer Service of an engaged tenant.
 func addBalancers(controller *engine.Controller, t *engine.Tenant) {
 	if conn := t.Conn(); conn != nil {

@@ -19,6 +19,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
+// noVMsRecheck is how often a Node that is spared for NoVMs looks whether its tenant has a VM by now.
+const noVMsRecheck = time.Minute
+
 type reconciler struct{ nodes *engine.Controller }
 
 // Setup adds the controller to the manager.
@@ -62,6 +65,13 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	if plan.Problem.Exists() && plan.Problem.Reason != note.Told {
 		err = warn(ctx, w, node, plan.Problem)
 	}
+	if node.Tainted(names.UninitializedTaint) && !plan.Node.Tainted(names.UninitializedTaint) {
+		note := desired.Findingf(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID)
+		err = errors.Join(err, tell(ctx, w, node, corev1.EventTypeNormal, note))
+	}
+	if plan.AwaitsVMs && err == nil {
+		return reconcile.Result{RequeueAfter: noVMsRecheck}, nil
+	}
 	return reconcile.Result{}, err
 }
 
@@ -74,10 +84,17 @@ func deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *c
 	}
 	err = w.ToTenant.DeleteUnchanged(ctx, object)
 	engine.NoteOutcome(w.Conn.Nodes, w.Key, object.ResourceVersion, object, err)
+	if err == nil {
+		err = tell(ctx, w, node, corev1.EventTypeNormal, desired.Findingf(names.NodeDeleted, "the Node was deleted, since it is not ready and its VM %s no longer exists", node.ProviderVM()))
+	}
 	return reconcile.Result{}, err
 }
 
 func warn(ctx context.Context, w *engine.Work, node *model.Node, finding desired.Finding) error {
+	return tell(ctx, w, node, corev1.EventTypeWarning, finding)
+}
+
+func tell(ctx context.Context, w *engine.Work, node *model.Node, eventType string, finding desired.Finding) error {
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
-	return w.ToTenant.Event(ctx, about, corev1.EventTypeWarning, finding.Reason, finding.Message)
+	return w.ToTenant.Event(ctx, about, eventType, finding.Reason, finding.Message)
 }

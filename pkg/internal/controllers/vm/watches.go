@@ -14,6 +14,12 @@ import (
 func (r *Reconciler) WatchInfra(ctx context.Context) {
 	cache := r.fleet.Infra
 	Watch(ctx, cache, func(vmi *model.VMI) { r.add(vmi.Key, vmi.Labels, vmi.Hostname) })
+	cache.VMIs.Subscribe(ctx, func(before, after *model.VMI) {
+		// A Node that fitted two VMIs by their firmware UUID may now fit one.
+		if before != nil && before.FirmwareUUID != "" && (after == nil || after.FirmwareUUID != before.FirmwareUUID) {
+			r.add(table.Key{Namespace: before.Key.Namespace, Name: before.FirmwareUUID}, before.Labels, "")
+		}
+	})
 	cache.VMs.Subscribe(ctx, table.Both(func(vm *model.VM) { r.add(vm.Key, vm.Labels, "") }))
 	cache.Hosts.Subscribe(ctx, table.Both(func(host *infra.Host) {
 		for _, vmi := range cache.VMIsOn(host.Name) {
@@ -48,7 +54,7 @@ func Watch(ctx context.Context, cache *infra.Cache, changed func(*model.VMI)) {
 		}
 	}
 	cache.VMIs.Subscribe(ctx, table.Both(withRivals))
-	cache.Launchers.Subscribe(ctx, table.Both(func(launcher *infra.Launcher) {
+	cache.Launchers.Subscribe(ctx, table.Both(func(launcher *model.Launcher) {
 		for _, vmi := range cache.VMIsOf(launcher) {
 			withRivals(vmi)
 		}
