@@ -268,7 +268,9 @@ func (s *endpointSet) result() FamilyPlan {
 		}
 		if h := s.holdOf(c); h > waived {
 			c.Held = true
-			note(h.finding(name))
+			if !c.vmi.Unreadable { // or the hold is only the one last written
+				note(h.finding(name))
+			}
 			if since, warming := s.warmingSince(c); warming {
 				plan.warm(name, since)
 			}

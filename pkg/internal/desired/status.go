@@ -2,6 +2,7 @@ package desired
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -33,8 +34,15 @@ func (v Verdict) Status(service *model.Service) (status corev1.ServiceStatus, ne
 		if f.Reason == names.AddressPending && before != nil && before.Reason == string(names.AllocationFailed) {
 			return // the allocator's Event has expired, but its reason stands
 		}
-		if f.Reason != names.Served && f.Reason != names.AddressPending && (before == nil || before.Reason != string(f.Reason)) {
+		// NoEndpoints comes and goes in front of the other findings, which are told once all the same.
+		told := func(f Finding) bool {
+			return before != nil && (before.Reason == string(f.Reason) || before.Reason == string(names.NoEndpoints) && strings.Contains(before.Message, f.Message))
+		}
+		if f.Reason != names.Served && f.Reason != names.AddressPending && !told(f) {
 			news = append(news, f)
+		}
+		if f.Reason == names.NoEndpoints && v.Outranked.Exists() && !told(v.Outranked) {
+			news = append(news, v.Outranked)
 		}
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
 			Type: kind, Status: holds, Reason: string(f.Reason), Message: f.Message, ObservedGeneration: service.Generation,

@@ -27,6 +27,8 @@ type Verdict struct {
 	// EmptySince is when the Service's address was first seen to lead nowhere, or zero if it leads
 	// somewhere. It comes back in the next View.
 	EmptySince time.Time
+	// Outranked is a refusal or a note that would be Degraded's reason but for NoEndpoints.
+	Outranked Finding
 }
 
 // emptyPatience is how long an address may lead nowhere before its Service is told, so that a
@@ -60,12 +62,13 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict 
 	}
 	problems = append(problems, twin.Notes...)
 
+	firstOfTwin := cmp.Or(problems...)
 	problems = append(problems, verdict.sumUp(endpoints)...)
 	if empty := NoEndpoints(v, endpoints); empty.Exists() && len(verdict.Ingress) > 0 {
 		verdict.EmptySince = cmp.Or(v.EmptySince, v.Now)
 		before := meta.FindStatusCondition(v.Service.Conditions, names.DegradedCondition)
 		if told := before != nil && before.Reason == string(names.NoEndpoints); told || v.Now.Sub(verdict.EmptySince) >= emptyPatience {
-			problems = slices.Insert(problems, 0, empty)
+			problems, verdict.Outranked = slices.Insert(problems, 0, empty), firstOfTwin
 		}
 	}
 	if len(problems) > 0 {

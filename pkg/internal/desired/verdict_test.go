@@ -178,3 +178,23 @@ func TestNoEndpoints(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusalBehindNoEndpointsIsToldOnce(t *testing.T) {
+	w := newWorld()
+	w.run("a", "host-1", "10.0.0.1")
+	w.settle()
+	w.assignAddress()
+	w.EmptySince = w.Now.Add(-time.Minute)
+	write := func(what string, want names.Reason) {
+		t.Helper()
+		status, news := w.judge(desired.Finding{}).Status(w.Service)
+		w.Service.Conditions = status.Conditions
+		check(t, what, firstReason(news), want)
+	}
+	write("no pod", names.NoEndpoints)
+	w.Service.Balancer.RequestedIP = "203.0.113.7"
+	write("a refused request", names.AddressNotAllowed)
+	write("no change", "")
+	w.place(ready("a"))
+	write("a pod", "")
+}

@@ -21,7 +21,7 @@ type Network struct {
 	Addresses []Address
 	// Inner are the ranges between a masquerading launcher and its guest, which nothing else reaches.
 	Inner []netip.Prefix
-	// BehindPod says that the guest is reached at its launcher Pod's address, whatever it reports.
+	// BehindPod says that the guest is reached at the address in its launcher Pod's status, whatever it reports.
 	BehindPod bool
 	// Garbled says that the status gives something as an address that is none.
 	Garbled bool
@@ -51,6 +51,8 @@ type interfaceStatus struct {
 	Name string   `json:"name"`
 	IP   string   `json:"ipAddress"`
 	IPs  []string `json:"ipAddresses"`
+	// PodInterface is the launcher Pod's interface, which the guest cannot influence.
+	PodInterface string `json:"podInterfaceName"`
 }
 
 func networksOf(body *VMIBody, namespace string) (networks []Network) {
@@ -123,6 +125,8 @@ func (n *Network) readAddresses(interfaces []interfaceStatus) {
 		if nic.Name != n.Name {
 			continue
 		}
+		// A Pod's status has the addresses of eth0 only, so not those on a primary user-defined network.
+		n.BehindPod = n.BehindPod && (nic.PodInterface == "" || nic.PodInterface == "eth0")
 		for _, reported := range append([]string{nic.IP}, nic.IPs...) {
 			ip, usable := ParseAddress(reported)
 			n.Garbled = n.Garbled || reported != "" && !ip.IsValid()
