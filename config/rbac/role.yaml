@@ -95,3 +95,16 @@ rules:
   - get
   - list
   - update
+- apiGroups:
+  - kvfleet.io
+  resources:
+  - tenantpolicies
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kvfleet.io
+  resources:
+  - tenantpolicies/status
+  verbs:
+  - patch

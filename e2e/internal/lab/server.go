@@ -21,6 +21,8 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
 const (
@@ -34,11 +36,11 @@ const (
 	confinedUser = "kvfleet-confined"
 )
 
-// Scheme knows the built-in kinds, CRDs, KubeVirt's and Cluster API's.
+// Scheme knows the built-in kinds, CRDs, kvfleet's, KubeVirt's and Cluster API's.
 var Scheme = runtime.NewScheme()
 
 func init() {
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, kubevirtv1.AddToScheme, clusterv1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, kubevirtv1.AddToScheme, clusterv1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(Scheme))
 }
 

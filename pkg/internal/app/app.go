@@ -30,6 +30,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
@@ -43,7 +44,10 @@ type Options struct {
 	Selector   labels.Selector
 	// Management is nil if Clusters and Secrets are in the infra cluster.
 	Infra, Management *rest.Config
-	Config            *policy.Settings
+	// Config is what Sources held at the start, and Flags is what the commands are told.
+	Config  *policy.Settings
+	Sources policy.Sources
+	Flags   live.Flags
 
 	LeaseNamespace, Replica string
 	Shards                  int
@@ -72,10 +76,16 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	cache := infra.NewCache(infraClient, o.Namespaces)
+	settings := live.New(live.Options{
+		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient, Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
+	})
 	var directory *provider.Directory
 	gate := shard.New(shard.Options{
 		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
 		Synced: func(ctx context.Context, since time.Time) error {
+			if err := settings.Synced(ctx, since); err != nil {
+				return err
+			}
 			if o.Management != nil { // its outage must not keep a replica from its shards
 				return errors.Join(directory.Synced(ctx, time.Time{}), cache.Wait(ctx, since))
 			}
@@ -83,11 +93,11 @@ func Run(ctx context.Context, o Options) error {
 		},
 	})
 	fleet := engine.New(engine.Options{
-		Installation: o.Installation, Namespaces: o.Namespaces, Policies: o.Config, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
+		Installation: o.Installation, Namespaces: o.Namespaces, Policies: settings, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
 	})
 	tenants := engine.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
-	}, o.Config, o.Namespaces)
+	}, settings, o.Namespaces)
 	directory = tenants.Directory()
 
 	mgr, err := mcmanager.New(o.Infra, tenants, managerOptions(ctx, o))
@@ -99,9 +109,10 @@ func Run(ctx context.Context, o Options) error {
 		tenants.SetupWithManager(ctx, mgr),
 		fleet.SetupWithManager(ctx, mgr, directory),
 		setUpControllers(mgr, fleet, o),
+		setUpSettings(mgr, fleet, settings),
 		setUpReports(fleet, managementClient, o),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready()) }),
+		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), settings.Ready()) }),
 	)
 	if err != nil {
 		return err
@@ -121,6 +132,19 @@ func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) err
 		err = errors.Join(err, node.Setup(mgr, fleet, vms))
 	}
 	return err
+}
+
+// setUpSettings has the fleet follow the settings, and the holder of the first shard publish them.
+func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, settings *live.Source) error {
+	fleet.Gate.Subscribe(func(owned *shard.Ownership) {
+		if owned.Index == 0 && !fleet.DryRun {
+			go settings.Publish(owned.Context())
+		}
+	})
+	return mgr.GetLocalManager().Add(manager.RunnableFunc(func(ctx context.Context) error {
+		settings.Run(ctx, fleet.PolicyChanged)
+		return nil
+	}))
 }
 
 // setUpReports has the tenants' status served as metrics, and published for the commands.

@@ -16,6 +16,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -25,6 +26,11 @@ type clientFlags struct {
 	namespace, leaseNamespace, tenantKubeconfig string
 	controllers                                 []string
 	timeout                                     time.Duration
+	// withoutSettings is set by commands that need no policy, and so need not read the published one.
+	withoutSettings bool
+	// published is nil if the controller's settings were not found. unseen says what is assumed.
+	published *live.Published
+	unseen    []string
 }
 
 func newClientFlags(shared *sharedFlags, cmd *cobra.Command, timeout time.Duration) *clientFlags {
@@ -46,7 +52,7 @@ func (f *clientFlags) registerTenant(cmd *cobra.Command) {
 // registerCore adds the flags of the commands that run the controller's core.
 func (f *clientFlags) registerCore(cmd *cobra.Command) {
 	f.registerTenant(cmd)
-	cmd.Flags().StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers that kvfleet runs with")
+	cmd.Flags().StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers that kvfleet runs with; the published ones replace the default")
 }
 
 // with runs work against the installation, for no longer than --timeout.
@@ -59,7 +65,13 @@ func (f *clientFlags) with(cmd *cobra.Command, work func(context.Context, *fleet
 	klog.SetLogger(logr.Discard())
 	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
 	defer cancel()
-	if err = work(ctx, c); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if !f.withoutSettings {
+		err = f.adoptPublished(ctx, cmd, c)
+	}
+	if err == nil {
+		err = work(ctx, c)
+	}
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("gave up after --timeout=%v: %w", f.timeout, err)
 	}
 	return err
@@ -126,14 +138,6 @@ func (f *clientFlags) tenantIDs(c *fleetclient.Client, args []string) (ids []ten
 		}
 	}
 	return ids, nil
-}
-
-// assumptions warns that the answer rests on the built-in policy, which may not be the controller's.
-func (f *clientFlags) assumptions() []string {
-	if s := f.sources; s.File != "" || s.CloudConfig != "" || len(s.AllowAnnotations) > 0 {
-		return nil
-	}
-	return []string{"the controller's settings: the default policy is assumed; pass its --config, if it has one"}
 }
 
 // wantArgs names what is missing, where cobra would only count.

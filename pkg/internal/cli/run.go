@@ -26,6 +26,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/app"
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 )
 
 // maxShards bounds the Lease traffic, which is half a write a second for each shard.
@@ -67,7 +68,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 	flags.StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers to run")
 	flags.StringSliceVar(&f.Namespaces, "namespaces", nil, "serve only the tenants of these namespaces (default: all)")
 	flags.StringVar(&f.selector, "cluster-selector", "", "serve only the tenants whose Cluster or Secret matches this label `selector`")
-	flags.StringVar(&f.LeaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases (default: the Pod's, or the kubeconfig's)")
+	flags.StringVar(&f.LeaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases and TenantPolicies (default: the Pod's, or the kubeconfig's)")
 	flags.StringVar(&f.Replica, "replica-id", "", "name of this replica in Leases and status (default: the host name)")
 	flags.IntVar(&f.Shards, "shards", 16, "number of shards that the namespaces are divided into")
 	flags.DurationVar(&f.Grace, "offboard-grace", 5*time.Minute, "wait before a release that no finalizer asked for")
@@ -146,5 +147,6 @@ func (f *runFlags) complete(env environment) (err error) {
 		f.Namespaces = []string{only}
 	}
 	f.Namespaces = slices.Compact(slices.Sorted(slices.Values(f.Namespaces)))
+	f.Sources, f.Flags = env.sources, live.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
 	return nil
 }

@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -12,15 +12,15 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/config"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 )
 
 // sharedFlags say which installation a command is about. Every command takes them.
 type sharedFlags struct {
 	kubeconfig, context, managementKubeconfig string
 	instance                                  string
-	sources                                   config.Sources
+	sources                                   policy.Sources
 }
 
 func (f *sharedFlags) register(flags *pflag.FlagSet) {
@@ -36,7 +36,8 @@ func (f *sharedFlags) register(flags *pflag.FlagSet) {
 // environment is what the shared flags lead to.
 type environment struct {
 	instance string
-	config   *config.Config
+	sources  policy.Sources
+	config   *policy.Settings
 	// management is nil if it is the infra cluster.
 	infra, management *rest.Config
 	// namespace is that of the kubeconfig's context, or the Pod's.
@@ -55,13 +56,16 @@ func (f *sharedFlags) load(as caller) (env environment, err error) {
 	if len(validation.IsDNS1123Label(f.instance)) > 0 {
 		return env, fmt.Errorf("--instance %q: want at most 63 lower-case letters, digits and dashes", f.instance)
 	}
-	env.instance = f.instance
-	if env.config, err = config.Load(f.sources); err != nil {
+	env.instance, env.sources = f.instance, f.sources
+	if env.config, err = policy.Load(f.sources); err != nil {
 		return env, err
 	}
 	kubeconfig := f.kubeconfig
-	if as == asController { // the cloud config names a path in the controller's Pod
-		kubeconfig = cmp.Or(kubeconfig, env.config.Kubeconfig)
+	if as == asController && kubeconfig == "" && env.config.Kubeconfig != "" { // a path in the controller's Pod
+		kubeconfig = env.config.Kubeconfig
+		if _, err := os.Stat(kubeconfig); err != nil { // the value may be an encoded kubeconfig, so it is not shown
+			return env, fmt.Errorf("%s: kubeconfig: want the path of a file: %w", f.sources.CloudConfig, errors.Unwrap(err))
+		}
 	}
 	if env.infra, env.namespace, err = loadKubeconfig(kubeconfig, f.context); err != nil {
 		return env, fmt.Errorf("--kubeconfig: %w", err)
@@ -95,8 +99,14 @@ func (env environment) installation(controllers []string) desired.Installation {
 	}
 }
 
+// maxPathBytes is the most that macOS allows. What is longer is taken for a credential, and not shown.
+const maxPathBytes = 1024
+
 // loadKubeconfig follows kubectl's rules.
 func loadKubeconfig(path, context string) (config *rest.Config, namespace string, err error) {
+	if strings.Contains(path, "\n") || len(path) > maxPathBytes {
+		return nil, "", errors.New("want the path of a file; an inline kubeconfig is refused")
+	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})

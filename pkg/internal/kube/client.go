@@ -16,15 +16,18 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
 // The kinds that are read as metadata or unstructured.
 var (
-	SecretKind    = corev1.SchemeGroupVersion.WithKind("Secret")
-	NodeKind      = corev1.SchemeGroupVersion.WithKind("Node")
-	EndpointsKind = corev1.SchemeGroupVersion.WithKind("Endpoints")
-	VMIKind       = schema.GroupVersionKind{Group: kubevirtv1.GroupVersion.Group, Version: "v1", Kind: "VirtualMachineInstance"}
-	VMKind        = VMIKind.GroupVersion().WithKind("VirtualMachine")
+	SecretKind       = corev1.SchemeGroupVersion.WithKind("Secret")
+	NodeKind         = corev1.SchemeGroupVersion.WithKind("Node")
+	EndpointsKind    = corev1.SchemeGroupVersion.WithKind("Endpoints")
+	VMIKind          = schema.GroupVersionKind{Group: kubevirtv1.GroupVersion.Group, Version: "v1", Kind: "VirtualMachineInstance"}
+	TenantPolicyKind = v1alpha1.GroupVersion.WithKind("TenantPolicy")
+	VMKind           = VMIKind.GroupVersion().WithKind("VirtualMachine")
 )
 
 // Mapper knows every kind that kvfleet uses, so that no client ever runs discovery.
@@ -33,7 +36,7 @@ var Mapper = newMapper()
 func newMapper() meta.RESTMapper {
 	core := corev1.SchemeGroupVersion
 	namespaced := []schema.GroupVersionKind{
-		SecretKind, EndpointsKind, VMIKind, VMKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
+		SecretKind, EndpointsKind, VMIKind, VMKind, TenantPolicyKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
 		discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 	}
 	for _, version := range []string{clusterv1.GroupVersion.Version, "v1beta1"} {

@@ -32,6 +32,11 @@ var (
 	// needsValue matches the keys at which the library would drop a null, or read it as "".
 	needsValue   = regexp.MustCompile(`\]$|(vms\.labels|workerLabels|infraLabels)\.`)
 	libraryError = regexp.MustCompile(`(?s)^line (\d+): (field)?.* (?:into|in type) (\S+)$`)
+	// syntaxHints name the usual causes, which an editor does not show.
+	syntaxHints = strings.NewReplacer(
+		"cannot start any token", "cannot start any token, such as a tab in the indentation or a backquote",
+		"not allowed in this context", "not allowed in this context; look at the indentation, and for a no-break space or a // comment above",
+	)
 )
 
 // ReadFile reads at most one byte more than a config file may have.
@@ -83,7 +88,7 @@ func decode[T any](name string, data []byte, out *T) (document, error) {
 		case errors.Is(err, io.EOF):
 			return d.document, nil
 		case err != nil && strings.HasPrefix(err.Error(), "yaml: "):
-			return d.document, fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: "))
+			return d.document, fmt.Errorf("%s: %s", name, syntaxHints.Replace(strings.TrimPrefix(err.Error(), "yaml: ")))
 		case err != nil:
 			return d.document, err
 		}
@@ -210,9 +215,12 @@ func (d *decoder[T]) reword(message string) error {
 	case goType == "string", goType == "v1alpha1.Duration", goType == "v1alpha1.Size":
 		want = "text"
 	}
-	got, known := map[string]string{"!!seq": "a list", "!!map": "a mapping", "!!int": "a number", "!!float": "a fraction", "!!bool": "true or false"}[at.node.ShortTag()]
+	got, known := map[string]string{"!!seq": "a list", "!!map": "a mapping", "!!int": "a number", "!!float": "a decimal number", "!!bool": "true or false"}[at.node.ShortTag()]
 	if !known {
 		got = "text"
+	}
+	if at.node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		got = "text in quotes"
 	}
 	return d.errorAt(at.key, fmt.Errorf("want %s, got %s", want, got))
 }

@@ -49,8 +49,8 @@ func TestBadPolicies(t *testing.T) {
 		{"services", "annotations: {kvfleet.io/x: a}", `.annotations.kvfleet.io/x: "kvfleet.io/x" cannot be forced`},
 		{"services", "labels: {cluster.x-k8s.io/tenant-service-name: a}", `.labels.cluster.x-k8s.io/tenant-service-name: "cluster.x-k8s.io/tenant-service-name" cannot be forced`},
 		{"services", "maxLoadBalancers: -1", `.maxLoadBalancers: -1 is less than 0`},
-		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got a fraction`},
-		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got text`},
+		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got a decimal number`},
+		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got text in quotes`},
 		{"services", "maxLoadBalancers: 18446744073709551615", `.maxLoadBalancers: want a whole number`},
 		{"services", "forceClusterPolicy: 1", `.forceClusterPolicy: want true or false, got a number`},
 		{"services", "retainFor: 1d", `.retainFor: "1d" is not a duration`},
@@ -81,7 +81,8 @@ func TestBadFiles(t *testing.T) {
 		"empty":           {"", `line 1: the file must have "apiVersion: kvfleet.io/v1alpha1" and "kind: Config"`},
 		"another version": {"apiVersion: v1", `line 1: apiVersion: "v1" is not one of`},
 		"another kind":    {"kind: Secret", `line 1: kind: "Secret" is not one of`},
-		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token"},
+		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token, such as a tab"},
+		"no-break space":  {"apiVersion:\u00a0v\nkind: Config", "line 2: mapping values are not allowed in this context; look at the indentation, and for a no-break"},
 		"second document": {header + "---\n" + header, "line 4: a second document starts here"},
 		"too large":       {header + strings.Repeat("#", maxFileBytes), "the file is larger than 1 MiB"},
 		"alias bomb":      {aliasBomb, "line 3: overrides[3].policy.nodes.hostLabels["},
@@ -127,6 +128,16 @@ overrides: [{tenant: team/wide, policy: {vms: {workerLabels: {cluster.x-k8s.io/c
 		_, err := config.Policy(tenant.ID{Namespace: "team", Name: name})
 		wantError(t, err, want)
 	}
+}
+
+func TestFaultsThatOnlyTheWholeShows(t *testing.T) {
+	faults := load(t, Sources{File: write(t, header+`defaults: {vms: {namespace: "{{.Name}}", labels: {a: b}}}
+overrides: [{tenant: team/fine}, {tenant: team/a.b}, {namespace: "trial-*", policy: {vms: {workerLabels: {a: c}}}}]`)}).Faults()
+	if len(faults) != 2 {
+		t.Fatalf("got %v, want two", faults)
+	}
+	wantError(t, faults[0], "the tenant team/a.b would be refused")
+	wantError(t, faults[1], "the tenant trial-example/example would be refused: vms.labels and vms.workerLabels")
 }
 
 func TestNoErrorRepeatsACredential(t *testing.T) {

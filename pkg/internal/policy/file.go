@@ -20,7 +20,7 @@ func ParseFile(name string, data []byte) (file File, err error) {
 		return File{}, err
 	}
 	config, version := file.DeepCopy(), v1alpha1.GroupVersion.String()
-	r := resolver{id: ExampleTenant, errorAt: file.written.errorAt}
+	r := resolver{id: exampleTenant, errorAt: file.written.errorAt}
 	r.text("apiVersion", &config.APIVersion, orEmpty(oneOf(version)))
 	r.text("kind", &config.Kind, orEmpty(oneOf("Config")))
 	if config.APIVersion == "" || config.Kind == "" {
@@ -46,7 +46,7 @@ func ParseSpec(data []byte) (spec v1alpha1.Override, err error) {
 	if err != nil {
 		return spec, err
 	}
-	r := resolver{id: ExampleTenant, errorAt: written.errorAt}
+	r := resolver{id: exampleTenant, errorAt: written.errorAt}
 	if spec.Tenant != nil {
 		r.id, _ = tenant.ParseID(*spec.Tenant) // override reports it
 	}

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
@@ -139,28 +138,4 @@ func (m *merged) resolve(id tenant.ID) (*Policy, error) {
 		}
 	}
 	return p, r.err
-}
-
-// A Setting is one key of a tenant's policy.
-type Setting struct {
-	Key string `json:"key"`
-	// Value has its templates rendered. It is null for a key that is not set, or was removed.
-	Value  json.RawMessage `json:"value"`
-	Source string          `json:"source"`
-}
-
-// Describe returns each key of a tenant's policy with its source, sorted by key.
-func (s *Settings) Describe(id tenant.ID) (settings []Setting, err error) {
-	m := merge(s.layers(id)...)
-	if _, err := m.resolve(id); err != nil {
-		return nil, err
-	}
-	for key, set := range sorted(m.origins) {
-		value, err := json.Marshal(set.value.Interface())
-		if err != nil {
-			return nil, err
-		}
-		settings = append(settings, Setting{Key: key, Value: value, Source: set.layer.source})
-	}
-	return settings, nil
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// ExampleTenant is what templates are tried on when they are read, so that most faults show at once.
-var ExampleTenant = tenant.ID{Namespace: "example-namespace", Name: "example"}
+// exampleTenant is what templates are tried on when they are read, so that most faults show at once.
+var exampleTenant = tenant.ID{Namespace: "example-namespace", Name: "example"}
 
 // templateFuncs take the text last, as Helm's do, so that they work in a pipeline.
 var templateFuncs = template.FuncMap{
