@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +26,8 @@ func TestTenantWithNoVMHereIsLeftAloneUntilItHasOne(t *testing.T) {
 	alone := leftAlone(web)
 	f.Run()
 	f.Eventually(web.HasEvent("NoVMs", "vms.labels"), func() error {
-		return lab.Equal("status says NoVMs", lacks("status", f.Exec("status").Stdout, "NoVMs") != nil, true)
+		status := f.Exec("status", "--kubeconfig="+f.Lab.Infra.Kubeconfig, "--instance="+f.Instance).Stdout
+		return lab.Equal("NoVMs is in "+status, strings.Contains(status, "NoVMs"), true)
 	})
 	f.Consistently(quiet, alone, nodeKept(remote))
 
