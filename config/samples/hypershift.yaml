@@ -10,8 +10,9 @@ defaults:
       # HyperShift names the Cluster after its infra ID.
       hypershift.openshift.io/infra-id: "{{.Name}}"
   endpoints:
-    # HyperShift writes a slice per machine for every twin that has no selector.
-    local: External
+    # HyperShift writes a slice per machine for every twin that has no selector. Those name no infra
+    # node, so they serve only the policy Cluster.
+    local: Pods
     cluster: External
   nodes:
     zoneAndRegion: false
