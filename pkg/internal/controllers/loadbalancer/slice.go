@@ -67,6 +67,7 @@ func writeSlice(ctx context.Context, w *engine.Work, view desired.View, change d
 	if err != nil {
 		return err
 	}
+	state = append(state, slice.Annotations[names.VMsAnnotation]...) // a change of policy undoes nothing
 	send := w.ToInfra.Update
 	if change.Verb == diff.Create {
 		send = w.ToInfra.Create
