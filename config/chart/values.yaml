@@ -29,6 +29,11 @@ metrics:
     labels: {}
     # Used when secure is true. Empty accepts the certificate that each Pod signs for itself.
     tlsConfig: {}
+  # The alerts of docs/monitoring.md. They cover every installation, so enable them for one only.
+  prometheusRule:
+    enabled: false
+    # Labels that your Prometheus selects PrometheusRules by.
+    labels: {}
 
 resources:
   requests:
@@ -40,4 +45,7 @@ resources:
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+affinity: {}
 podAnnotations: {}
+# These cannot replace the two labels that the Deployment selects by.
+podLabels: {}

@@ -139,9 +139,10 @@ func TestHelmInstallsASecondInstanceWithEveryValue(t *testing.T) {
 	f.Must(lab.Equal("the values in the Deployment",
 		fmt.Sprintln(*deployment.Spec.Replicas, container.Image, container.Args[2:], container.Resources.Limits.Memory(),
 			container.VolumeMounts[1].MountPath, pod.Spec.Volumes[1].Secret.SecretName, pod.Spec.ImagePullSecrets,
-			pod.Spec.PriorityClassName, pod.Spec.NodeSelector, pod.Spec.Tolerations[0].Key, pod.Annotations),
+			pod.Spec.PriorityClassName, pod.Spec.NodeSelector, pod.Spec.Tolerations[0].Key, pod.Annotations,
+			pod.Labels["team"], pod.Labels["app.kubernetes.io/name"], pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].TopologyKey),
 		"3 example.com/kvfleet:v1 [--instance=second --metrics-secure --management-kubeconfig=/management/kubeconfig] 2Gi "+
-			"/management management [{pull}] system-cluster-critical map[pool:infra] dedicated map[team:platform]\n"))
+			"/management management [{pull}] system-cluster-critical map[pool:infra] dedicated map[team:platform] platform kvfleet topology.kubernetes.io/zone\n"))
 
 	run(t, tool(t, "helm"), append([]string{"uninstall", "second"}, cluster...)...)
 	_, err = lab.Get[rbacv1.ClusterRoleBinding](f.Lab.Infra, "", "second")

@@ -130,6 +130,24 @@ func TestChartAndKustomizeGiveTheSameObjects(t *testing.T) {
 	}
 }
 
+func TestChartHasTheSameAlerts(t *testing.T) {
+	t.Parallel()
+	type prometheusRule struct {
+		Metadata struct {
+			Labels map[string]string `json:"labels"`
+		} `json:"metadata"`
+		Spec ruleFile `json:"spec"`
+	}
+	want := find[prometheusRule](t, kustomize(t, "resources: [config/monitoring]"), "PrometheusRule")
+	got := find[prometheusRule](t, helm(t, "metrics: {prometheusRule: {enabled: true, labels: {release: prom}}}"), "PrometheusRule")
+	if diff := cmp.Diff(want.Spec, got.Spec); diff != "" {
+		t.Errorf("run `make generate-chart`; -kustomize +chart:\n%s", diff)
+	}
+	if labels := got.Metadata.Labels; labels["release"] != "prom" {
+		t.Errorf("the labels are %v", labels)
+	}
+}
+
 func TestAConfigChangeRollsThePods(t *testing.T) {
 	t.Parallel()
 	for name, renders := range map[string][2]manifests{

@@ -2,7 +2,7 @@ IMG ?=
 IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
 DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: image deploy dist check-dist manifest-tools
+.PHONY: image deploy dist check-dist manifest-tools generate-chart
 
 image: ## Build the image for amd64 and arm64 with Docker, and push it to IMG
 	$(if $(IMG),,$(error set IMG=REGISTRY/kvfleet:TAG))
@@ -16,6 +16,12 @@ dist: ## Write archives, install.yaml for the image IMG, and checksums to dist/ 
 
 check-dist: ## Serve tenants with the binaries from a release archive and from go install
 	hack/check-dist.sh
+
+generate: generate-chart
+
+# A chart cannot read files outside its folder.
+generate-chart:
+	cp config/monitoring/alerts.yaml config/chart/files/
 
 test: manifest-tools
 

@@ -12,14 +12,14 @@ spec:
     matchLabels: {{ include "kvfleet.labels" . }}
   template:
     metadata:
-      labels: {{ include "kvfleet.labels" . }}
+      labels: {{ merge (include "kvfleet.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
       serviceAccountName: {{ .Values.instance }}
       enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}

@@ -13,3 +13,8 @@ priorityClassName: system-cluster-critical
 nodeSelector: {pool: infra}
 tolerations: [{key: dedicated, operator: Exists}]
 podAnnotations: {team: platform}
+podLabels: {team: platform, app.kubernetes.io/name: other}
+affinity:
+  podAntiAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {team: platform}}}

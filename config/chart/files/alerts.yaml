@@ -1,0 +1,71 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: kvfleet
+spec:
+  groups:
+    - name: kvfleet
+      rules:
+        - alert: KvfleetDown
+          expr: absent(kvfleet_build_info)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "No kvfleet replica can be scraped, so endpoints may not follow pods and migrations."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetdown
+        - alert: KvfleetShardsUnowned
+          expr: max by (job) (kvfleet_shards) - sum by (job) (kvfleet_shards_owned) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "No replica serves the tenants of {{ $value }} shards."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetshardsunowned
+        - alert: KvfleetTenantUnreachable
+          expr: max by (job, tenant) (kvfleet_tenant_staleness_seconds) > 300
+          labels: {severity: warning}
+          annotations:
+            summary: "Tenant {{ $labels.tenant }} has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunreachable
+        - alert: KvfleetTenantRefused
+          expr: sum by (job) (kvfleet_tenants{state="refused"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} tenants have a bad kubeconfig or are over a limit."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantrefused
+        - alert: KvfleetTenantThrottled
+          expr: max by (job, tenant) (kvfleet_tenant_throttled) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Tenant {{ $labels.tenant }} changes faster than its write limit allows."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantthrottled
+        - alert: KvfleetServicesPending
+          expr: sum by (job) (kvfleet_services{state="pending"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} Services wait for an address."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
+        - alert: KvfleetWritesFailing
+          expr: |
+            sum by (job) (rate(kvfleet_writes_total{target="infra", result="error"}[5m]))
+              / sum by (job) (rate(kvfleet_writes_total{target="infra"}[5m])) > 0.1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of the writes to the infra cluster fail."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetwritesfailing
+        - alert: KvfleetPropagationSlow
+          expr: histogram_quantile(0.99, sum by (job, le) (rate(kvfleet_propagation_seconds_bucket[5m]))) > 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "More than 1% of the changes take over a second to reach the infra endpoints."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpropagationslow
+        - alert: KvfleetPanics
+          expr: sum by (job) (increase(kvfleet_panics_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "kvfleet contained a panic, which is a bug to report."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpanics
