@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -65,4 +67,62 @@ func TestExplainSaysWhatItCouldNotSee(t *testing.T) {
 	asReader := " --kubeconfig=" + f.Infra.KubeconfigFile()
 	f.expect("explain "+nameOf(web)+asReader, 2, infraSide, "cannot read the Clusters and Secrets")
 	f.expect("explain "+nameOf(web)+asReader+direct, 2, "pod 172.16.0.1 ready")
+}
+
+func TestExplainByAddressShowsTheTwinThatHasIt(t *testing.T) {
+	f := newFleet(t)
+	tenant := f.NewTenant(1)
+	old := tenant.NewService("web").RunOn(tenant.VMs...)
+	f.Run("--offboard-grace=1h")
+	addressOf := func(service *lab.Service) string {
+		f.Eventually(service.HasAddress, service.RoutesTo(tenant.VMs...))
+		twin, err := service.Twin()
+		f.Must(err)
+		return lab.Addresses(twin)[0]
+	}
+	before := addressOf(old)
+	tenant.Proxy.Down() // a restore replaces the Service behind kvfleet's back
+	old.Edit(func(s *corev1.Service) { s.Finalizers = nil })
+	old.Delete()
+	restored := tenant.NewService("web").RunOn(tenant.VMs...)
+	tenant.Proxy.Up()
+	after := addressOf(restored)
+
+	f.Eventually(f.says("explain "+after, 0, "Twin: "+f.Namespace+"/"+restored.TwinName(), "Other twins: "+f.Namespace+"/"+old.TwinName()))
+	f.expect("explain "+before, 2, "Twin: "+f.Namespace+"/"+old.TwinName(), "Orphan")
+}
+
+func TestExplainAsksMetalLBAndTheHosts(t *testing.T) {
+	f := newFleet(t)
+	// Only the kind's name and the fields below matter here. `make e2e-traffic` runs MetalLB itself.
+	f.Create(f.Lab.Infra, &apiextensionsv1.CustomResourceDefinition{
+		ObjectMeta: metav1.ObjectMeta{Name: "servicel2statuses.metallb.io"},
+		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+			Group: "metallb.io", Scope: apiextensionsv1.NamespaceScoped,
+			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: "ServiceL2Status", Plural: "servicel2statuses"},
+			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1beta1", Served: true, Storage: true, Schema: &apiextensionsv1.CustomResourceValidation{
+				OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)},
+			}}},
+		},
+	})
+	tenant, host := f.NewTenant(1), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: f.Lab.Unique("host")}}
+	f.Create(f.Lab.Infra, host)
+	vm := tenant.VMs[0]
+	vm.PrepareMigration(vm.NextPlace(host.Name)).Complete()
+	web := tenant.NewService("web", func(s *corev1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"} }).RunOn(vm)
+	f.Run()
+	status := fmt.Sprintf(`{"apiVersion": "metallb.io/v1beta1", "kind": "ServiceL2Status",
+		"metadata": {"name": "l2", "labels": {"metallb.io/service-namespace": %q, "metallb.io/service-name": %q}},
+		"status": {"serviceNamespace": %[1]q, "serviceName": %[2]q, "node": %q}}`, f.Namespace, web.TwinName(), host.Name)
+	f.Eventually(func() error {
+		return f.Lab.Infra.Clientset.RESTClient().Post().AbsPath("/apis/metallb.io/v1beta1/namespaces", f.Namespace, "servicel2statuses").
+			SetHeader("Content-Type", "application/json").Body([]byte(status)).Do(t.Context()).Error()
+	})
+
+	f.Eventually(f.says("explain --from 192.0.2.9 "+nameOf(web), 0, "Open to: 192.0.2.0/24", "Announced by: "+host.Name+" (L2)"))
+	f.expect("explain --from 198.51.100.9 "+nameOf(web), 2, "source range ClientNotAllowed")
+	lab.EditStatus(f.Fleet, f.Lab.Infra, "", host.Name, func(node *corev1.Node) {
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+	})
+	f.expect("explain "+nameOf(web), 2, "host HostNotReady the infra node "+host.Name)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
 
 // explanations is a list even for one Service, since several may share an address.
@@ -33,16 +34,21 @@ func newExplain(shared *sharedFlags) *cobra.Command {
 		Short: "Show the way from a Service's address to its pods, and what is in the way",
 		Long: "Show the way from a Service's address through infra nodes and VMs to its pods, each VM left out\n" +
 			"with its reason, and what differs between wanted and written. Exits with 2 if something is wrong.",
-		Example: "  kvfleet explain team-a/shop default/web\n  kvfleet explain 203.0.113.7",
+		Example: "  kvfleet explain team-a/shop default/web\n  kvfleet explain 203.0.113.7 --from 198.51.100.20",
 		Args:    wantArgs(1, 2),
 	}
 	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
 	f.registerCore(cmd)
 	output.register(cmd)
 	cmd.ValidArgsFunction = f.completeServices
+	from := cmd.Flags().String("from", "", "the client's `IP`, to check it against the source ranges and the address's family")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		source, err := netip.ParseAddr(*from)
+		if err != nil && cmd.Flags().Changed("from") {
+			return fmt.Errorf("--from: %q is no IP address", *from)
+		}
 		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			found, err := f.explain(ctx, c, args)
+			found, err := f.explain(ctx, explain.Question{Client: c, From: source.Unmap().WithZone("")}, args)
 			if err != nil {
 				return err
 			}
@@ -62,7 +68,7 @@ func newExplain(shared *sharedFlags) *cobra.Command {
 	return cmd
 }
 
-func (f *clientFlags) explain(ctx context.Context, c *fleetclient.Client, args []string) ([]explain.Explanation, error) {
+func (f *clientFlags) explain(ctx context.Context, q explain.Question, args []string) ([]explain.Explanation, error) {
 	if len(args) == 1 {
 		address := args[0]
 		if ip, err := netip.ParseAddr(address); err == nil {
@@ -70,9 +76,9 @@ func (f *clientFlags) explain(ctx context.Context, c *fleetclient.Client, args [
 		} else if !strings.Contains(address, ".") || len(validation.IsDNS1123Subdomain(address)) > 0 {
 			return nil, fmt.Errorf("%q is no IP address or host name; after a tenant, name its NAMESPACE/SERVICE", address)
 		}
-		return explain.Address(ctx, c, f.namespace, address)
+		return q.Address(ctx, f.namespace, address)
 	}
-	id, err := f.tenantID(c, args[0])
+	id, err := f.tenantID(q.Client, args[0])
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +86,7 @@ func (f *clientFlags) explain(ctx context.Context, c *fleetclient.Client, args [
 	if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Label(name)) > 0 {
 		return nil, fmt.Errorf("%q is not a Service: want NAMESPACE/SERVICE, as in the tenant", args[1])
 	}
-	return explain.Services(ctx, c, id, types.NamespacedName{Namespace: namespace, Name: name})
+	return q.Service(ctx, id, types.NamespacedName{Namespace: namespace, Name: name})
 }
 
 func (p printer) explanation(e explain.Explanation) {
@@ -93,6 +99,18 @@ func (p printer) explanation(e explain.Explanation) {
 		head[2].cells[1] = e.Twin + " (" + e.TrafficPolicy + ")"
 		head = append(head, row{normal, []string{"Ports:", strings.Join(e.Ports, ", ")}})
 	}
+	announcers := make([]string, len(e.Announcers))
+	for i, a := range e.Announcers {
+		announcers[i] = a.Host + " (" + a.Protocol + ")"
+	}
+	for _, line := range []struct {
+		title string
+		items []string
+	}{{"Open to:", e.SourceRanges}, {"Announced by:", announcers}, {"Other twins:", e.OtherTwins}} {
+		if len(line.items) > 0 {
+			head = append(head, row{normal, []string{line.title, text.List(line.items, 10)}})
+		}
+	}
 	p.table("", head)
 	for _, root := range routeTrees(e) {
 		p.linef(normal, "")
@@ -104,7 +122,9 @@ func (p printer) explanation(e explain.Explanation) {
 		}
 		return []string{cmp.Or(l.VM, l.Node, "-"), string(l.Reason), l.Message}
 	}))
-	p.section("Problems", rowsOf(e.Problems, bad, findingCells))
+	p.section("Problems", rowsOf(e.Problems, bad, func(problem explain.Problem) []string {
+		return append([]string{string(problem.Hop)}, findingCells(problem.Finding)...)
+	}))
 	p.section("Written -> wanted", rowsOf(e.Differences, warning, changeCells))
 	p.section("Not seen", rowsOf(e.Unseen, normal, oneCell))
 }
@@ -162,6 +182,9 @@ func routeTrees(e explain.Explanation) []*branch {
 			label := fmt.Sprintf("VM %s  %s  %s", cmp.Or(r.VM, "<unknown>"), r.Address, r.Health)
 			if r.Manager != names.SliceManager {
 				label += "  (by " + r.Manager + ")"
+			}
+			if r.Note.Exists() {
+				label += "  (" + r.Note.Message + ")"
 			}
 			vm := forest.child(bold, root).child(normal, "infra node "+cmp.Or(r.Host, "<none>")).child(healthTones[r.Health], label)
 			for _, pod := range r.Pods {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -11,9 +10,21 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/handover"
 )
 
+// handedBack is the JSON of handback.
+type handedBack struct {
+	Tenants []handover.Result  `json:"tenants"`
+	Skipped []handover.Skipped `json:"skipped"`
+	Summary struct {
+		Tenants  int `json:"tenants"`
+		Twins    int `json:"twins"`
+		Warnings int `json:"warnings"`
+		Skipped  int `json:"skipped"`
+	} `json:"summary"`
+}
+
 func newHandback(shared *sharedFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "handback (TENANT... | --all -n NAMESPACE)",
+		Use:   "handback" + moveArgs,
 		Short: "Stop serving tenants, and leave them as cloud-provider-kubevirt needs them",
 		Long: "Stop serving tenants, restore selectors or slices in cloud-provider-kubevirt's shape, and remove\n" +
 			"kvfleet's marks. No address changes and no traffic is cut. It is safe to run again.",
@@ -29,15 +40,21 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 		if *local != "" && !slices.Contains(shapes, *local) {
 			return fmt.Errorf("--local %q: want selector or slices", *local)
 		}
-		return f.move(cmd, args, func(ctx context.Context, move *handover.Move) error {
-			if f.tenantKubeconfig != "" && (f.all || len(args) > 1) {
-				return errors.New("--tenant-kubeconfig leads to one tenant, so name only that one")
+		return f.withSelection(cmd, args, func(ctx context.Context, selection *handover.Selection) error {
+			if err := f.checkScope(selection); err != nil {
+				return err
 			}
-			results, err := move.HandBack(ctx, handover.Shape(*local), *dryRun)
+			results, err := selection.HandBack(ctx, handover.Shape(*local), *dryRun)
 			if err != nil {
 				return err
 			}
-			return f.output.show(cmd.OutOrStdout(), moved[handover.Result]{results}, false, func(p printer) {
+			all := handedBack{Tenants: results, Skipped: selection.Skipped}
+			sum := &all.Summary
+			sum.Tenants, sum.Skipped = len(results), len(all.Skipped)
+			for _, result := range results {
+				sum.Twins, sum.Warnings = sum.Twins+len(result.Twins), sum.Warnings+len(result.Warnings)
+			}
+			return f.output.show(cmd.OutOrStdout(), all, sum.Skipped > 0, func(p printer) {
 				for i, result := range results {
 					if i > 0 {
 						p.linef(normal, "")
@@ -45,6 +62,11 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 					p.handedBack(result, *dryRun)
 				}
 				p.section("Not seen", rowsOf(f.assumptions(), normal, oneCell))
+				p.skipped(all.Skipped)
+				if f.several(args) {
+					p.linef(normal, "")
+					p.linef(bold, "%s with %s: %s, %d skipped", count(sum.Tenants, "tenant"), count(sum.Twins, "twin"), count(sum.Warnings, "warning"), sum.Skipped)
+				}
 			})
 		})
 	}

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
-	"time"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,17 +18,20 @@ import (
 
 func newPlan(shared *sharedFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan TENANT",
-		Short: "Show what taking a tenant over from cloud-provider-kubevirt would change",
-		Long: "Show what taking a tenant over from cloud-provider-kubevirt would change, and write nothing.\n" +
-			"Exits with 2 if something can hurt.",
-		Example: "  kvfleet plan team-a/shop --config config.yaml",
-		Args:    wantArgs(1, 1),
+		Use:   "plan" + moveArgs,
+		Short: "Show what taking tenants over from cloud-provider-kubevirt would change",
+		Long: "Show what taking tenants over from cloud-provider-kubevirt would change, and write nothing.\n" +
+			"Several tenants get a line each. Exits with 2 if something can hurt.",
+		Example: "  kvfleet plan team-a/shop\n  kvfleet plan -A",
 	}
-	f, output := newClientFlags(shared, cmd, time.Minute), new(format)
+	f := newMoveFlags(shared, cmd)
 	f.registerCore(cmd)
-	output.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if f.several(args) {
+			return f.withSelection(cmd, args, func(ctx context.Context, selection *handover.Selection) error {
+				return f.showPlans(cmd, selection.Plan(ctx))
+			})
+		}
 		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
 			id, err := f.tenantID(c, args[0])
 			if err != nil {
@@ -35,10 +42,50 @@ func newPlan(shared *sharedFlags) *cobra.Command {
 				return err
 			}
 			plan.Unseen = append(plan.Unseen, f.assumptions()...)
-			return output.show(cmd.OutOrStdout(), plan, plan.Risks() > 0, func(p printer) { p.plan(plan) })
+			return f.output.show(cmd.OutOrStdout(), plan, plan.Risks() > 0, func(p printer) { p.plan(plan) })
 		})
 	}
 	return cmd
+}
+
+// showPlans fails if a tenant is missing, since the other plans would look like the whole answer.
+func (f *moveFlags) showPlans(cmd *cobra.Command, plans handover.Plans) error {
+	for i := range plans.Tenants {
+		plans.Tenants[i].Unseen = append(plans.Tenants[i].Unseen, f.assumptions()...)
+	}
+	err := f.output.show(cmd.OutOrStdout(), plans, plans.Summary.Risky > 0, func(p printer) { p.plans(plans) })
+	if plans.Summary.Skipped > 0 && (err == nil || errors.Is(err, errFinding)) {
+		return fmt.Errorf("%s could not be planned", count(plans.Summary.Skipped, "tenant"))
+	}
+	return err
+}
+
+func (p printer) plans(plans handover.Plans) {
+	rows := []row{{bold, []string{"TENANT", "CHANGES", "RISKS", "AWAITED"}}}
+	var risks []row
+	var unseen []string
+	for _, plan := range plans.Tenants {
+		t, changes := normal, 0
+		for _, step := range plan.Steps {
+			changes += len(step.Changes)
+			for _, risk := range step.Risks {
+				t, risks = bad, append(risks, row{bad, append([]string{plan.Tenant, step.Subject}, findingCells(risk)...)})
+			}
+		}
+		var awaited []string
+		for _, obstacle := range plan.Awaited {
+			awaited = append(awaited, string(obstacle.Reason))
+		}
+		rows = append(rows, row{t, []string{plan.Tenant, strconv.Itoa(changes), strconv.Itoa(plan.Risks()), cmp.Or(strings.Join(awaited, ", "), "-")}})
+		unseen = append(unseen, plan.Unseen...)
+	}
+	p.table("", rows)
+	p.section("Risks", risks)
+	p.skipped(plans.Skipped)
+	p.section("Not seen", rowsOf(slices.Compact(slices.Sorted(slices.Values(unseen))), normal, oneCell))
+	s := plans.Summary
+	p.linef(normal, "")
+	p.linef(bold, "%s: %d safe, %d with a risk, %d skipped. `kvfleet plan TENANT` shows the changes.", count(s.Safe+s.Risky+s.Skipped, "tenant"), s.Safe, s.Risky, s.Skipped)
 }
 
 func (p printer) plan(plan handover.Plan) {

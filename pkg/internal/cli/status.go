@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
@@ -19,37 +20,71 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
+const (
+	// waitTimeout outlasts a change of owner after a crash, and the connections that follow.
+	waitTimeout  = 2 * time.Minute
+	waitInterval = 500 * time.Millisecond
+)
+
 func newStatus(shared *sharedFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [TENANT...]",
 		Short: "Show each tenant's state, shard and Services",
 		Long: "Show each tenant's state, shard and Services, from the Leases in the infra cluster.\n" +
 			"Exits with 2 if a shard is not served, or a tenant shown is unreachable or refused.",
-		Example: "  kvfleet status\n  kvfleet status -n team-a -o json",
+		Example: "  kvfleet status\n  kvfleet status --wait\n  kvfleet status -n team-a -o json",
 	}
 	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
 	output.register(cmd)
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
+	wait := cmd.Flags().Bool("wait", false, "wait until nothing is wrong and no tenant is connecting; the default --timeout is then "+waitTimeout.String())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *all {
 			f.namespace = ""
+		}
+		if *wait && !cmd.Flags().Changed("timeout") {
+			f.timeout = waitTimeout
 		}
 		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
 			ids, err := f.tenantIDs(c, args)
 			if err != nil {
 				return err
 			}
-			fleet, err := c.Fleet(ctx)
+			read := func() (*status.Fleet, error) {
+				fleet, err := c.Fleet(ctx)
+				if err == nil {
+					err = narrow(fleet, f.namespace, ids)
+				}
+				return fleet, err
+			}
+			fleet, err := read()
+			// A user who may not read the Leases would wait in vain.
+			for *wait && (err != nil || !settled(fleet)) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && sleep(ctx, waitInterval) {
+				if next, failure := read(); ctx.Err() == nil {
+					fleet, err = next, failure
+				}
+			}
 			if err != nil {
 				return err
 			}
-			if err := narrow(fleet, f.namespace, ids); err != nil {
-				return err
-			}
-			return output.show(cmd.OutOrStdout(), fleet, fleet.Troubled(), func(p printer) { p.fleet(fleet) })
+			return output.show(cmd.OutOrStdout(), fleet, fleet.Troubled() || *wait && !settled(fleet), func(p printer) { p.fleet(fleet) })
 		})
 	}
 	return cmd
+}
+
+func settled(fleet *status.Fleet) bool {
+	return !fleet.Troubled() && !slices.ContainsFunc(fleet.Tenants, func(t status.ReportedTenant) bool { return t.State == status.Connecting })
+}
+
+// sleep reports whether ctx outlasted the pause.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
 }
 
 func narrow(fleet *status.Fleet, namespace string, ids []tenant.ID) error {

@@ -2,40 +2,72 @@ package cli
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/handover"
 )
 
+// takenOver is the JSON of takeover.
+type takenOver struct {
+	Tenants []handover.Progress `json:"tenants"`
+	Skipped []handover.Skipped  `json:"skipped"`
+	Summary struct {
+		Served  int `json:"served"`
+		Waiting int `json:"waiting"`
+		Skipped int `json:"skipped"`
+	} `json:"summary"`
+}
+
 func newTakeover(shared *sharedFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "takeover (TENANT... | --all -n NAMESPACE)",
+		Use:   "takeover" + moveArgs,
 		Short: "Let kvfleet take tenants over from cloud-provider-kubevirt",
 		Long: "Opt tenants in, and say what kvfleet still waits for. It starts on a tenant once the\n" +
-			"cloud-provider-kubevirt of every tenant in the namespace has stopped. See plan first.",
-		Example: "  kvfleet takeover team-a/shop\n  kvfleet takeover --all -n team-a --wait",
+			"cloud-provider-kubevirt of every tenant in the namespace has stopped. See plan first.\n" +
+			"Exits with 2 if it skipped a tenant, or if --wait ran out.",
+		Example: "  kvfleet takeover team-a/shop\n  kvfleet takeover --all -n team-a --wait\n  kvfleet takeover -A --if-safe",
 	}
 	f := newMoveFlags(shared, cmd)
+	f.registerCore(cmd)
 	wait := cmd.Flags().Bool("wait", false, "wait until the tenants are served, and exit with 2 if one is not by --timeout")
+	ifSafe := cmd.Flags().Bool("if-safe", false, "plan each tenant first, and skip those with a risk, with the neighbours that must move with them")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.move(cmd, args, func(ctx context.Context, move *handover.Move) error {
-			progress, err := move.TakeOver(ctx, *wait)
-			if err != nil {
+		return f.withSelection(cmd, args, func(ctx context.Context, selection *handover.Selection) (err error) {
+			if err := f.checkScope(selection); err != nil {
 				return err
 			}
-			late := *wait && slices.ContainsFunc(progress, func(s handover.Progress) bool { return !s.Served })
-			return f.output.show(cmd.OutOrStdout(), moved[handover.Progress]{progress}, late, func(p printer) {
-				for _, s := range progress {
-					if s.Served {
-						p.linef(good, "%s is served by kvfleet", s.Tenant)
-					} else {
-						p.linef(warning, "%s is not served yet: %s", s.Tenant, s.Awaited)
-					}
+			if *ifSafe {
+				selection.DropUnsafe(ctx)
+			}
+			result := takenOver{Skipped: selection.Skipped}
+			if result.Tenants, err = selection.TakeOver(ctx, *wait); err != nil {
+				return err
+			}
+			for _, t := range result.Tenants {
+				if t.Served {
+					result.Summary.Served++
 				}
-			})
+			}
+			result.Summary.Waiting, result.Summary.Skipped = len(result.Tenants)-result.Summary.Served, len(result.Skipped)
+			troubled := len(result.Skipped) > 0 || *wait && result.Summary.Waiting > 0
+			return f.output.show(cmd.OutOrStdout(), result, troubled, func(p printer) { p.takenOver(result, f.several(args)) })
 		})
 	}
 	return cmd
+}
+
+func (p printer) takenOver(result takenOver, withSummary bool) {
+	for _, t := range result.Tenants {
+		if t.Served {
+			p.linef(good, "%s is served by kvfleet", t.Tenant)
+		} else {
+			p.linef(warning, "%s is not served yet: %s", t.Tenant, t.Awaited)
+		}
+	}
+	p.skipped(result.Skipped)
+	if s := result.Summary; withSummary {
+		p.linef(normal, "")
+		p.linef(bold, "%s: %d served, %d waiting, %d skipped", count(s.Served+s.Waiting+s.Skipped, "tenant"), s.Served, s.Waiting, s.Skipped)
+	}
 }

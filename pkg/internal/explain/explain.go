@@ -3,11 +3,11 @@
 package explain
 
 import (
-	"fmt"
-	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -15,7 +15,6 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 )
 
@@ -23,16 +22,27 @@ import (
 type Subject struct {
 	desired.View
 	Key types.NamespacedName
+	// Client is the address from which requests come, if one is named.
+	Client netip.Addr
 	// TenantSeen tells a Service that wants no twin from one that could not be read.
 	TenantSeen bool
 	PodSlices  []*discoveryv1.EndpointSlice
 	// VMIs and VMs are those of the VMs' namespace, whoever they belong to.
 	VMIs []*model.VMI
 	VMs  []*model.VM
+	// Hosts has the Ready condition of each infra node.
+	Hosts map[string]corev1.ConditionStatus
+	Announcements
+	// Namesakes are all twins of Services with this name. A restore can leave more than one.
+	Namesakes []*corev1.Service
 	// Report is the controller's row for the tenant, if there is one.
 	Report      *status.ReportedTenant
 	ReportsSeen bool
-	Unseen      []string
+	// Published is what that report says of single Services, if anything.
+	Published *status.Services
+	Unseen    []string
+
+	nodesByVM map[string][]*model.Node
 }
 
 // Explanation is the way of one Service's traffic.
@@ -46,13 +56,24 @@ type Explanation struct {
 	TrafficPolicy string   `json:"trafficPolicy,omitempty"`
 	Addresses     []string `json:"addresses"`
 	Ports         []string `json:"ports"`
+	SourceRanges  []string `json:"sourceRanges,omitempty"`
+	// OtherTwins were made for Services of the same name, and have addresses of their own.
+	OtherTwins []string `json:"otherTwins,omitempty"`
+	// Announcers is empty unless MetalLB says where the address is announced.
+	Announcers []Announcer `json:"announcers,omitempty"`
 	// Routes are the endpoints as written, by whichever manager: where traffic goes now.
 	Routes  []Route   `json:"routes"`
 	LeftOut []LeftOut `json:"leftOut"`
 	// Problems are what the Service's owner or the operator should act on.
-	Problems    []desired.Finding `json:"problems"`
+	Problems    []Problem         `json:"problems"`
 	Differences []diff.Difference `json:"differences"`
 	Unseen      []string          `json:"unseen"`
+}
+
+// Problem is a finding with the part of the path at which it lies.
+type Problem struct {
+	Hop Hop `json:"hop"`
+	desired.Finding
 }
 
 // Troubled reports whether something is wrong with the Service.
@@ -60,10 +81,15 @@ func (e Explanation) Troubled() bool { return len(e.Problems)+len(e.Differences)
 
 // Explain sets what is written beside what the controller would write.
 func Explain(s Subject) Explanation {
+	s.nodesByVM = map[string][]*model.Node{}
+	for _, node := range s.Inventory.Nodes() {
+		vm := s.vmOf(node.Name)
+		s.nodesByVM[vm] = append(s.nodesByVM[vm], node)
+	}
 	o := diff.Preview(s.View)
 	e := Explanation{
 		Tenant: s.ID.String(), Service: s.Key.String(), Report: s.Report, Addresses: []string{}, Ports: []string{},
-		Problems: []desired.Finding{}, Differences: o.Differences, Unseen: append([]string{}, s.Unseen...),
+		Problems: []Problem{}, Differences: o.Differences, Unseen: append([]string{}, s.Unseen...),
 	}
 	if s.Service != nil && s.Twin != nil && !s.HasTwin() {
 		e.problem(Conflict(s.View))
@@ -72,9 +98,16 @@ func Explain(s Subject) Explanation {
 	if s.Twin != nil {
 		e.Twin, e.TrafficPolicy = s.Twin.Namespace+"/"+s.Twin.Name, string(s.Twin.Spec.ExternalTrafficPolicy)
 		e.Addresses, e.Ports = diff.Addresses(s.Twin.Status.LoadBalancer.Ingress), diff.Ports(s.Twin)
+		e.SourceRanges, e.Announcers = s.Twin.Spec.LoadBalancerSourceRanges, s.Announcers
 	}
+	for _, other := range s.Namesakes {
+		if name := other.Namespace + "/" + other.Name; name != e.Twin {
+			e.OtherTwins = append(e.OtherTwins, name)
+		}
+	}
+	slices.Sort(e.OtherTwins)
 	pods := s.podsByVM()
-	e.Routes = s.routes(pods)
+	e.Routes = s.routes(o.Endpoints, pods)
 	e.LeftOut = s.leftOut(e.Routes, o.Endpoints, pods)
 	e.judgeController(s)
 	switch {
@@ -82,16 +115,21 @@ func Explain(s Subject) Explanation {
 		e.judgeService(s, o)
 	case s.TenantSeen:
 		e.problem(desired.Findingf(names.Orphan, "the Service no longer wants this load balancer, which is due to be released"))
-	case len(e.Addresses) == 0:
-		e.problem(desired.Findingf(names.AddressPending, "the load balancer has no address"))
+	default:
+		e.judgePublished(s)
 	}
-	e.judgeRoutes(s)
+	if s.Twin != nil {
+		e.judgePath(s)
+	}
 	return e
 }
 
-func (e *Explanation) problem(f desired.Finding) {
-	if f.Reason != "" && !slices.Contains(e.Problems, f) {
-		e.Problems = append(e.Problems, f)
+func (e *Explanation) problem(f desired.Finding) { e.problemAt(hopOf(f.Reason), f) }
+
+// problemAt ignores an empty finding, and one that is already listed.
+func (e *Explanation) problemAt(hop Hop, f desired.Finding) {
+	if f.Exists() && !slices.ContainsFunc(e.Problems, func(p Problem) bool { return p.Finding == f }) {
+		e.Problems = append(e.Problems, Problem{Hop: hop, Finding: f})
 	}
 }
 
@@ -113,15 +151,30 @@ func (e *Explanation) judgeController(s Subject) {
 }
 
 func (e *Explanation) judgeService(s Subject, o diff.Outcome) {
-	verdict := desired.Judge(s.View, o.Twin, o.Endpoints, desired.Finding{})
+	skipHop := VMHop
+	for _, family := range o.Endpoints.Families {
+		for i := range family.Skips {
+			if family.Skips[i] = s.refine(family.Skips[i]); !family.Skips[i].Routine() {
+				skipHop = hopOf(family.Skips[i].Reason)
+			}
+		}
+	}
+	// Without its conditions the Service gets no NoEndpoints here. That is left to judgePath, which knows the hop.
+	view, service := s.View, *s.Service
+	view.Service, service.Conditions = &service, nil
+	verdict := desired.Judge(view, o.Twin, o.Endpoints, desired.Finding{})
 	if ready := verdict.Ready.Reason; ready != names.Served && ready != names.NameConflict { // Conflict has already reported it
 		e.problem(verdict.Ready)
 	}
-	e.problem(verdict.Degraded)
+	if verdict.Degraded.Reason == names.EndpointsSkipped {
+		e.problemAt(skipHop, verdict.Degraded)
+	} else {
+		e.problem(verdict.Degraded)
+	}
 	// Only the controller knows of writes that failed, and of addresses in use in other namespaces.
 	for _, c := range s.Service.Conditions {
 		reason := names.Reason(c.Reason)
-		if reason != names.Served && reason != verdict.Ready.Reason && reason != verdict.Degraded.Reason {
+		if !slices.Contains([]names.Reason{names.Served, names.NoEndpoints, verdict.Ready.Reason, verdict.Degraded.Reason}, reason) {
 			e.problem(desired.Findingf(reason, "the Service's condition %s says: %s", c.Type, c.Message))
 		}
 	}
@@ -130,71 +183,6 @@ func (e *Explanation) judgeService(s Subject, o diff.Outcome) {
 		e.Differences = append(e.Differences, diff.Compare("Service/"+e.Service,
 			diff.Fields{"address in the tenant": strings.Join(written, ", ")}, diff.Fields{"address in the tenant": strings.Join(wanted, ", ")})...)
 	}
-}
-
-// judgeRoutes finds endpoints that get traffic and cannot answer it.
-func (e *Explanation) judgeRoutes(s Subject) {
-	if s.Twin != nil && !slices.ContainsFunc(e.Routes, func(r Route) bool { return r.Health != model.Unready }) {
-		e.problem(desired.Findingf(names.NoEndpoints, "the load balancer has no endpoint that takes traffic"))
-	}
-	for _, r := range e.Routes {
-		switch {
-		case r.Health == model.Unready:
-		case r.VM == "":
-			e.problem(desired.Findingf(names.BlackHole, "%s gets traffic, and is the address of none of the tenant's VMs", r.Address))
-		case s.needsLocalPod() && !s.holdsServingPod(r.VM):
-			e.problem(desired.Findingf(names.BlackHole, "VM %s gets traffic and has no ready pod, which the policy Local requires", r.VM))
-		}
-	}
-}
-
-func (s Subject) needsLocalPod() bool {
-	return s.Service != nil && s.Service.Balancer.Local && !desired.OnlyPlaceholders(s.placements())
-}
-
-func (s Subject) placements() (all []model.Placement) {
-	for _, pods := range s.Pods {
-		all = append(all, pods.Placements...)
-	}
-	return all
-}
-
-func (s Subject) holdsServingPod(vm string) bool {
-	return slices.ContainsFunc(s.placements(), func(p model.Placement) bool { return p.Health != model.Unready && s.vmOf(p.Node) == vm })
-}
-
-func (s Subject) vmOf(node string) string {
-	if vmi := s.VMIOf(node); node != "" && vmi != nil {
-		return vmi.Key.Name
-	}
-	return ""
-}
-
-// whyNoRoute is for a running VM that is neither an endpoint nor skipped.
-func (s Subject) whyNoRoute(vmi *model.VMI) desired.Finding {
-	switch {
-	case s.Twin == nil:
-		return desired.Findingf(names.NotWritten, "there is no load balancer")
-	case len(s.Twin.Spec.Selector) > 0:
-		return desired.Findingf(names.NotSelected, "the selector finds no launcher Pod of it%s", missingLabel(s.Twin.Spec.Selector, vmi.Labels))
-	case s.Service == nil:
-		return desired.Findingf(names.NotWritten, "no slice names it; why cannot be told without the tenant's Service")
-	case s.Backends() == policy.External:
-		return desired.Findingf(names.NotWritten, "the policy leaves the slices to another controller, which does not name it")
-	case !slices.ContainsFunc(s.Inventory.Nodes(), func(n *model.Node) bool { return s.vmOf(n.Name) == vmi.Key.Name }):
-		return desired.Findingf(names.NoNode, "it is not a Node of the tenant")
-	default:
-		return desired.Findingf(names.NoPod, "it holds no pod of the Service")
-	}
-}
-
-func missingLabel(selector, has map[string]string) string {
-	for _, key := range slices.Sorted(maps.Keys(selector)) {
-		if has[key] != selector[key] {
-			return fmt.Sprintf(": it lacks the label %s=%s", key, selector[key])
-		}
-	}
-	return ""
 }
 
 // Conflict says who holds a twin's name, which the operator may know and the tenant may not.

@@ -96,7 +96,10 @@ func TestExplain(t *testing.T) {
 			w := testworld.New()
 			test.edit(w)
 			e := explain.Explain(w.Subject)
-			var routes, leftOut, differences list
+			var routes, leftOut, problems, differences list
+			for _, p := range e.Problems {
+				problems = append(problems, string(p.Reason))
+			}
 			for _, r := range e.Routes {
 				route := r.Host + " " + r.VM
 				for _, pod := range r.Pods {
@@ -112,7 +115,7 @@ func TestExplain(t *testing.T) {
 			}
 			testworld.Check(t, "routes", routes, test.routes)
 			testworld.Check(t, "left out", leftOut, test.leftOut)
-			testworld.Check(t, "problems", testworld.Reasons(e.Problems), test.problems)
+			testworld.Check(t, "problems", problems, test.problems)
 			testworld.Check(t, "differences", differences, test.differences)
 		})
 	}

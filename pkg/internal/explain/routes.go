@@ -11,7 +11,6 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
-	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
 // Route is one endpoint of a twin.
@@ -25,6 +24,8 @@ type Route struct {
 	Health  model.Health `json:"health"`
 	Manager string       `json:"manager"`
 	Pods    []Pod        `json:"pods,omitempty"`
+	// Note says why the endpoint takes no new connections, or may not answer them.
+	Note desired.Finding `json:"note,omitzero"`
 }
 
 // Pod is one endpoint of a tenant Service.
@@ -34,14 +35,6 @@ type Pod struct {
 	Health  model.Health `json:"health"`
 
 	family discoveryv1.AddressType
-}
-
-// LeftOut is a VM that gets no traffic, or a Node with pods that is none of the tenant's VMs.
-type LeftOut struct {
-	VM   string `json:"vm,omitempty"`
-	Node string `json:"node,omitempty"`
-	desired.Finding
-	Pods []Pod `json:"pods,omitempty"`
 }
 
 func (s Subject) podsByVM() map[string][]Pod {
@@ -63,7 +56,13 @@ func (s Subject) podsByVM() map[string][]Pod {
 	return byVM
 }
 
-func (s Subject) routes(pods map[string][]Pod) []Route {
+func (s Subject) routes(plan desired.SlicePlan, pods map[string][]Pod) []Route {
+	notes := map[string]desired.Finding{}
+	for _, family := range plan.Families {
+		for _, note := range family.Notes {
+			notes[note.VM] = note.Finding
+		}
+	}
 	routes := []Route{}
 	for _, slice := range s.Written {
 		for i := range slice.Endpoints {
@@ -73,6 +72,7 @@ func (s Subject) routes(pods map[string][]Pod) []Route {
 				Health: model.HealthOf(slice.Endpoints[i].Conditions), Manager: diff.Manager(slice),
 			}
 			route.Pods = slices.DeleteFunc(slices.Clone(pods[route.VM]), func(p Pod) bool { return p.family != route.Family })
+			route.Note = cmp.Or(s.hostFault(route.Host), s.vmFault(route.VM), notes[route.VM])
 			routes = append(routes, route)
 		}
 	}
@@ -97,43 +97,4 @@ func (s Subject) vmAt(e desired.Endpoint) string {
 
 func (s Subject) answersAt(vmi *model.VMI, ip netip.Addr) bool {
 	return slices.ContainsFunc(vmi.Networks, func(n model.Network) bool { return n.Has(ip) }) || s.Inventory.LauncherHas(vmi, ip)
-}
-
-// leftOut gives the core's reasons, and then one for each other VM of the tenant that has no route.
-func (s Subject) leftOut(routes []Route, plan desired.SlicePlan, pods map[string][]Pod) []LeftOut {
-	left, settled := []LeftOut{}, map[string]bool{}
-	add := func(vm, node string, why desired.Finding) {
-		if !slices.ContainsFunc(left, func(l LeftOut) bool { return l.VM == vm && l.Node == node && l.Finding == why }) {
-			left, settled[vm] = append(left, LeftOut{VM: vm, Node: node, Finding: why, Pods: pods[vm]}), true
-		}
-	}
-	for _, route := range routes {
-		settled[route.VM] = true
-	}
-	for _, family := range plan.Families {
-		for _, skip := range family.Skips {
-			add(cmp.Or(skip.VM, s.vmOf(skip.Node)), skip.Node, skip.Finding)
-		}
-		for _, e := range family.Endpoints {
-			if !settled[e.VM] {
-				add(e.VM, "", desired.Findingf(names.NotWritten, "it should be an endpoint, and no slice names it yet"))
-			}
-		}
-	}
-	for _, vmi := range s.VMIs {
-		switch {
-		case !s.Owns(vmi.Key, vmi.Labels) || settled[vmi.Key.Name]:
-		case vmi.Running:
-			add(vmi.Key.Name, "", s.whyNoRoute(vmi))
-		default:
-			add(vmi.Key.Name, "", desired.Findingf(names.VMNotRunning, "it is not running"))
-		}
-	}
-	for _, vm := range s.VMs {
-		if s.Owns(vm.Key, vm.Labels) && !settled[vm.Key.Name] {
-			add(vm.Key.Name, "", desired.Findingf(names.VMNotRunning, "it is stopped"))
-		}
-	}
-	slices.SortStableFunc(left, func(a, b LeftOut) int { return cmp.Or(cmp.Compare(a.VM, b.VM), cmp.Compare(a.Node, b.Node)) })
-	return left
 }

@@ -13,14 +13,15 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/config"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/shard"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
@@ -46,8 +47,12 @@ type Options struct {
 type Client struct {
 	Options
 	Infra, Management client.WithWatch
+	// Dynamic reads the infra cluster's kinds that the controller has no use for.
+	Dynamic dynamic.Interface
 
 	host string
+	// own are the installation's, as Fleet last read them.
+	own []coordinationv1.Lease
 	// date is that of the infra API server's last answer. A laptop's clock may be too far off to
 	// tell whether a Lease has expired.
 	date atomic.Pointer[time.Time]
@@ -59,6 +64,9 @@ func New(infra, management *rest.Config, options Options) (c *Client, err error)
 	infra = rest.CopyConfig(infra)
 	infra.Wrap(c.noteDate)
 	if c.Infra, err = kube.NewClient(infra); err != nil {
+		return nil, fmt.Errorf("the infra cluster: %w", err)
+	}
+	if c.Dynamic, err = dynamic.NewForConfig(infra); err != nil {
 		return nil, fmt.Errorf("the infra cluster: %w", err)
 	}
 	if c.Management = c.Infra; management != nil {
@@ -89,19 +97,20 @@ var ErrNoFleet = errors.New("no kvfleet found")
 // Fleet reads the installation's Leases. With ErrNoFleet, or if they are forbidden, it also returns
 // an empty fleet.
 func (c *Client) Fleet(ctx context.Context) (*status.Fleet, error) {
-	leases, err := c.leases(ctx)
+	found, err := c.leases(ctx)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("cannot read the infra cluster at %s: %w", c.host, err)
 	}
 	var own []coordinationv1.Lease
 	var namespaces, others []string
-	for _, lease := range leases {
+	for _, lease := range found {
 		if instance := lease.Labels[names.InstanceLabel]; instance == c.Instance {
 			own, namespaces = append(own, lease), append(namespaces, lease.Namespace)
 		} else {
 			others = append(others, instance)
 		}
 	}
+	c.own = own
 	fleet := status.NewFleet(own, *c.date.Load())
 	switch namespaces = distinct(namespaces); {
 	case err != nil:
@@ -120,6 +129,9 @@ func (c *Client) Fleet(ctx context.Context) (*status.Fleet, error) {
 	return fleet, nil
 }
 
+// Published returns, by tenant ID, what the Leases that Fleet last read say of single Services.
+func (c *Client) Published() map[string]*status.Services { return status.ReadServices(c.own) }
+
 // FleetIfAny is Fleet for callers that can do without. unseen then says why the fleet is empty.
 func (c *Client) FleetIfAny(ctx context.Context) (fleet *status.Fleet, unseen, err error) {
 	if fleet, err = c.Fleet(ctx); fleet != nil {
@@ -132,19 +144,19 @@ func (c *Client) FleetIfAny(ctx context.Context) (fleet *status.Fleet, unseen, e
 // nothing, so the first refusal stands.
 func (c *Client) leases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	list := func(namespace string) ([]coordinationv1.Lease, error) {
-		var found coordinationv1.LeaseList
-		err := c.Infra.List(ctx, &found, client.InNamespace(namespace), client.HasLabels{shard.RoleLabel})
-		return found.Items, err
+		var page coordinationv1.LeaseList
+		err := c.Infra.List(ctx, &page, client.InNamespace(namespace), client.HasLabels{leases.RoleLabel})
+		return page.Items, err
 	}
-	leases, err := list(c.LeaseNamespace)
+	found, err := list(c.LeaseNamespace)
 	if apierrors.IsForbidden(err) && c.LeaseNamespace == "" {
 		for _, namespace := range []string{usualNamespace, c.Namespace} {
-			if leases, err := list(namespace); err == nil && len(leases) > 0 {
-				return leases, nil
+			if found, err := list(namespace); err == nil && len(found) > 0 {
+				return found, nil
 			}
 		}
 	}
-	return leases, err
+	return found, err
 }
 
 func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

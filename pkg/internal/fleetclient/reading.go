@@ -6,6 +6,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
@@ -55,6 +56,12 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 			return nil, r.Unreached
 		}
 	}
+	c.Reach(ctx, r, cache)
+	return r, nil
+}
+
+// Reach connects to r.Found if there is a way, and completes r with the cache of its infra namespace.
+func (c *Client) Reach(ctx context.Context, r *Reading, cache *infra.Cache) {
 	if r.Found.Announced() || c.TenantConfig != nil {
 		r.Conn, r.Unreached = c.Connect(ctx, r.Found)
 	}
@@ -63,7 +70,6 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 		known = &r.Conn.Cache
 	}
 	r.Snapshot = r.Found.Snapshot(c.Installation, cache, known)
-	return r, nil
 }
 
 // ViewOf returns the view of a tenant Service, even one that has lost its twin's name to another.

@@ -10,8 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,34 +24,39 @@ import (
 
 // HandBack stops kvfleet's writes for the tenants and leaves their twins as KCCM needs them. local is
 // the shape for Local twins, or empty for the one that they had. It can be run again at any point.
-func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results []Result, err error) {
-	fleet, err := m.fleetOrNone(ctx)
+func (s *Selection) HandBack(ctx context.Context, local Shape, dryRun bool) (results []Result, err error) {
+	fleet, err := s.fleetOrNone(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, t := range m.tenants {
-		result, err := m.check(ctx, t, local, fleet.Tenant(t.ID))
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", t.ID, err)
+	results = make([]Result, len(s.tenants))
+	if err := firstOf(each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
+		if results[i], err = s.check(ctx, t, local, fleet.Tenant(t.ID)); err != nil {
+			return fmt.Errorf("%s: %w", t.ID, err)
 		}
-		results = append(results, result)
+		return nil
+	})); err != nil {
+		return nil, err
 	}
 	if dryRun {
 		return results, nil
 	}
-	if err := m.annotate(ctx, names.HandBack); err != nil {
+	if err := s.annotate(ctx, names.HandBack); err != nil {
 		return nil, err
 	}
-	if err := m.awaitLastWrite(ctx); err != nil {
+	if err := s.awaitLastWrite(ctx); err != nil {
 		return nil, fmt.Errorf("no twin is changed yet, since kvfleet may still write: %w", err)
 	}
-	for i, t := range m.tenants {
-		if results[i], err = m.restore(ctx, t, local); err != nil {
-			return nil, fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", t.ID, err)
+	if err := firstOf(each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
+		if results[i], err = s.restore(ctx, t, local); err != nil {
+			return fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", t.ID, err)
 		}
+		return nil
+	})); err != nil {
+		return nil, err
 	}
-	for i, t := range m.tenants {
-		if err := m.clearConditions(ctx, t); err != nil {
+	for i, err := range each(s.tenants, func(_ int, t *fleetclient.Tenant) error { return s.clearConditions(ctx, t) }) {
+		if err != nil {
 			results[i].Warnings = append(results[i].Warnings,
 				"the tenant's Services may keep stale kvfleet.io/ conditions, which harm no traffic; run handback again with --tenant-kubeconfig to remove them: "+err.Error())
 		}
@@ -62,8 +65,8 @@ func (m *Move) HandBack(ctx context.Context, local Shape, dryRun bool) (results 
 }
 
 // fleetOrNone treats having no Leases as "kvfleet does not run". Leases that cannot be read are an error.
-func (m *Move) fleetOrNone(ctx context.Context) (*status.Fleet, error) {
-	fleet, err := m.Fleet(ctx)
+func (s *Selection) fleetOrNone(ctx context.Context) (*status.Fleet, error) {
+	fleet, err := s.Fleet(ctx)
 	if errors.Is(err, fleetclient.ErrNoFleet) {
 		err = nil
 	}
@@ -71,8 +74,8 @@ func (m *Move) fleetOrNone(ctx context.Context) (*status.Fleet, error) {
 }
 
 // check finds, before anything is written, what would make the handback wrong.
-func (m *Move) check(ctx context.Context, t *fleetclient.Tenant, local Shape, row *status.ReportedTenant) (Result, error) {
-	h, others, err := m.read(ctx, t)
+func (s *Selection) check(ctx context.Context, t *fleetclient.Tenant, local Shape, row *status.ReportedTenant) (Result, error) {
+	h, others, err := s.read(ctx, t)
 	if err != nil {
 		return Result{}, err
 	}
@@ -88,7 +91,7 @@ func (m *Move) check(ctx context.Context, t *fleetclient.Tenant, local Shape, ro
 		origin, _ := names.OriginOf(other.Service)
 		if origin.InfraID == t.InfraID {
 			return result, fmt.Errorf("its twins are kept by --instance=%s", other.Labels[names.InstanceLabel])
-		} else if !m.includes(origin.InfraID) && len(other.managedBy(names.SliceManager)) > 0 {
+		} else if !s.includes(origin.InfraID) && len(other.managedBy(names.SliceManager)) > 0 {
 			exposed = append(exposed, origin.InfraID.Name)
 		}
 	}
@@ -100,20 +103,20 @@ func (m *Move) check(ctx context.Context, t *fleetclient.Tenant, local Shape, ro
 }
 
 // read returns the tenant's twins, live, and the other twins of their namespace.
-func (m *Move) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTwins, others []twin, err error) {
-	h.Tenant = desired.Tenant{Installation: m.Installation, ID: t.ID, Policy: t.Policy}
-	services, err := m.ListTwins(ctx, t.InfraID.Namespace)
+func (s *Selection) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTwins, others []twin, err error) {
+	h.Tenant = desired.Tenant{Installation: s.Installation, ID: t.ID, Policy: t.Policy}
+	services, err := s.ListTwins(ctx, t.InfraID.Namespace)
 	if err != nil {
 		return h, nil, err
 	}
-	var list discoveryv1.EndpointSliceList
-	if err := m.Infra.List(ctx, &list, client.InNamespace(t.InfraID.Namespace)); err != nil {
-		return h, nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
+	written, err := s.ListSlices(ctx, t.InfraID.Namespace)
+	if err != nil {
+		return h, nil, err
 	}
 	byTwin := map[string][]*discoveryv1.EndpointSlice{}
-	for i := range list.Items {
-		name := infra.TwinOf(&list.Items[i])
-		byTwin[name] = append(byTwin[name], &list.Items[i])
+	for i := range written {
+		name := infra.TwinOf(&written[i])
+		byTwin[name] = append(byTwin[name], &written[i])
 	}
 	for i := range services {
 		if found := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(found.Service) {
@@ -125,14 +128,14 @@ func (m *Move) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTwins, 
 	return h, others, nil
 }
 
-func (m *Move) awaitLastWrite(ctx context.Context) error {
+func (s *Selection) awaitLastWrite(ctx context.Context) error {
 	annotated, writing := time.Now(), errors.New("the Leases were not read")
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		fleet, err := m.fleetOrNone(ctx)
+		fleet, err := s.fleetOrNone(ctx)
 		if err != nil {
 			return false, err
 		}
-		for _, t := range m.tenants {
+		for _, t := range s.tenants {
 			if owner := fleet.ShardOf(t.InfraID.Namespace); !stoppedWriting(fleet.Tenant(t.ID), owner, time.Since(annotated)) {
 				writing = fmt.Errorf("%s has not reported that it let go of %s", owner.Replica, t.ID)
 				return false, nil
@@ -160,17 +163,17 @@ func stoppedWriting(row *status.ReportedTenant, owner status.Shard, waited time.
 }
 
 // restore is level-triggered like the controller, so a write that was still under way is put right too.
-func (m *Move) restore(ctx context.Context, t *fleetclient.Tenant, local Shape) (result Result, err error) {
+func (s *Selection) restore(ctx context.Context, t *fleetclient.Tenant, local Shape) (result Result, err error) {
 	var waiting []string
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		h, _, err := m.read(ctx, t)
+		h, _, err := s.read(ctx, t)
 		if err != nil {
 			return false, err
 		}
 		var writes []write
 		writes, waiting = h.next(cmp.Or(local, h.localShape()))
 		for _, w := range writes {
-			if err := m.apply(ctx, w); err != nil && !kube.Raced(err) {
+			if err := s.apply(ctx, w); err != nil && !kube.Raced(err) {
 				return false, err
 			}
 		}
@@ -183,14 +186,14 @@ func (m *Move) restore(ctx context.Context, t *fleetclient.Tenant, local Shape) 
 	return result, err
 }
 
-func (m *Move) apply(ctx context.Context, w write) (err error) {
+func (s *Selection) apply(ctx context.Context, w write) (err error) {
 	switch after := w.after.(type) {
 	case nil:
-		err = m.Infra.Delete(ctx, w.before, client.Preconditions{ResourceVersion: new(w.before.GetResourceVersion())})
+		err = s.Infra.Delete(ctx, w.before, client.Preconditions{ResourceVersion: new(w.before.GetResourceVersion())})
 	case *corev1.Service:
-		err = m.Infra.Patch(ctx, after, client.MergeFromWithOptions(w.before, client.MergeFromWithOptimisticLock{}))
+		err = s.Infra.Patch(ctx, after, client.MergeFromWithOptions(w.before, client.MergeFromWithOptimisticLock{}))
 	default:
-		err = m.Infra.Update(ctx, after)
+		err = s.Infra.Update(ctx, after)
 	}
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", w.what, w.before.GetName(), err)
@@ -199,21 +202,17 @@ func (m *Move) apply(ctx context.Context, w write) (err error) {
 }
 
 // clearConditions removes conditions that nobody would keep true. The finalizer stays: it is KCCM's too.
-func (m *Move) clearConditions(ctx context.Context, t *fleetclient.Tenant) error {
-	conn, err := m.Connect(ctx, t)
+func (s *Selection) clearConditions(ctx context.Context, t *fleetclient.Tenant) error {
+	conn, err := s.Connect(ctx, t)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	patch := client.RawPatch(types.StrategicMergePatchType, fmt.Appendf(nil,
-		`{"status":{"conditions":[{"type":%q,"$patch":"delete"},{"type":%q,"$patch":"delete"}]}}`, names.ReadyCondition, names.DegradedCondition))
 	for _, service := range conn.Services.All() {
-		if len(service.Conditions) == 0 {
-			continue
-		}
-		object := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Key.Namespace, Name: service.Key.Name}}
-		if err := conn.GetClient().Status().Patch(ctx, object, patch); client.IgnoreNotFound(err) != nil {
-			return err
+		if len(service.Conditions) > 0 {
+			if err := clearStatus(ctx, conn.GetClient(), service, false); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

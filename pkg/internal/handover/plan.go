@@ -64,14 +64,29 @@ func (p Plan) Risks() (n int) {
 	return n
 }
 
+// RiskReasons returns the reason of each kind of risk, sorted.
+func (p Plan) RiskReasons() (reasons []string) {
+	for _, step := range p.Steps {
+		for _, risk := range step.Risks {
+			reasons = append(reasons, string(risk.Reason))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(reasons)))
+}
+
 // ReadPlan says what taking the tenant over would do. Unlike explain it cannot do without the tenant:
 // a plan with no Services in it would look harmless.
 func ReadPlan(ctx context.Context, c *fleetclient.Client, id tenant.ID) (Plan, error) {
 	r, err := c.Read(ctx, id)
 	if err != nil {
 		return Plan{}, err
-	} else if r.Conn == nil {
-		return Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w", id, r.Unreached)
+	}
+	return planOf(r)
+}
+
+func planOf(r *fleetclient.Reading) (Plan, error) {
+	if r.Conn == nil {
+		return Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w", r.ID, r.Unreached)
 	}
 	namespace, lease := r.InfraID().Namespace, r.Conn.KCCMLease()
 	candidate := Candidate{Tenant: r.Tenant, NamespaceTwins: r.Infra.TwinsIn(namespace), VMIs: r.Infra.VMIsIn(namespace), HasLease: lease != nil}
@@ -88,7 +103,7 @@ func ReadPlan(ctx context.Context, c *fleetclient.Client, id tenant.ID) (Plan, e
 	}
 	plan.Awaited = append(plan.Awaited, r.Found.Obstacles(lease)...)
 	for _, other := range r.Others {
-		if other.ID != id && other.InfraID.Namespace == namespace {
+		if other.ID != r.ID && other.InfraID.Namespace == namespace {
 			plan.Neighbours = append(plan.Neighbours, other.ID.String())
 		}
 	}

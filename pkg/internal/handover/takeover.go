@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -23,62 +21,9 @@ const (
 	reportDelay = 6 * time.Second
 )
 
-// Move is a change of controller for some tenants.
-type Move struct {
-	*fleetclient.Client
-	// Logf is told of each step as it is taken.
-	Logf    func(format string, args ...any)
-	tenants []*fleetclient.Tenant
-}
-
-// NewMove finds the tenants. An ID with no name stands for all of its namespace.
-func NewMove(ctx context.Context, c *fleetclient.Client, ids []tenant.ID) (*Move, error) {
-	fleet, _, err := c.FleetIfAny(ctx)
-	if err != nil {
-		return nil, err
-	}
-	found, err := c.Tenants(ctx, fleet, ids...)
-	if err != nil {
-		return nil, err
-	}
-	m := &Move{Client: c}
-	for _, id := range expand(ids, found) {
-		t, err := found.Find(id)
-		if err != nil {
-			return nil, err
-		}
-		if !m.includes(t.InfraID) {
-			m.tenants = append(m.tenants, t)
-		}
-	}
-	if len(m.tenants) == 0 {
-		return nil, fmt.Errorf("no Cluster or Secret announces a tenant in the namespace %s", ids[0].Namespace)
-	}
-	return m, nil
-}
-
-func expand(ids []tenant.ID, found fleetclient.Tenants) (named []tenant.ID) {
-	for _, id := range ids {
-		if id.Name != "" {
-			named = append(named, id)
-			continue
-		}
-		for _, t := range found {
-			if t.ID.Namespace == id.Namespace {
-				named = append(named, t.ID)
-			}
-		}
-	}
-	return named
-}
-
-func (m *Move) includes(infraID tenant.ID) bool {
-	return slices.ContainsFunc(m.tenants, func(l *fleetclient.Tenant) bool { return l.InfraID == infraID })
-}
-
 // annotate writes to the Cluster or Secret that announces each tenant.
-func (m *Move) annotate(ctx context.Context, value string) error {
-	for _, t := range m.tenants {
+func (s *Selection) annotate(ctx context.Context, value string) error {
+	for _, t := range s.tenants {
 		if t.Takeover == value {
 			continue
 		}
@@ -87,10 +32,10 @@ func (m *Move) annotate(ctx context.Context, value string) error {
 		object.SetGroupVersionKind(ref.GroupVersionKind())
 		patch := client.MergeFrom(object.DeepCopy())
 		object.Annotations = map[string]string{names.TakeoverAnnotation: value}
-		if err := m.Management.Patch(ctx, object, patch); err != nil {
+		if err := s.Management.Patch(ctx, object, patch); err != nil {
 			return fmt.Errorf("annotate the %s %s/%s: %w", ref.Kind, ref.Namespace, ref.Name, err)
 		}
-		m.Logf("Annotated the %s %s/%s with %s=%s", ref.Kind, ref.Namespace, ref.Name, names.TakeoverAnnotation, value)
+		s.Logf("Annotated the %s %s/%s with %s=%s", ref.Kind, ref.Namespace, ref.Name, names.TakeoverAnnotation, value)
 	}
 	return nil
 }
@@ -107,19 +52,19 @@ type Progress struct {
 
 // TakeOver opts the tenants in, and returns once the controller has answered. With untilServed it
 // goes on until all are served or ctx ends. The answer comes from the reports, and so needs no tenant.
-func (m *Move) TakeOver(ctx context.Context, untilServed bool) (progress []Progress, err error) {
-	if err := m.annotate(ctx, names.OptIn); err != nil {
+func (s *Selection) TakeOver(ctx context.Context, untilServed bool) (progress []Progress, err error) {
+	if err := s.annotate(ctx, names.OptIn); err != nil {
 		return nil, err
 	}
 	annotated := time.Now()
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		fleet, unseen, err := m.FleetIfAny(ctx)
+		fleet, unseen, err := s.FleetIfAny(ctx)
 		if err != nil {
 			return false, err
 		}
-		progress = nil
+		progress = []Progress{}
 		done := true
-		for _, t := range m.tenants {
+		for _, t := range s.tenants {
 			now, answered := progressOf(t.ID, fleet.Tenant(t.ID), unseen)
 			progress = append(progress, now)
 			done = done && (now.Served || !untilServed && (answered || time.Since(annotated) > reportDelay))

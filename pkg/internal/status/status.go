@@ -53,6 +53,8 @@ type Tenant struct {
 	Served    int       `json:"served,omitempty"`
 	Pending   int       `json:"pending,omitempty"`
 	Refused   int       `json:"refused,omitempty"`
+	// Services is nil unless the tenant is engaged, and in reports of earlier releases.
+	Services *Services `json:"services,omitempty"`
 	// Told is the last Event about the tenant, so that the shard's next owner does not repeat it.
 	Told string `json:"told,omitempty"`
 

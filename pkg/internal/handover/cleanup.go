@@ -1,0 +1,208 @@
+package handover
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// shutdownWait is how long replicas that were just stopped may take to leave.
+const shutdownWait = 20 * time.Second
+
+// CleanupOptions say how far Cleanup goes.
+type CleanupOptions struct {
+	// DeleteTwins also deletes the installation's twins, which ends their traffic and frees their addresses.
+	DeleteTwins bool
+	// IgnoreUnreachable deletes the Leases even if a tenant could not be cleaned.
+	IgnoreUnreachable bool
+	DryRun            bool
+}
+
+// Cleaned counts what Cleanup removed. Scripts read its JSON, so fields may be added but not changed.
+type Cleaned struct {
+	// Services lost kvfleet's finalizer and conditions.
+	Services     int `json:"services"`
+	TwinsKept    int `json:"twinsKept"`
+	TwinsDeleted int `json:"twinsDeleted"`
+	Leases       int `json:"leases"`
+	// Skipped are the tenants whose Services may still have the finalizer.
+	Skipped []Skipped `json:"skipped"`
+}
+
+// Cleanup removes what a stopped installation leaves behind. The Leases go last, since they hold the
+// list of tenants and the settings that a second run needs.
+func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done Cleaned, err error) {
+	if !options.DryRun {
+		if err := s.awaitShutdown(ctx); err != nil {
+			return done, err
+		}
+	}
+	twins, err := s.twins(ctx)
+	if err != nil {
+		return done, err
+	}
+	cleaned := make([]int, len(s.tenants))
+	for i, err := range each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
+		cleaned[i], err = s.cleanTenant(ctx, t, twins, options)
+		return err
+	}) {
+		if done.Services += cleaned[i]; err != nil {
+			s.skip(s.tenants[i], err.Error())
+		}
+	}
+	done.Skipped = s.Skipped
+	complete := len(s.Skipped) == 0 || options.IgnoreUnreachable
+	for _, twin := range twins {
+		switch {
+		case twin.Labels[names.InstanceLabel] != s.Instance:
+		case !options.DeleteTwins || !complete:
+			done.TwinsKept++
+		default:
+			if err := s.remove(ctx, twin, options); err != nil {
+				return done, err
+			}
+			done.TwinsDeleted++
+		}
+	}
+	if complete {
+		done.Leases, err = s.removeLeases(ctx, options)
+	}
+	return done, err
+}
+
+func (s *Selection) awaitShutdown(ctx context.Context) error {
+	var running []string
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, shutdownWait, true, func(context.Context) (bool, error) {
+		fleet, err := s.Fleet(ctx)
+		if err != nil {
+			return false, err
+		}
+		running = nil
+		for _, replica := range fleet.Replicas {
+			running = append(running, replica.ID)
+		}
+		return len(running) == 0, nil
+	})
+	if err != nil && len(running) > 0 {
+		return fmt.Errorf("kvfleet still runs as %s, and would put everything back; scale its Deployment to 0 first", text.List(running, 5))
+	}
+	return err
+}
+
+// twins returns those in the namespaces of all reported tenants, departed ones included.
+func (s *Selection) twins(ctx context.Context) (map[client.ObjectKey]*corev1.Service, error) {
+	namespaces, twins := map[string]bool{}, map[client.ObjectKey]*corev1.Service{}
+	for _, row := range s.fleet.Tenants {
+		if id, err := tenant.ParseID(row.ID); err == nil {
+			namespaces[s.InfraIDOf(id).Namespace] = true
+		}
+	}
+	for namespace := range namespaces {
+		found, err := s.ListTwins(ctx, namespace)
+		if err != nil {
+			return nil, err
+		}
+		for i := range found {
+			twins[client.ObjectKeyFromObject(&found[i])] = &found[i]
+		}
+	}
+	return twins, nil
+}
+
+func (s *Selection) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twins map[client.ObjectKey]*corev1.Service, options CleanupOptions) (cleaned int, err error) {
+	conn, err := s.Connect(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	lease := conn.KCCMLease()
+	kccmRuns := lease != nil && time.Now().Before(lease.Expiry)
+	for _, service := range conn.Services.All() {
+		twin := twins[client.ObjectKey{Namespace: t.InfraID.Namespace, Name: service.Twin}]
+		if !leftBehind(service, twin, s.Instance, t.Takeover == names.HandBack && !kccmRuns) {
+			continue
+		}
+		if cleaned++; options.DryRun {
+			continue
+		}
+		// The finalizer goes first, because the conditions are how a second run knows the Service.
+		if !kccmRuns { // or it is that controller's finalizer too
+			if err := liftFinalizer(ctx, conn.GetClient(), service); err != nil {
+				return cleaned, err
+			}
+		}
+		addressGoes := options.DeleteTwins && twin != nil && twin.Labels[names.InstanceLabel] == s.Instance
+		if err := clearStatus(ctx, conn.GetClient(), service, addressGoes); err != nil {
+			return cleaned, err
+		}
+	}
+	return cleaned, nil
+}
+
+// leftBehind reports whether this installation served the Service. The finalizer alone does not tell,
+// because every cloud controller uses the same. twin may be nil.
+func leftBehind(service *model.Service, twin *corev1.Service, instance string, handedToNobody bool) bool {
+	switch {
+	case twin == nil:
+		return len(service.Conditions) > 0
+	case twin.Labels[names.InstanceLabel] == "":
+		return len(service.Conditions) > 0 || handedToNobody && service.HasFinalizer
+	default:
+		return twin.Labels[names.InstanceLabel] == instance
+	}
+}
+
+func liftFinalizer(ctx context.Context, c client.Client, service *model.Service) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"$deleteFromPrimitiveList/finalizers":[%q]}}`, names.Finalizer)
+	return client.IgnoreNotFound(c.Patch(ctx, objectOf(service), client.RawPatch(types.StrategicMergePatchType, patch)))
+}
+
+// clearStatus removes kvfleet's conditions, and the address if asked to.
+func clearStatus(ctx context.Context, c client.Client, service *model.Service, addressToo bool) error {
+	address := ""
+	if addressToo {
+		address = `"loadBalancer":{"ingress":null},`
+	}
+	patch := fmt.Appendf(nil, `{"status":{%s"conditions":[{"type":%q,"$patch":"delete"},{"type":%q,"$patch":"delete"}]}}`, address, names.ReadyCondition, names.DegradedCondition)
+	return client.IgnoreNotFound(c.Status().Patch(ctx, objectOf(service), client.RawPatch(types.StrategicMergePatchType, patch)))
+}
+
+func objectOf(service *model.Service) *corev1.Service {
+	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Key.Namespace, Name: service.Key.Name}}
+}
+
+func (s *Selection) removeLeases(ctx context.Context, options CleanupOptions) (removed int, err error) {
+	var leases coordinationv1.LeaseList
+	if err := s.Infra.List(ctx, &leases, client.InNamespace(s.LeaseNamespace), client.MatchingLabels{names.InstanceLabel: s.Instance}); err != nil {
+		return 0, fmt.Errorf("list the Leases: %w", err)
+	}
+	for i := range leases.Items {
+		if err := s.remove(ctx, &leases.Items[i], options); err != nil {
+			return i, err
+		}
+	}
+	return len(leases.Items), nil
+}
+
+func (s *Selection) remove(ctx context.Context, object client.Object, options CleanupOptions) error {
+	if options.DryRun {
+		return nil
+	}
+	if err := s.Infra.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete %s: %w", client.ObjectKeyFromObject(object), err)
+	}
+	return nil
+}
