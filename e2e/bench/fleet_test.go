@@ -76,6 +76,7 @@ func (f *fleet) firstStart(smaller *growth) figures {
 	if f.controller == kvfleet {
 		r := f.replicas[0]
 		result["peak-RSS-MiB"], result["gc-cpu-%"], result["goroutines"] = used.peakRSS, f.gcPercent(r), f.scrape(r)("go_goroutines")
+		result["stacks-MiB"] = f.scrape(r)("go_memstats_stack_inuse_bytes") / mebibyte
 		result["live-heap-MiB"] = f.liveHeap(r)
 	}
 	if smaller.last != nil {

@@ -4,8 +4,11 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 
 	"github.com/prometheus/procfs"
 
@@ -66,11 +69,15 @@ func (w *world) gcPercent(r replica) float64 {
 
 // liveHeap forces a collection, so it must come after any reading of usage that it goes with.
 func (w *world) liveHeap(r replica) float64 {
+	var profile []byte
 	for range 2 { // what a sync.Pool holds survives one
-		response, err := http.Get("http://" + r.pprofAddress + "/debug/pprof/heap?gc=1&debug=1")
+		response, err := http.Get("http://" + r.pprofAddress + "/debug/pprof/heap?gc=1")
 		w.Must(err)
-		_, err = io.Copy(io.Discard, response.Body)
+		profile, err = io.ReadAll(response.Body)
 		w.Must(errors.Join(err, response.Body.Close(), lab.Equal("status of the heap profile", response.StatusCode, http.StatusOK)))
+	}
+	if folder := os.Getenv("PROFILES"); folder != "" {
+		w.Must(os.WriteFile(filepath.Join(folder, fmt.Sprintf("%d-tenants-%s.heap", len(w.tenants), r.ID)), profile, 0o600))
 	}
 	return w.scrape(r)("go_gc_heap_live_bytes") / mebibyte
 }

@@ -78,13 +78,14 @@ func (w *world) each(n, goroutines int, do func(i int)) {
 	}
 }
 
-// buildTenant makes a tenant in a namespace of its own, with two VMs to a host and a Node in each.
+// buildTenant makes a tenant in a namespace of its own, with two VMs to a host. Each has a launcher and a Node.
 func (w *world) buildTenant(server *lab.Server, vms int) *lab.Tenant {
 	tenant := w.BuildTenant(lab.TenantOptions{Namespace: w.NewNamespace(), Server: server})
 	made := make([]*lab.VM, vms)
 	w.each(vms, builders, func(i int) {
 		own := *tenant // NewVM appends to VMs without a lock
 		made[i] = own.NewVM(func(vmi *lab.VMI) { vmi.Status.NodeName = lab.Host(i / 2) }).Join()
+		made[i].CreateLauncherPod()
 	})
 	tenant.VMs = made
 	return tenant

@@ -10,6 +10,7 @@
 #   FLOOD         changes a second by the tenant that floods (200)
 #   SETTLE        seconds between serving a fleet and reading memory (10)
 #   REST          seconds for which a fleet at rest is watched (30)
+#   PROFILES      an existing folder, by its absolute path, for a heap profile of each reading
 BENCH ?= .
 BENCH_RESULTS ?= bin/bench.txt
 

@@ -40,17 +40,6 @@ func (r Row[T]) Behind() time.Duration {
 	return max(0, catchUpTime-time.Since(*r.superseded))
 }
 
-// Index finds rows by the terms that its function gives for each.
-type Index[T any] struct{ terms func(*T) []string }
-
-// NewIndex returns an index that any number of tables can use.
-func NewIndex[T any](terms func(*T) []string) *Index[T] { return &Index[T]{terms: terms} }
-
-type posting[T any] struct {
-	index *Index[T]
-	term  string
-}
-
 type subscriber[T any] struct {
 	done   <-chan struct{}
 	notify func(before, after *T)
@@ -61,7 +50,7 @@ type Table[T any] struct {
 	mu          sync.RWMutex
 	rows        map[Key]Row[T]
 	indexes     []*Index[T]
-	postings    map[posting[T]]map[*T]struct{}
+	postings    postings[T]
 	subscribers []subscriber[T]
 	// watches has an entry for each namespace with a watch of its own, or one under "" for all.
 	watches map[string]*progress
@@ -77,7 +66,7 @@ type progress struct {
 
 // New returns an empty table.
 func New[T any](indexes ...*Index[T]) *Table[T] {
-	return &Table[T]{rows: map[Key]Row[T]{}, indexes: indexes, postings: map[posting[T]]map[*T]struct{}{}}
+	return &Table[T]{indexes: indexes}
 }
 
 // Get returns the value at key, or nil.
@@ -119,19 +108,14 @@ func (t *Table[T]) Keys() []Key {
 func (t *Table[T]) Find(index *Index[T], term string) []*T {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	found := t.postings[posting[T]{index, term}]
-	values := make([]*T, 0, len(found))
-	for value := range found {
-		values = append(values, value)
-	}
-	return values
+	return t.postings.find(index.digest(term))
 }
 
 // Count is the length of what Find would return.
 func (t *Table[T]) Count(index *Index[T], term string) int {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return len(t.postings[posting[T]{index, term}])
+	return t.postings.count(index.digest(term))
 }
 
 // Subscribe calls notify after each change until ctx ends, with nil for a row that is absent. The
@@ -182,11 +166,8 @@ func (t *Table[T]) watchOf(key Key) *progress {
 }
 
 func (t *Table[T]) watchIn(namespace string) *progress {
-	if t.watches == nil {
-		t.watches = map[string]*progress{}
-	}
 	if t.watches[namespace] == nil {
-		t.watches[namespace] = &progress{}
+		put(&t.watches, namespace, &progress{})
 	}
 	return t.watches[namespace]
 }
@@ -247,36 +228,23 @@ func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
 	if row.Value == nil {
 		delete(t.rows, key)
 	} else {
-		t.rows[key] = row
+		put(&t.rows, key, row)
 	}
 	return changes
 }
 
-// reindex adds before it removes, so that the terms which the two values share keep their sets.
 func (t *Table[T]) reindex(before, after *T) {
-	if before == after {
-		return
-	}
-	t.eachPosting(after, func(p posting[T]) {
-		if t.postings[p] == nil {
-			t.postings[p] = map[*T]struct{}{}
-		}
-		t.postings[p][after] = struct{}{}
-	})
-	t.eachPosting(before, func(p posting[T]) {
-		if delete(t.postings[p], before); len(t.postings[p]) == 0 {
-			delete(t.postings, p)
-		}
-	})
+	t.eachPosting(before, func(term digest) { t.postings.remove(term, before) })
+	t.eachPosting(after, func(term digest) { t.postings.add(term, after) })
 }
 
-func (t *Table[T]) eachPosting(value *T, visit func(posting[T])) {
+func (t *Table[T]) eachPosting(value *T, visit func(digest)) {
 	if value == nil {
 		return
 	}
 	for _, index := range t.indexes {
 		for _, term := range index.terms(value) {
-			visit(posting[T]{index, term})
+			visit(index.digest(term))
 		}
 	}
 }
