@@ -16,12 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -47,6 +44,8 @@ var (
 	errUnauthorized = apierrors.NewUnauthorized("401 Unauthorized: the server does not accept the kubeconfig's credential")
 )
 
+var userAgent = []string{"kvfleet"}
+
 // Connection is a synced cache of one tenant and a client of it. It is the cluster.Cluster that
 // multicluster-runtime engages. Its GetClient reads live; what is cached is read through Cache.
 type Connection struct {
@@ -55,10 +54,12 @@ type Connection struct {
 	Tenant   tenant.ID
 	Settings Settings
 
-	server  string
-	streams *http.Client
-	pacer   *rate.Limiter
-	held    atomic.Int64
+	server    string
+	transport http.RoundTripper
+	// authorization is that header's value, or nil.
+	authorization []string
+	pacer         *rate.Limiter
+	held          atomic.Int64
 	// answered is set once the server has answered a read.
 	answered atomic.Bool
 	// followed are the streams behind Cache, the Services' first.
@@ -75,24 +76,25 @@ func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *poli
 	if err != nil {
 		return nil, err
 	}
-	c := &Connection{Tenant: id, Settings: settings, server: strings.TrimSuffix(config.Host, "/")}
-	if err := c.open(ctx, through, closeTransport, withLease); err != nil {
+	c := &Connection{Tenant: id, Settings: settings, server: strings.TrimSuffix(config.Host, "/"), transport: through}
+	if config.BearerToken != "" {
+		c.authorization = []string{"Bearer " + config.BearerToken}
+	}
+	if err := c.open(ctx, closeTransport, withLease); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Connection) open(ctx context.Context, through http.RoundTripper, closeTransport func(), withLease bool) (err error) {
+func (c *Connection) open(ctx context.Context, closeTransport func(), withLease bool) (err error) {
 	c.Cache, c.pacer = newCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
-	through = c.closeOnUnauthorized(through)
-	c.streams = newHTTPClient(through)
 	c.ctx, c.close = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, closeTransport)
 
 	deadline := time.AfterFunc(syncTimeout, func() { c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled)) })
 	defer deadline.Stop()
 	if err = metrics.Contain(func() error { return c.sync(withLease) }); err == nil {
-		c.Cluster, err = newCluster(c.server, newHTTPClient(kube.ReportRetryAfter(singleObjects(through))))
+		c.Cluster, err = sharedCluster()
 	}
 	if err != nil {
 		c.close(err)
@@ -153,20 +155,6 @@ func (c *Connection) start(s syncer, as error) error {
 	}
 }
 
-func newCluster(server string, httpClient *http.Client) (cluster.Cluster, error) {
-	// The queues pace the writes, so the client has no rate limit to wait on.
-	config := &rest.Config{Host: server, QPS: -1, WarningHandlerWithContext: rest.NoWarnings{}}
-	return cluster.New(config, func(o *cluster.Options) {
-		o.HTTPClient = httpClient
-		o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return kube.Mapper, nil }
-		o.Cache.ReaderFailOnMissingInformer = true
-		o.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
-			options.Cache = nil
-			return client.New(config, options)
-		}
-	})
-}
-
 // Context ends when the connection does.
 func (c *Connection) Context() context.Context { return c.ctx }
 
@@ -188,18 +176,23 @@ func (c *Connection) Silent() (resources []string) {
 // has ended. If a later connection starts at an older one, the server was restored.
 func (c *Connection) Version() string { return c.followed[0].lastVersion() }
 
-// closeOnUnauthorized ends the connection at any 401. A server checks the credential only when a
-// request begins, so the open watches would hide that it has expired.
-func (c *Connection) closeOnUnauthorized(next http.RoundTripper) http.RoundTripper {
-	return kube.RoundTripper(func(request *http.Request) (*http.Response, error) {
-		response, err := next.RoundTrip(request)
-		if err != nil || response.StatusCode != http.StatusUnauthorized {
-			return response, err
-		}
-		_ = response.Body.Close()
-		c.close(errUnauthorized)
-		return nil, errUnauthorized
-	})
+// send takes a request that it may change. Any 401 ends the connection: a server checks the credential
+// only when a request begins, so the open watches would hide that it has expired.
+func (c *Connection) send(request *http.Request) (*http.Response, error) {
+	if err := c.Err(); err != nil {
+		return nil, err // or the transport would dial again, and nothing would close that
+	}
+	request.Header["User-Agent"] = userAgent
+	if c.authorization != nil {
+		request.Header["Authorization"] = c.authorization
+	}
+	response, err := c.transport.RoundTrip(request)
+	if err != nil || response.StatusCode != http.StatusUnauthorized {
+		return response, err
+	}
+	_ = response.Body.Close()
+	c.close(errUnauthorized)
+	return nil, errUnauthorized
 }
 
 // Close ends the watches and frees everything.

@@ -36,8 +36,8 @@ func withRig(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) connect() error {
-	r.conn = &Connection{Settings: SettingsOf(policy.Default(tenant.ID{})), server: "https://server.invalid"}
-	return r.conn.open(r.Context(), &r.Server, func() {}, true)
+	r.conn = &Connection{Settings: SettingsOf(policy.Default(tenant.ID{})), server: "https://server.invalid", transport: &r.Server}
+	return r.conn.open(r.Context(), func() {}, true)
 }
 
 func (r *rig) mustConnect() {
@@ -189,4 +189,22 @@ func TestWrites(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheSharedClientReachesOnlyItsOwnTenant(t *testing.T) {
+	withRig(t, func(r *rig) {
+		other := &rig{T: r.T}
+		r.mustConnect()
+		other.mustConnect()
+		r.conn.server, r.conn.authorization = "https://server.invalid/prefix", []string{"Bearer own"}
+		_ = r.conn.GetClient().Status().Update(r.Context(), node("first")) // the server takes no writes
+		_ = r.conn.Cluster.GetClient().Update(r.Context(), node("unaddressed"))
+		got := r.Requests(http.MethodPut)
+		if len(got) != 1 || len(other.Requests(http.MethodPut)) != 0 {
+			r.Fatalf("the tenant got %v, and the other %v", got, other.Requests(http.MethodPut))
+		}
+		if got[0].URL.String() != "https://server.invalid/prefix/api/v1/nodes/first/status" || got[0].Header.Get("Authorization") != "Bearer own" {
+			r.Errorf("got %v with %v", got[0].URL, got[0].Header)
+		}
+	})
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"sync/atomic"
 	"time"
 
@@ -63,19 +62,22 @@ func (c *Connection) getOnce(ctx context.Context, target string) (*answer, error
 	request.Header.Set("Accept", runtime.ContentTypeProtobuf)
 	a.expired.Store(errNoAnswer)
 	a.timer = time.AfterFunc(answerTimeout, func() { a.cancel(a.expired.Load().(error)) })
-	response, err := c.streams.Do(request) //nolint:bodyclose // answer.Close does
-	if failure, wrapped := errors.AsType[*url.Error](err); wrapped {
+	response, err := c.send(request) //nolint:bodyclose // answer.Close does
+	if err != nil {
 		defer a.Close()
-		// The URL and its query would only make the message long. Nor may a connection that was
-		// dropped look like the orderly end of a watch.
-		return nil, cmp.Or(context.Cause(a.ctx), noEOF(failure.Err))
+		return nil, cmp.Or(context.Cause(a.ctx), noEOF(err)) // a dropped connection is no orderly end of a watch
 	}
-	if a.body = response.Body; response.StatusCode != http.StatusOK {
-		defer a.Close()
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the code is enough
-		return nil, statusError(body, int32(response.StatusCode), kube.RetryAfter(response))
+	a.body = response.Body
+	if response.StatusCode == http.StatusOK {
+		response.Header = nil // the transport keeps the response for as long as a watch lasts
+		return a, nil
 	}
-	return a, nil
+	defer a.Close()
+	if response.StatusCode/100 == 3 {
+		return nil, errRedirect
+	}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the code is enough
+	return nil, statusError(body, int32(response.StatusCode), kube.RetryAfter(response))
 }
 
 // answer is the body of a response, read at the tenant's pace and within a time limit.

@@ -16,7 +16,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
@@ -31,6 +30,8 @@ const (
 
 // maxErrorBytes bounds an error page.
 const maxErrorBytes = 16 << 10
+
+var errRedirect = errors.New("the server answered with a redirect, which is not followed")
 
 // ErrAddressRefused says that a server's address is one that kvfleet may not dial.
 var ErrAddressRefused = errors.New("the server's address is not allowed")
@@ -76,18 +77,16 @@ func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTrippe
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout: 15 * time.Second, PingTimeout: answerTimeout,
 			MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: 512 << 10,
+			// Tables of the default size fill up with dates and request IDs, and then take 6 KiB or more.
+			MaxDecoderHeaderTableSize: 256, MaxEncoderHeaderTableSize: 256,
 		},
 	}
-	wrapped := transport.NewUserAgentRoundTripper("kvfleet", kube.Fence(base))
-	if config.BearerToken != "" {
-		wrapped = transport.NewBearerAuthRoundTripper(config.BearerToken, wrapped)
-	}
-	return wrapped, func() { base.CloseIdleConnections(); dialer.CloseAll() }, nil
+	return kube.Fence(base), func() { base.CloseIdleConnections(); dialer.CloseAll() }, nil
 }
 
 func newHTTPClient(through http.RoundTripper) *http.Client {
 	return &http.Client{Transport: through, CheckRedirect: func(*http.Request, []*http.Request) error {
-		return errors.New("the server answered with a redirect, which is not followed")
+		return errRedirect
 	}}
 }
 

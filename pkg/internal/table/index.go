@@ -8,12 +8,21 @@ import (
 // Index finds rows by the terms that its function gives for each.
 type Index[T any] struct {
 	terms func(*T) []string
+	// weigh is nil unless the index keeps sums.
+	weigh func(*T) int
 	seeds [2]maphash.Seed
 }
 
 // NewIndex returns an index that any number of tables can use.
 func NewIndex[T any](terms func(*T) []string) *Index[T] {
 	return &Index[T]{terms: terms, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
+}
+
+// NewSum returns an index that keeps, for Table.Sum, only the weight of the rows under each term.
+func NewSum[T any](terms func(*T) []string, weigh func(*T) int) *Index[T] {
+	index := NewIndex(terms)
+	index.weigh = weigh
+	return index
 }
 
 // digest stands for one term of one index, and is smaller than most terms. With 128 bits under
@@ -28,6 +37,23 @@ func (i *Index[T]) digest(term string) digest {
 type postings[T any] struct {
 	single  map[digest]*T
 	several map[digest]*valueSet[T]
+	sums    map[digest]int
+}
+
+// enter puts a value under each of its terms, or with the sign -1 takes it out.
+func (p *postings[T]) enter(index *Index[T], value *T, sign int) {
+	for _, word := range index.terms(value) {
+		switch term := index.digest(word); {
+		case index.weigh != nil:
+			if put(&p.sums, term, p.sums[term]+sign*index.weigh(value)); p.sums[term] == 0 {
+				delete(p.sums, term)
+			}
+		case sign > 0:
+			p.add(term, value)
+		default:
+			p.remove(term, value)
+		}
+	}
 }
 
 func (p *postings[T]) find(term digest) []*T {

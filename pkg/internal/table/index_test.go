@@ -16,14 +16,15 @@ type tagged struct {
 }
 
 var (
-	byTag  = table.NewIndex(func(v *tagged) []string { return v.tags })
-	byName = table.NewIndex(func(v *tagged) []string { return []string{v.name} })
+	byTag      = table.NewIndex(func(v *tagged) []string { return v.tags })
+	tagLengths = table.NewSum(func(v *tagged) []string { return v.tags[:1] }, func(v *tagged) int { return len(v.name) })
+	byName     = table.NewIndex(func(v *tagged) []string { return []string{v.name} })
 )
 
 // The tags are skewed, so that some terms have one row and some a hundred. They repeat within a row,
 // and are also names, which must not mix the two indexes up.
 func TestAnIndexAgreesWithASearch(t *testing.T) {
-	random, rows := rand.New(rand.NewPCG(1, 2)), table.New(byTag, byName)
+	random, rows := rand.New(rand.NewPCG(1, 2)), table.New(byTag, byName, tagLengths)
 	tag := func() string { return fmt.Sprint(int(random.ExpFloat64() * 2)) }
 	for step := range 6000 {
 		row := table.Row[tagged]{Value: &tagged{name: fmt.Sprint(random.IntN(300)), tags: []string{tag(), tag(), tag()}}}
@@ -32,7 +33,18 @@ func TestAnIndexAgreesWithASearch(t *testing.T) {
 			row.Value = nil
 		}
 		rows.Set(key, row)
-		term := tag()
+		if step%1000 == 999 {
+			rows.Retain(func(v *tagged) bool { return v.name < "5" })
+		}
+		term, sum := tag(), 0
+		for _, v := range rows.All() {
+			if v.tags[0] == term {
+				sum += len(v.name)
+			}
+		}
+		if got := rows.Sum(tagLengths, term); got != sum {
+			t.Fatalf("step %d: the sum for %s is %d, want %d", step, term, got, sum)
+		}
 		want := slices.DeleteFunc(rows.All(), func(v *tagged) bool { return !slices.Contains(v.tags, term) })
 		got := rows.Find(byTag, term)
 		if len(got) != len(want) || rows.Count(byTag, term) != len(want) || slices.ContainsFunc(want, func(v *tagged) bool { return !slices.Contains(got, v) }) {

@@ -118,6 +118,13 @@ func (t *Table[T]) Count(index *Index[T], term string) int {
 	return t.postings.count(index.digest(term))
 }
 
+// Sum returns the weight of the rows under term, for an index from NewSum.
+func (t *Table[T]) Sum(index *Index[T], term string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.postings.sums[index.digest(term)]
+}
+
 // Subscribe calls notify after each change until ctx ends, with nil for a row that is absent. The
 // call is made on the watch's goroutine and must not block.
 func (t *Table[T]) Subscribe(ctx context.Context, notify func(before, after *T)) {
@@ -215,6 +222,21 @@ func (t *Table[T]) Replace(namespace string, rows map[Key]Row[T], version string
 	t.unlockAndNotify(changes)
 }
 
+// Retain drops the rows that keep refuses, and wakes nobody. It builds the table anew, since a Go map
+// does not shrink.
+func (t *Table[T]) Retain(keep func(*T) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	rows := t.rows
+	t.rows, t.postings = nil, postings[T]{}
+	for key, row := range rows {
+		if keep(row.Value) {
+			put(&t.rows, key, row)
+			t.reindex(nil, row.Value)
+		}
+	}
+}
+
 type change[T any] struct{ before, after *T }
 
 func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
@@ -234,17 +256,12 @@ func (t *Table[T]) set(changes []change[T], key Key, row Row[T]) []change[T] {
 }
 
 func (t *Table[T]) reindex(before, after *T) {
-	t.eachPosting(before, func(term digest) { t.postings.remove(term, before) })
-	t.eachPosting(after, func(term digest) { t.postings.add(term, after) })
-}
-
-func (t *Table[T]) eachPosting(value *T, visit func(digest)) {
-	if value == nil {
-		return
-	}
 	for _, index := range t.indexes {
-		for _, term := range index.terms(value) {
-			visit(index.digest(term))
+		if before != nil {
+			t.postings.enter(index, before, -1)
+		}
+		if after != nil {
+			t.postings.enter(index, after, +1)
 		}
 	}
 }
