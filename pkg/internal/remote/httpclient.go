@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 )
 
 // NewHTTPClient returns a client for a configuration from ParseKubeconfig, for those who bring their own
@@ -15,5 +16,9 @@ func NewHTTPClient(ctx context.Context, config *rest.Config) (*http.Client, erro
 		return nil, err
 	}
 	context.AfterFunc(ctx, closeTransport)
+	through = transport.NewUserAgentRoundTripper(userAgent[0], through)
+	if config.BearerToken != "" {
+		through = transport.NewBearerAuthRoundTripper(config.BearerToken, through)
+	}
 	return newHTTPClient(through), nil
 }
