@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 )
@@ -203,7 +204,7 @@ func (d *dialer) noticeLoss() {
 	err := context.Cause(conn.Context())
 	conn.close(err)
 	d.conn = nil
-	if time.Since(conn.since) < steadyAfter || errors.Is(err, remote.ErrLimit) || apierrors.IsUnauthorized(err) {
+	if time.Since(conn.since) < steadyAfter || errors.Is(err, remote.ErrLimit) || apierrors.IsUnauthorized(err) || kube.Delay(err) > 0 {
 		d.fail(err)
 	} else {
 		d.pause, d.retryAt, d.failure = 0, time.Time{}, nil
@@ -212,5 +213,5 @@ func (d *dialer) noticeLoss() {
 
 func (d *dialer) fail(err error) {
 	d.failure, d.pause = err, min(max(2*d.pause, firstPause), longestPause)
-	d.retryAt = time.Now().Add(wait.Jitter(d.pause, 0.25))
+	d.retryAt = time.Now().Add(max(wait.Jitter(d.pause, 0.25), kube.Delay(err)))
 }

@@ -31,6 +31,103 @@ tests:
             exp_annotations:
               summary: "No replica serves the tenants of 3 shards."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetshardsunowned
+  - name: a resource that one replica cannot watch
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_resource_stale{job="k", instance="a", resource="pods"}', values: 0x4 1x10}
+      - {series: 'kvfleet_resource_stale{job="k", instance="b", resource="pods"}', values: 0 1 0x12}
+    alert_rule_test:
+      - {alertname: KvfleetResourceStale, eval_time: 5m}
+      - alertname: KvfleetResourceStale
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: k, instance: a, resource: pods, severity: critical}
+            exp_annotations:
+              summary: "a cannot watch pods, so it acts on old knowledge."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetresourcestale
+  - name: one silent watch is enough
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_silent_watches_total{job="k", target="tenant"}', values: 0x4 1x30}
+      - {series: 'kvfleet_silent_watches_total{job="k", target="infra"}', values: 0x35}
+    alert_rule_test:
+      - {alertname: KvfleetWatchesSilent, eval_time: 25m}
+      - alertname: KvfleetWatchesSilent
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: k, target: tenant, severity: warning}
+            exp_annotations:
+              summary: "A watch of the tenant side went silent, and held changes back for up to 3 minutes."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetwatchessilent
+  - name: a restore is told for a quarter of an hour
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_restores_total{job="k", target="infra"}', values: 0x4 8x30}
+    alert_rule_test:
+      - {alertname: KvfleetServerRestored, eval_time: 25m}
+      - alertname: KvfleetServerRestored
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: k, target: infra, severity: warning}
+            exp_annotations:
+              summary: "An API server of the infra side went back in time, and was read again."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetserverrestored
+  - name: a credential that is refused
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_problems{job="k", state="unreachable", reason="Unauthorized"}', values: 2x10}
+      - {series: 'kvfleet_tenant_problems{job="k", state="unreachable", reason="ConnectionFailed"}', values: 5x10}
+    alert_rule_test:
+      - {alertname: KvfleetTenantUnauthorized, eval_time: 1m}
+      - alertname: KvfleetTenantUnauthorized
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "2 tenants do not accept kvfleet's credential."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
+  - name: only tenants that still use an earlier kubeconfig
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="KubeconfigRefused"}', values: 1x10}
+      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="ConnectionFailed"}', values: 1x10}
+      - {series: 'kvfleet_tenant_problems{job="k", state="connecting", reason="KubeconfigMissing"}', values: 5x10}
+    alert_rule_test:
+      - {alertname: KvfleetKubeconfigNotReplaced, eval_time: 4m}
+      - alertname: KvfleetKubeconfigNotReplaced
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "2 tenants are served with an earlier kubeconfig, which a restart will lose."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkubeconfignotreplaced
+  - name: a contest that lasts
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="Contested"}', values: 3x10}
+    alert_rule_test:
+      - {alertname: KvfleetContested, eval_time: 4m}
+      - alertname: KvfleetContested
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "Something else serves the objects of 3 tenants too."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetcontested
+  - name: a cloud controller that came back, and not one that never left
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_problems{job="k", state="standby", reason="KCCMReturned"}', values: 0x4 2x10}
+      - {series: 'kvfleet_tenant_problems{job="k", state="standby", reason="KCCMRunning"}', values: 5x15}
+    alert_rule_test:
+      - {alertname: KvfleetKCCMReturned, eval_time: 5m}
+      - alertname: KvfleetKCCMReturned
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: k, severity: critical}
+            exp_annotations:
+              summary: "cloud-provider-kubevirt runs again in 2 tenants that kvfleet had taken over."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkccmreturned
   - name: only the stale tenant is named
     interval: 1m
     input_series:

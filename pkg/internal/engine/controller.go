@@ -165,7 +165,7 @@ func (c *Controller) reconcile(request queue.Request) (result reconcile.Result, 
 		return result, nil
 	}
 	defer done()
-	ctx, cancel := context.WithTimeout(logr.NewContext(owned, c.logger(request)), reconcileTimeout)
+	ctx, cancel := context.WithTimeout(logr.NewContext(kube.NoWaiting(owned), c.logger(request)), reconcileTimeout)
 	defer cancel()
 
 	w := c.newWork(t, request)

@@ -38,6 +38,7 @@ func (f *Fleet) Rows(owned *shard.Ownership) (rows []status.Tenant) {
 		} else {
 			t.countTwins(&row)
 		}
+		t.noteHiddenFaults(&row)
 		rows = append(rows, row)
 	}
 	return rows

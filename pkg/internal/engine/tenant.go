@@ -58,6 +58,7 @@ type Tenant struct {
 
 	budget   queue.Budget
 	contests contests
+	history  history
 	// throttled is when the tenant last had to wait for its budget.
 	throttled atomic.Pointer[time.Time]
 
@@ -129,6 +130,7 @@ func (t *Tenant) Connect(ctx context.Context, config *rest.Config) (provider.Con
 	if err != nil {
 		return nil, err
 	}
+	t.history.follow(conn)
 	conn.Leases.Subscribe(conn.Context(), func(_, _ *remote.Lease) { t.control.Wake() })
 	return conn, nil
 }

@@ -6,9 +6,11 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -140,12 +142,28 @@ type Feeds []*feed
 
 // Start runs the watches until ctx ends.
 func (feeds Feeds) Start(ctx context.Context) error {
-	var running sync.WaitGroup
+	var group sync.WaitGroup
 	for _, f := range feeds {
-		running.Go(func() { f.run(ctx) })
+		group.Go(func() {
+			running.Store(f, nil)
+			defer running.Delete(f)
+			f.run(ctx)
+		})
 	}
-	running.Wait()
+	group.Wait()
 	return nil
+}
+
+// running has each *feed that runs as a key.
+var running sync.Map
+
+// Running returns the feeds of the whole process, so that none is left out of the reports on Health.
+func Running() (feeds Feeds) {
+	for f := range running.Range {
+		feeds = append(feeds, f.(*feed))
+	}
+	slices.SortFunc(feeds, func(a, b *feed) int { return cmp.Compare(a.namespace, b.namespace) })
+	return feeds
 }
 
 // ErrNotSynced says that a table is still being listed.

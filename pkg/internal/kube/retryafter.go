@@ -44,14 +44,13 @@ func Delay(err error) time.Duration {
 
 type noWaitingKey struct{}
 
-// NoWaiting makes the reads under ctx fail on Retry-After, as writes do, for a caller that waits itself.
+// NoWaiting makes the requests under ctx fail on Retry-After, with an error that carries the Delay.
 func NoWaiting(ctx context.Context) context.Context {
 	return context.WithValue(ctx, noWaitingKey{}, true)
 }
 
-// ReportRetryAfter keeps client-go from sleeping on Retry-After, which it does ten times and for as
-// long as it is told. A write fails instead, with an error that carries the Delay. A read is still
-// retried, after at most a minute.
+// ReportRetryAfter bounds client-go's sleep on Retry-After, which is as long as it is told, to a
+// minute, and leaves it out under NoWaiting.
 func ReportRetryAfter(next http.RoundTripper) http.RoundTripper {
 	return RoundTripper(func(request *http.Request) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
@@ -62,7 +61,7 @@ func ReportRetryAfter(next http.RoundTripper) http.RoundTripper {
 		if seconds == 0 {
 			return response, nil
 		}
-		if request.Method == http.MethodGet && request.Context().Value(noWaitingKey{}) == nil {
+		if request.Context().Value(noWaitingKey{}) == nil {
 			response.Header.Set("Retry-After", strconv.Itoa(int(seconds)))
 			return response, nil
 		}

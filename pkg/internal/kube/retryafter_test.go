@@ -16,7 +16,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 )
 
-func TestAWriteFailsWithTheDelayOfRetryAfter(t *testing.T) {
+func TestNoWaitingReturnsTheDelayOfRetryAfter(t *testing.T) {
 	const status = `{"apiVersion":"v1","kind":"Status","status":"Failure","code":503,"message":"in its own words"}`
 	for _, test := range []struct {
 		code                  int
@@ -35,7 +35,7 @@ func TestAWriteFailsWithTheDelayOfRetryAfter(t *testing.T) {
 			server.Inject(func(apitest.Request) *http.Response {
 				return &http.Response{StatusCode: test.code, Header: http.Header{"Retry-After": {test.header}}, Body: io.NopCloser(strings.NewReader(test.body))}
 			})
-			err := server.Client().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
+			err := server.Client().Create(kube.NoWaiting(t.Context()), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
 			seconds, _ := apierrors.SuggestsClientDelay(err)
 			if tries := len(server.Requests(http.MethodPost)); tries != 1 || time.Duration(seconds)*time.Second != test.want || !strings.Contains(err.Error(), test.message) {
 				t.Errorf("%d with %q: %d tries, a delay of %d s, and %v", test.code, test.header, tries, seconds, err)
@@ -44,17 +44,13 @@ func TestAWriteFailsWithTheDelayOfRetryAfter(t *testing.T) {
 	}
 }
 
-func TestAReadWaitsForAtMostAMinute(t *testing.T) {
+func TestOtherRequestsWaitForAtMostAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var server apitest.Server
 		server.Inject(apitest.Status(http.StatusTooManyRequests, 3600).Once())
 		began := time.Now()
 		if err := server.Client().List(t.Context(), &corev1.NodeList{}); err != nil || time.Since(began) != time.Minute {
 			t.Errorf("got %v after %v", err, time.Since(began))
-		}
-		server.Inject(apitest.Status(http.StatusTooManyRequests, 3600).Once())
-		if err := server.Client().List(kube.NoWaiting(t.Context()), &corev1.NodeList{}); kube.Delay(err) != time.Minute {
-			t.Errorf("with NoWaiting: %v", err)
 		}
 	})
 }

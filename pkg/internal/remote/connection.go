@@ -23,6 +23,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
+	"github.com/kvfleet/kvfleet/pkg/internal/watchdog"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -62,7 +63,7 @@ type Connection struct {
 	held          atomic.Int64
 	// answered is set once the server has answered a read.
 	answered atomic.Bool
-	// followed are the streams behind Cache, the Services' first.
+	// followed are the streams behind Cache.
 	followed []syncer
 	ctx      context.Context
 	close    context.CancelCauseFunc
@@ -172,9 +173,16 @@ func (c *Connection) Silent() (resources []string) {
 	return resources
 }
 
-// Version returns the latest resource version of the tenant's Services, also after the connection
-// has ended. If a later connection starts at an older one, the server was restored.
-func (c *Connection) Version() string { return c.followed[0].lastVersion() }
+// Version returns the latest resource version that the connection has seen, also after it has ended.
+// If a later connection starts at an older one, the server was restored.
+func (c *Connection) Version() (latest string) {
+	for _, s := range c.followed {
+		if version := s.lastVersion(); latest == "" || watchdog.WentBack(version, latest) {
+			latest = version
+		}
+	}
+	return latest
+}
 
 // send takes a request that it may change. Any 401 ends the connection: a server checks the credential
 // only when a request begins, so the open watches would hide that it has expired.

@@ -183,7 +183,7 @@ func TestWrites(t *testing.T) {
 			r.mustConnect()
 			r.Inject(test.fault)
 			began := time.Now()
-			err := r.conn.GetClient().Delete(r.Context(), node("first"))
+			err := r.conn.GetClient().Delete(kube.NoWaiting(r.Context()), node("first"))
 			if !test.is(err) || time.Since(began) != test.took || apierrors.IsUnauthorized(r.conn.Err()) != test.closes {
 				r.Errorf("%s: got %v after %v; the connection's error is %v", name, err, time.Since(began), r.conn.Err())
 			}

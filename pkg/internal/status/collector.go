@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
@@ -15,6 +16,8 @@ var (
 	skippedDesc   = prometheus.NewDesc("kvfleet_endpoints_skipped", "Endpoints with pods that get no traffic, by reason.", []string{"reason"}, nil)
 	connectedDesc = prometheus.NewDesc("kvfleet_tenant_connected", "1 if the tenant's API server is being watched.", []string{"tenant"}, nil)
 	stalenessDesc = prometheus.NewDesc("kvfleet_tenant_staleness_seconds", "How long the tenant has not been watched; 0 while it is.", []string{"tenant"}, nil)
+	problemsDesc  = prometheus.NewDesc("kvfleet_tenant_problems", "This replica's tenants whose status gives a reason.", []string{"state", "reason"}, nil)
+	staleDesc     = prometheus.NewDesc("kvfleet_resource_stale", "1 if a resource of the infra or management cluster cannot be watched.", []string{"resource"}, nil)
 	throttledDesc = prometheus.NewDesc("kvfleet_tenant_throttled", "1 if the tenant has lately been held to its write rate.", []string{"tenant"}, nil)
 )
 
@@ -27,20 +30,27 @@ type Collector func() []Tenant
 
 // Describe implements prometheus.Collector.
 func (Collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc} {
+	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc, problemsDesc, staleDesc} {
 		descs <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
 func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value float64, label string) {
-		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label)
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	oneIf := map[bool]float64{true: 1}
 	var total Tenant
 	byState, skipped, seen := map[State]int{}, map[names.Reason]int{}, map[string]bool{}
+	problems := map[problem]int{}
+	for _, fault := range faults {
+		problems[fault] = 0
+	}
 	for _, row := range rows() {
+		if row.Reason != "" {
+			problems[problem{row.State, row.Reason}]++
+		}
 		byState[row.State]++
 		total.Served, total.Pending, total.Refused = total.Served+row.Served, total.Pending+row.Pending, total.Refused+row.Refused
 		for reason, count := range row.Skipped {
@@ -59,6 +69,12 @@ func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, reason := range skipReasons {
 		gauge(skippedDesc, float64(skipped[reason]), string(reason))
+	}
+	for p, count := range problems {
+		gauge(problemsDesc, float64(count), string(p.state), string(p.reason))
+	}
+	for _, health := range feed.Running().Health() {
+		gauge(staleDesc, oneIf[health.Stale != nil], health.Resource)
 	}
 	gauge(servicesDesc, float64(total.Served), "served")
 	gauge(servicesDesc, float64(total.Pending), "pending")

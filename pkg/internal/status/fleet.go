@@ -39,6 +39,8 @@ type Shard struct {
 	Replica string `json:"replica,omitempty"`
 	// Problem says why its tenants' rows are stale or missing.
 	Problem string `json:"problem,omitempty"`
+	// Restored is when its owner saw the infra or management cluster's resource versions go back, if lately.
+	Restored time.Time `json:"restored,omitzero"`
 }
 
 // ReportedTenant is a row of a report, with what the other Leases say of its shard.
@@ -49,7 +51,7 @@ type ReportedTenant struct {
 	Message string       `json:"message,omitempty"`
 	Shard   int          `json:"shard"`
 	Replica string       `json:"replica,omitempty"`
-	// Stale is set when the shard has no live owner, or its owner has not reported.
+	// Stale is set when the shard has no live owner, or its owner has not reported or cannot watch the infra cluster.
 	Stale     bool      `json:"stale"`
 	Connected bool      `json:"connected"`
 	LastSync  time.Time `json:"lastSync,omitzero"`
@@ -60,7 +62,7 @@ type ReportedTenant struct {
 
 // Troubled reports whether an operator should look at the tenant.
 func (t ReportedTenant) Troubled() bool {
-	return t.Stale || t.State == Unreachable || t.State == Refused
+	return t.Stale || t.State == Unreachable || t.State == Refused || slices.Contains(faults, problem{t.State, t.Reason})
 }
 
 // Troubled reports whether an operator should look at a shard or a tenant.
@@ -155,6 +157,7 @@ func (f *Fleet) addReports(reports []roleLease, owners map[int]roleLease) {
 				f.Shards[r.Index].Problem = unreadable
 			case f.isCurrent(r, owner):
 				f.Shards[r.Index].Problem = ""
+				f.Shards[r.Index].readWatches(r.object)
 			}
 		}
 		for _, row := range rows {

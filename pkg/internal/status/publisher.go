@@ -14,6 +14,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -68,6 +69,7 @@ type shardReport struct {
 	// known are the rows last seen, at first those of the shard's previous owner.
 	known     map[string]Tenant
 	published []Tenant
+	watches   Watches
 	lease     *coordinationv1.Lease
 }
 
@@ -85,7 +87,8 @@ func (r *shardReport) update(ctx context.Context) error {
 	slices.SortFunc(rows, func(a, b Tenant) int { return cmp.Compare(a.ID, b.ID) })
 	r.tell(ctx, rows)
 	r.remember(rows)
-	if r.lease != nil && reflect.DeepEqual(rows, r.published) && time.Since(r.lease.Spec.RenewTime.Time) < Heartbeat {
+	watches := watchesOf(feed.Running().Health())
+	if r.lease != nil && reflect.DeepEqual(rows, r.published) && watches == r.watches && time.Since(r.lease.Spec.RenewTime.Time) < Heartbeat {
 		return nil
 	}
 	encoded, err := Encode(rows)
@@ -93,10 +96,10 @@ func (r *shardReport) update(ctx context.Context) error {
 		return err
 	}
 	r.lease, err = leases.Put(ctx, r.Leases, &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: r.Layout.Labels(leases.Report, r.owned.Index), Annotations: map[string]string{Annotation: encoded}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: r.Layout.Labels(leases.Report, r.owned.Index), Annotations: watches.annotate(map[string]string{Annotation: encoded})},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &r.Replica, RenewTime: new(metav1.NowMicro())},
 	}, r.lease)
-	if r.published = rows; err != nil {
+	if r.published, r.watches = rows, watches; err != nil {
 		r.lease = nil
 	}
 	return err
@@ -131,7 +134,7 @@ func (r *shardReport) tell(ctx context.Context, rows []Tenant) {
 
 func eventFor(row Tenant) (kind string, reason names.Reason, message string) {
 	switch {
-	case row.Reason == names.Contested, row.Reason == names.KCCMReturned:
+	case row.Reason == names.Contested, row.Reason == names.KCCMReturned, row.Reason == names.WatchSilent, row.Reason == names.ServerRestored:
 		return corev1.EventTypeWarning, row.Reason, row.Message
 	case row.State == Refused, row.State == Engaged && row.Reason != "":
 		return corev1.EventTypeWarning, names.TenantRefused, row.Message
