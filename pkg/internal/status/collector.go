@@ -23,6 +23,7 @@ var (
 
 var skipReasons = []names.Reason{
 	names.PodWithoutNode, names.VMUnreadable, names.VMNotRunning, names.VMNotFound, names.VMHasNoAddress, names.VMAddressNotAllowed, names.VMAddressConflict,
+	names.VMPaused, names.VMStatusInvalid, names.VMLauncherMissing,
 }
 
 // Collector turns the rows that it returns into metrics, at each scrape.
