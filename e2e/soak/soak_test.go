@@ -36,11 +36,14 @@ func TestSoak(t *testing.T) {
 }
 
 func soak(t *testing.T, seed uint64) {
+	began := time.Now()
 	w := newWorld(t, seed, namespaceCount, tenantCount)
 	s := newStorm(w)
 	w.Must(w.settle(settleLimit))
 
+	t.Logf("served after %.0f s", time.Since(began).Seconds())
 	s.blow(*duration)
+	t.Logf("the faults ended after %.0f s", time.Since(began).Seconds())
 	limit := settleLimit
 	if seed%5 == 0 {
 		w.Must(w.settle(limit, s.servesEachTenantOnce))
