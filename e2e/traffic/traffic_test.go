@@ -26,6 +26,8 @@ func TestTraffic(t *testing.T) {
 		{name: "FailedMigrationAndDeletion", run: failedMigrationAndDeletion},
 		{name: "PausedVM", run: pausedVM},
 		{name: "MigrationFailsWithoutKvfleet", run: migrationWithoutKvfleet},
+		{name: "BrokenHops", run: brokenHops, alone: true},
+		{name: "PolicyChanges", run: policyChanges},
 		{name: "ReplicasKilled", run: replicasKilled},
 		{name: "TenantServerKilled", run: tenantServerKilled},
 		{name: "LookalikeTenants", run: lookalikeTenants},
