@@ -36,6 +36,14 @@ func brokenHops(s *site) {
 		hop   string
 		cause func() (mend func())
 	}{
+		{"host", func() func() {
+			thaw := vm.host.Freeze(s.t)
+			setHostReady(corev1.ConditionUnknown)
+			return func() {
+				thaw()
+				setHostReady(corev1.ConditionTrue)
+			}
+		}},
 		{"pod", func() func() {
 			pod.setReady(corev1.ConditionFalse)
 			return func() { pod.setReady(corev1.ConditionTrue) }
@@ -50,14 +58,6 @@ func brokenHops(s *site) {
 			}
 		}},
 		{"VM", vm.pause},
-		{"host", func() func() {
-			thaw := vm.host.Freeze(s.t)
-			setHostReady(corev1.ConditionUnknown)
-			return func() {
-				thaw()
-				setHostReady(corev1.ConditionTrue)
-			}
-		}},
 		{"address", func() func() {
 			s.Delete(s.Lab.Infra, pool.object())
 			return func() { s.Create(s.Lab.Infra, pool.object()) }
@@ -72,6 +72,9 @@ func brokenHops(s *site) {
 		s.Eventually(web.isDark, s.explains(service, step.hop, ""))
 		mend()
 		s.Eventually(web.reaches(pod), s.explains(service, "", vm.host.Name))
+		if step.hop == "host" {
+			s.t.Parallel() // the other hops are this scenario's own
+		}
 	}
 }
 
