@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
@@ -128,6 +129,7 @@ func (p *Provider) Start(ctx context.Context, manager multicluster.Aware) error 
 	if p.directory == nil {
 		return errors.New("the provider is started before its SetupWithManager was called")
 	}
+	ctx = log.IntoContext(ctx, log.FromContext(ctx)) // the global logger, if the manager's context has none
 	p.mu.Lock()
 	p.ctx, p.manager = ctx, manager
 	p.mu.Unlock()

@@ -25,6 +25,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
@@ -134,6 +135,7 @@ func (g *Gate) Subscribe(taken func(*Ownership)) {
 // run returns when ctx has ended and every shard is drained and released. It fails only if the very
 // first Lease cannot be written, which is a mistake in the set-up.
 func (g *Gate) run(ctx context.Context) error {
+	ctx = logr.NewContext(ctx, ctrllog.FromContext(ctx)) // the global logger, if the manager's context has none
 	if !g.waitUntilSynced(ctx) {
 		return nil
 	}

@@ -1,0 +1,124 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+)
+
+// sharedRecord is one Lease in memory.
+type sharedRecord struct {
+	mu      sync.Mutex
+	record  *resourcelock.LeaderElectionRecord
+	version int
+}
+
+// replica is an elector with its own way to a sharedRecord, which can be cut.
+type replica struct {
+	*elector
+	name   string
+	lease  *sharedRecord
+	read   int
+	cut    atomic.Bool
+	owned  atomic.Pointer[Ownership]
+	lapses atomic.Int32
+}
+
+type replicaLock struct{ *replica }
+
+func (l replicaLock) Identity() string   { return l.name }
+func (l replicaLock) Describe() string   { return l.name }
+func (l replicaLock) RecordEvent(string) {}
+
+func (l replicaLock) Get(context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	l.lease.mu.Lock()
+	defer l.lease.mu.Unlock()
+	switch {
+	case l.cut.Load():
+		return nil, nil, errors.New("cut off")
+	case l.lease.record == nil:
+		return nil, nil, apierrors.NewNotFound(schema.GroupResource{}, "")
+	}
+	l.read = l.lease.version
+	return new(*l.lease.record), []byte{byte(l.read), byte(l.read >> 8)}, nil
+}
+
+func (l replicaLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.Update(ctx, record)
+}
+
+func (l replicaLock) Update(_ context.Context, record resourcelock.LeaderElectionRecord) error {
+	l.lease.mu.Lock()
+	defer l.lease.mu.Unlock()
+	if l.cut.Load() || l.read != l.lease.version {
+		return errors.New("cut off, or too late")
+	}
+	l.lease.version++
+	l.lease.record, l.read = &record, l.lease.version
+	return nil
+}
+
+func startReplica(t *testing.T, lease *sharedRecord, name string, wanted bool) *replica {
+	r := &replica{name: name, lease: lease}
+	r.elector = &elector{Interface: replicaLock{r}, serve: r.owned.Store, onLapse: func() { r.lapses.Add(1) }}
+	r.wanted.Store(wanted)
+	var running sync.WaitGroup
+	running.Go(func() { r.run(t.Context()) })
+	t.Cleanup(func() { running.Wait(); time.Sleep(drainTime) })
+	synctest.Wait()
+	return r
+}
+
+func (r *replica) serves() bool {
+	synctest.Wait()
+	owned := r.owned.Load()
+	return owned != nil && owned.Context().Err() == nil
+}
+
+func TestAShardThatIsGivenUpPassesOnAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := &sharedRecord{}
+		a, b := startReplica(t, lease, "a", true), startReplica(t, lease, "b", false)
+		if time.Sleep(time.Minute); !a.serves() || b.serves() {
+			t.Fatal("want the replica that competes to serve, and no other")
+		}
+		a.want(false, false)
+		synctest.Wait()
+		if b.want(true, true); a.serves() || !b.serves() || a.lapses.Load() > 0 {
+			t.Errorf("a serves: %v, b serves: %v, a counts %d lapses", a.serves(), b.serves(), a.lapses.Load())
+		}
+	})
+}
+
+func TestAReplicaThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := &sharedRecord{}
+		a, b := startReplica(t, lease, "a", true), startReplica(t, lease, "b", true)
+		time.Sleep(time.Minute)
+		a.cut.Store(true)
+		cut, stopped := time.Now(), time.Time{}
+		for ; !b.serves() && time.Since(cut) < time.Minute; time.Sleep(100 * time.Millisecond) {
+			if a.serves() {
+				stopped = time.Now()
+			}
+		}
+		if margin := time.Since(stopped); margin < leases.Duration-writeWindow || time.Since(cut) > 30*time.Second {
+			t.Errorf("b starts %v after a stopped, and %v after the cut", margin, time.Since(cut))
+		}
+
+		a.cut.Store(false)
+		if time.Sleep(time.Minute); a.serves() || !b.serves() || a.lapses.Load() != 1 {
+			t.Errorf("after the cut a serves: %v, b serves: %v, a counts %d lapses", a.serves(), b.serves(), a.lapses.Load())
+		}
+	})
+}
