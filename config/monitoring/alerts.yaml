@@ -94,6 +94,13 @@ spec:
           annotations:
             summary: "{{ $value }} Services wait for an address."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
+        - alert: KvfleetServicesDark
+          expr: sum by (job) (kvfleet_services_without_endpoints{pods="ready"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $value }} Services have ready pods, but their address leads to none. See kvfleet services --problems."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
         - alert: KvfleetWritesFailing
           expr: |
             sum by (job) (rate(kvfleet_writes_total{target="infra", result="error"}[5m]))

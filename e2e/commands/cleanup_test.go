@@ -1,11 +1,12 @@
 package commands
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -15,10 +16,11 @@ const cleanupFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 func (f fleet) hasLeases(want bool) lab.Check {
 	return func() error {
 		var leases coordinationv1.LeaseList
-		if err := f.Lab.Infra.List(f.Context(), &leases, client.MatchingLabels{"kvfleet.io/instance": f.Instance}); err != nil {
+		if err := f.Lab.Infra.List(f.Context(), &leases); err != nil {
 			return err
 		}
-		return lab.Equal("has Leases", len(leases.Items) > 0, want)
+		own := slices.ContainsFunc(leases.Items, func(l coordinationv1.Lease) bool { return strings.HasPrefix(l.Name, f.Instance+"-") })
+		return lab.Equal("has Leases", own, want)
 	}
 }
 

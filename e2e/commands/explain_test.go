@@ -126,3 +126,17 @@ func TestExplainAsksMetalLBAndTheHosts(t *testing.T) {
 	})
 	f.expect("explain "+nameOf(web), 2, "host HostNotReady the infra node "+host.Name)
 }
+
+func TestExplainGivesTheControllersReasonsWithoutTheTenant(t *testing.T) {
+	f := newFleet(t)
+	tenant := f.NewTenant(3)
+	busy, unready, idle := tenant.VMs[0], tenant.VMs[1], tenant.VMs[2]
+	web := tenant.NewService("web").SetPods(busy.ReadyPod(), unready.UnreadyPod())
+	refused := tenant.NewService("refused", func(s *corev1.Service) { s.Spec.LoadBalancerIP = "192.0.2.7" })
+	f.Run()
+	reader := f.NewProxy(f.Lab.Infra.Config)
+	reader.Inject(lab.Status(403).When(func(r lab.Request) bool { return r.Resource == "secrets" }))
+	asReader := " --kubeconfig=" + reader.KubeconfigFile()
+	f.Eventually(f.says("explain "+nameOf(web)+asReader, 0, unready.Name+" PodsNotReady", idle.Name+" NoPod", "cannot read the Clusters and Secrets"),
+		f.says("explain "+nameOf(refused)+asReader, 2, "Twin: <none>", "address AddressNotAllowed"))
+}

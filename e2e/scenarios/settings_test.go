@@ -19,7 +19,11 @@ func TestDryRunLogsWritesAndMakesNone(t *testing.T) {
 	s.Infra.ResetRequests()
 	s.tenant.Proxy.ResetRequests()
 	replica := s.Run("--dry-run")
-	s.Eventually(replica.Logged(s.web.TwinName()+"-ipv4-0"), replica.Logged(fresh.TwinName()), replica.Logged(joined.Node))
+	s.Eventually(
+		replica.Logged(s.web.TwinName()+"-ipv4-0", "endpoint "+s.vms[2].IPv4+": <none> -> ready on "+s.vms[2].Host),
+		replica.Logged(fresh.TwinName(), "externalTrafficPolicy: <none> -> Local"),
+		replica.Logged(joined.Node, "providerID: <none> -> kubevirt://"+joined.Name),
+	)
 	s.Consistently(quiet, func() error {
 		return lab.Equal("writes", append(s.Infra.Requests(), s.tenant.Proxy.Requests()...).Writes(), nil)
 	})

@@ -20,6 +20,53 @@ spec:
           annotations:
             summary: "No replica serves the tenants of {{ $value }} shards."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetshardsunowned
+        - alert: KvfleetResourceStale
+          expr: max by (job, instance, resource) (kvfleet_resource_stale) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.instance }} cannot watch {{ $labels.resource }}, so it acts on old knowledge."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetresourcestale
+        - alert: KvfleetWatchesSilent
+          expr: sum by (job, target) (increase(kvfleet_silent_watches_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "A watch of the {{ $labels.target }} side went silent, and held changes back for up to 3 minutes."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetwatchessilent
+        - alert: KvfleetServerRestored
+          expr: sum by (job, target) (increase(kvfleet_restores_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "An API server of the {{ $labels.target }} side went back in time, and was read again."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetserverrestored
+        - alert: KvfleetTenantUnauthorized
+          expr: sum by (job) (kvfleet_tenant_problems{reason="Unauthorized"}) > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} tenants do not accept kvfleet's credential."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
+        - alert: KvfleetKubeconfigNotReplaced
+          expr: sum by (job) (kvfleet_tenant_problems{state="engaged", reason=~"KubeconfigRefused|KubeconfigMissing|ConnectionFailed"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} tenants are served with an earlier kubeconfig, which a restart will lose."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkubeconfignotreplaced
+        - alert: KvfleetContested
+          expr: sum by (job) (kvfleet_tenant_problems{reason="Contested"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "Something else serves the objects of {{ $value }} tenants too."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetcontested
+        - alert: KvfleetKCCMReturned
+          expr: sum by (job) (kvfleet_tenant_problems{reason="KCCMReturned"}) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "cloud-provider-kubevirt runs again in {{ $value }} tenants that kvfleet had taken over."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkccmreturned
         - alert: KvfleetTenantUnreachable
           expr: max by (job, tenant) (kvfleet_tenant_staleness_seconds) > 300
           labels: {severity: warning}
@@ -47,6 +94,13 @@ spec:
           annotations:
             summary: "{{ $value }} Services wait for an address."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
+        - alert: KvfleetServicesDark
+          expr: sum by (job) (kvfleet_services_without_endpoints{pods="ready"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $value }} Services have ready pods, but their address leads to none. See kvfleet services --problems."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
         - alert: KvfleetWritesFailing
           expr: |
             sum by (job) (rate(kvfleet_writes_total{target="infra", result="error"}[5m]))

@@ -229,3 +229,20 @@ tests:
             exp_annotations:
               summary: "kvfleet contained a panic, which is a bug to report."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpanics
+  - name: a Service with ready pods and no endpoint pages, and one that is scaled to zero does not
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="none"}', values: 7x30}
+      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="unknown"}', values: 3x30}
+      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="ready"}', values: 0x9 1 0x8 1x10}
+      - {series: 'kvfleet_services_without_endpoints{job="k", instance="b", pods="ready"}', values: 0x19 1x10}
+    alert_rule_test:
+      - {alertname: KvfleetServicesDark, eval_time: 9m}
+      - {alertname: KvfleetServicesDark, eval_time: 10m}
+      - alertname: KvfleetServicesDark
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {job: k, severity: critical}
+            exp_annotations:
+              summary: "2 Services have ready pods, but their address leads to none. See kvfleet services --problems."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark

@@ -131,11 +131,7 @@ func (p printer) explanation(e explain.Explanation) {
 
 func findingCells(f desired.Finding) []string { return []string{string(f.Reason), f.Message} }
 
-func changeCells(c diff.Difference) []string { return []string{c.Object, c.Field, transition(c)} }
-
-func transition(c diff.Difference) string {
-	return cmp.Or(c.Written, "<none>") + " -> " + cmp.Or(c.Wanted, "<none>")
-}
+func changeCells(c diff.Difference) []string { return []string{c.Object, c.Field, c.Transition()} }
 
 type branch struct {
 	row

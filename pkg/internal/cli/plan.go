@@ -98,7 +98,7 @@ func (p printer) plan(plan handover.Plan) {
 			if i == 0 || change.Object != step.Changes[i-1].Object {
 				p.linef(normal, "  %s", change.Object)
 			}
-			p.linef(normal, "    %s: %s", change.Field, transition(change))
+			p.linef(normal, "    %s: %s", change.Field, change.Transition())
 		}
 		labelled := func(label string) func(desired.Finding) []string {
 			return func(f desired.Finding) []string { return append([]string{label}, findingCells(f)...) }

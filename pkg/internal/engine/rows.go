@@ -39,6 +39,7 @@ func (f *Fleet) Rows(owned *shard.Ownership) (rows []status.Tenant) {
 			t.countTwins(&row)
 		}
 		t.noteHiddenFaults(&row)
+		t.reportServices(&row)
 		rows = append(rows, row)
 	}
 	return rows

@@ -15,6 +15,7 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -189,6 +190,11 @@ func (s *Selection) removeLeases(ctx context.Context, options CleanupOptions) (r
 	if err := s.Infra.List(ctx, &leases, client.InNamespace(s.LeaseNamespace), client.MatchingLabels{names.InstanceLabel: s.Instance}); err != nil {
 		return 0, fmt.Errorf("list the Leases: %w", err)
 	}
+	var settings coordinationv1.LeaseList
+	if err := s.Infra.List(ctx, &settings, client.InNamespace(s.LeaseNamespace), client.MatchingFields{"metadata.name": live.LeaseName(s.Instance)}); err != nil {
+		return 0, fmt.Errorf("list the Leases: %w", err)
+	}
+	leases.Items = append(leases.Items, settings.Items...)
 	for i := range leases.Items {
 		if err := s.remove(ctx, &leases.Items[i], options); err != nil {
 			return i, err

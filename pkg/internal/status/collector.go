@@ -13,6 +13,7 @@ import (
 var (
 	tenantsDesc   = prometheus.NewDesc("kvfleet_tenants", "This replica's tenants, by state.", []string{"state"}, nil)
 	servicesDesc  = prometheus.NewDesc("kvfleet_services", "LoadBalancer Services of this replica's tenants, by state.", []string{"state"}, nil)
+	emptyDesc     = prometheus.NewDesc("kvfleet_services_without_endpoints", "Services with an address and no ready endpoint, by whether they have ready pods.", []string{"pods"}, nil)
 	skippedDesc   = prometheus.NewDesc("kvfleet_endpoints_skipped", "Endpoints with pods that get no traffic, by reason.", []string{"reason"}, nil)
 	connectedDesc = prometheus.NewDesc("kvfleet_tenant_connected", "1 if the tenant's API server is being watched.", []string{"tenant"}, nil)
 	stalenessDesc = prometheus.NewDesc("kvfleet_tenant_staleness_seconds", "How long the tenant has not been watched; 0 while it is.", []string{"tenant"}, nil)
@@ -31,7 +32,7 @@ type Collector func() []Tenant
 
 // Describe implements prometheus.Collector.
 func (Collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc, problemsDesc, staleDesc} {
+	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, emptyDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc, problemsDesc, staleDesc} {
 		descs <- desc
 	}
 }
@@ -43,6 +44,7 @@ func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	oneIf := map[bool]float64{true: 1}
 	var total Tenant
+	empty := map[string]int{"ready": 0, "none": 0, "unknown": 0}
 	byState, skipped, seen := map[State]int{}, map[names.Reason]int{}, map[string]bool{}
 	problems := map[problem]int{}
 	for _, fault := range faults {
@@ -53,6 +55,9 @@ func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
 			problems[problem{row.State, row.Reason}]++
 		}
 		byState[row.State]++
+		empty["ready"] += row.WithoutEndpoints.ReadyPods
+		empty["none"] += row.WithoutEndpoints.NoPods
+		empty["unknown"] += row.WithoutEndpoints.UnknownPods
 		total.Served, total.Pending, total.Refused = total.Served+row.Served, total.Pending+row.Pending, total.Refused+row.Refused
 		for reason, count := range row.Skipped {
 			skipped[reason] += count
@@ -76,6 +81,9 @@ func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, health := range feed.Running().Health() {
 		gauge(staleDesc, oneIf[health.Stale != nil], health.Resource)
+	}
+	for pods, count := range empty {
+		gauge(emptyDesc, float64(count), pods)
 	}
 	gauge(servicesDesc, float64(total.Served), "served")
 	gauge(servicesDesc, float64(total.Pending), "pending")

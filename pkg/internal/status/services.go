@@ -6,9 +6,20 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/text"
+)
+
+const (
+	// maxServices is the most that one tenant adds to a report.
+	maxServices = 100
+	// maxWithServices is the size up to which a report has room for them. It is written on each change.
+	maxWithServices = 64 << 10
 )
 
 // Service is what the controller publishes of a tenant Service that is refused, pending or degraded, or
@@ -37,6 +48,42 @@ type Services struct {
 	Items []Service `json:"items,omitempty"`
 	// Omitted counts the Services that did not fit.
 	Omitted int `json:"omitted,omitempty"`
+}
+
+// WithoutEndpoints counts the Services that have an address and no ready endpoint, by their pods.
+type WithoutEndpoints struct{ ReadyPods, NoPods, UnknownPods int }
+
+// NewService also reports whether there is anything to say of the Service.
+func NewService(key types.NamespacedName, v desired.Verdict, details desired.Details) (s Service, worthReporting bool) {
+	for _, finding := range []desired.Finding{v.Ready, v.Degraded} {
+		if finding.Exists() && finding.Reason != names.Served {
+			s.Problems = append(s.Problems, desired.Findingf(finding.Reason, "%s", finding.Message)) // which shortens it
+		}
+	}
+	for _, skip := range details.LeftOut {
+		s.LeftOut = append(s.LeftOut, LeftOut{VM: skip.VM, Node: skip.Node, Finding: skip.Finding})
+	}
+	if len(s.Problems)+len(s.LeftOut) == 0 {
+		return s, false
+	}
+	s.Name, s.Twin, s.Omitted = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength), details.Twin, details.Omitted
+	return s, true
+}
+
+// NewServices sorts items, those with a problem first, and keeps as many as one tenant may report.
+func NewServices(items []Service) *Services {
+	slices.SortFunc(items, func(a, b Service) int {
+		return cmp.Or(cmp.Compare(min(len(b.Problems), 1), min(len(a.Problems), 1)), cmp.Compare(a.Name, b.Name))
+	})
+	return (&Services{Items: items}).first(maxServices)
+}
+
+// first returns a copy with at most limit items. s may be nil.
+func (s *Services) first(limit int) *Services {
+	if s == nil || len(s.Items) <= limit {
+		return s
+	}
+	return &Services{Items: slices.Clone(s.Items[:limit]), Omitted: s.Omitted + len(s.Items) - limit}
 }
 
 // Find returns what is published of the Service with this "namespace/name" and twin, or nil. An empty

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,9 +60,10 @@ type Tenant struct {
 	Told string `json:"told,omitempty"`
 
 	// Object is where Events go, and Since is when this replica began to look after the tenant.
-	Object  corev1.ObjectReference `json:"-"`
-	Since   time.Time              `json:"-"`
-	Skipped map[names.Reason]int   `json:"-"`
+	Object           corev1.ObjectReference `json:"-"`
+	Since            time.Time              `json:"-"`
+	Skipped          map[names.Reason]int   `json:"-"`
+	WithoutEndpoints WithoutEndpoints       `json:"-"`
 }
 
 // Annotation holds a shard's rows on its report Lease, as gzipped JSON in base64.
@@ -85,18 +87,25 @@ func encode(rows []Tenant) (string, error) {
 	return base64.StdEncoding.EncodeToString(packed.Bytes()), nil
 }
 
-// Encode leaves out the messages if the rows would not fit with them.
+// Encode makes the rows fit. It shortens the longest lists of Services first, so that no tenant crowds
+// out another, and as a last resort leaves out the messages.
 func Encode(rows []Tenant) (string, error) {
+	rows = slices.Clone(rows)
 	encoded, err := encode(rows)
+	for limit := maxServices; err == nil && len(encoded) > maxWithServices && limit > 0; {
+		limit /= 2
+		for i := range rows {
+			rows[i].Services = rows[i].Services.first(limit)
+		}
+		encoded, err = encode(rows)
+	}
 	if err != nil || len(encoded) <= maxEncoded {
 		return encoded, err
 	}
-	brief := make([]Tenant, len(rows))
-	for i, row := range rows {
-		row.Message = ""
-		brief[i] = row
+	for i := range rows {
+		rows[i].Message = ""
 	}
-	return encode(brief)
+	return encode(rows)
 }
 
 // Decode reads the rows of a report Lease.

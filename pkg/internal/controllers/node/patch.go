@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 )
@@ -31,6 +32,9 @@ type nodePatch struct {
 
 // patchNode writes the addresses first, so that a Node has them by the time its taint goes.
 func patchNode(ctx context.Context, w *engine.Work, node, want *model.Node, object *corev1.Node) error {
+	ctx = w.Describe(ctx, func() []diff.Difference {
+		return diff.Compare("Node/"+node.Name, diff.NodeFields(node), diff.NodeFields(want))
+	})
 	write := func(part string, patch nodePatch, send func(context.Context, client.Object, client.Patch) error) error {
 		state, _ := json.Marshal(patch) // it holds only strings and times
 		patch.Metadata.ResourceVersion = object.ResourceVersion
