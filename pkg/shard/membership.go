@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -39,6 +40,12 @@ func (g *Gate) balance(ctx context.Context) error {
 	return nil
 }
 
+// Upgrading reports whether a replica is alive that was built with an earlier revision of this module, one
+// that reads less of what is stored. It may take any shard at any time.
+func (g *Gate) Upgrading() bool {
+	return slices.ContainsFunc(g.roster.Load().live, func(l leases.Lease) bool { return l.Role == leases.Membership && l.Revision < leases.Revision })
+}
+
 func (g *Gate) memberName() string {
 	return fmt.Sprintf("%s-%s-%.5x", g.layout.Instance, leases.Membership, sha256.Sum256([]byte(g.identity)))
 }
@@ -50,6 +57,7 @@ func (g *Gate) renewMembership(ctx context.Context) (err error) {
 	}
 	labels := g.layout.Labels(leases.Membership, 0)
 	delete(labels, leases.IndexLabel)
+	labels[leases.RevisionLabel] = strconv.Itoa(leases.Revision)
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Name: g.memberName(), Labels: labels},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &g.identity, RenewTime: &now, LeaseDurationSeconds: new(int32(leases.Duration / time.Second))},

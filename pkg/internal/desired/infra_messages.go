@@ -41,7 +41,7 @@ func (v View) whyPending() Finding {
 	}
 	said = slashed.ReplaceAllStringFunc(othersKey.ReplaceAllString(said, "$1"), func(name string) string {
 		switch {
-		case strings.HasSuffix(name, "/"+v.Service.Twin):
+		case strings.HasSuffix(name, "/"+v.TwinName(v.Service)):
 			return v.Service.Key.String()
 		case notAName.MatchString(name):
 			return name

@@ -20,9 +20,11 @@ const loadBalancerIPKey = "spec loadBalancerIP"
 
 // The keys with which MetalLB and Cilium are told where to place a Service.
 var (
-	addressKeys = []string{loadBalancerIPKey, "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"}
+	addressKeys = append([]string{loadBalancerIPKey}, names.AddressAnnotations...)
 	poolKeys    = []string{"metallb.io/address-pool", "metallb.universe.tf/address-pool"}
 	sharingKeys = []string{"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key"}
+
+	addressAndPoolKeys = slices.Concat(addressKeys, poolKeys)
 )
 
 // allocatedFromKeys are where MetalLB notes the pool that it took a Service's address from.
@@ -76,14 +78,14 @@ func (r request) record(annotations map[string]string, adopting bool) (edited bo
 // setPlacement passes on the address, pool and sharing key. An allocator moves a Service when one of
 // them changes, so on a served twin only the tenant's own edit changes them: never adoption or policy.
 func (p *TwinPlan) setPlacement(v View) {
-	asked := map[string]string{}
-	maps.Copy(asked, v.Service.Balancer.Annotations)
-	asked[loadBalancerIPKey] = v.Service.Balancer.RequestedIP
-	maps.DeleteFunc(asked, func(_, value string) bool { return value == "" })
-
+	asked := v.asked()
 	annotations, served := p.Twin.Annotations, len(p.Twin.Status.LoadBalancer.Ingress) > 0
 	setOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
 	for _, r := range []request{v.addressRequest(asked), v.sharingRequest(asked)} {
+		if r.ledger == names.AddressRequest && names.IsReserved(p.Twin) {
+			p.keepReserved(v, r)
+			continue
+		}
 		want, edited := r.over(v.rules().Annotations), r.record(annotations, v.adopting())
 		have := model.Pick(annotations, r.keys)
 		// An address in the spec that the tenant neither asks for nor has just taken back is the
@@ -113,6 +115,15 @@ func (p *TwinPlan) setPlacement(v View) {
 	}
 }
 
+// asked returns the Service's annotations together with its loadBalancerIP.
+func (v View) asked() map[string]string {
+	asked := map[string]string{}
+	maps.Copy(asked, v.Service.Balancer.Annotations)
+	asked[loadBalancerIPKey] = v.Service.Balancer.RequestedIP
+	maps.DeleteFunc(asked, func(_, value string) bool { return value == "" })
+	return asked
+}
+
 // placedAs reports whether a served twin, whose own keys are have, already is where want would put it.
 func placedAs(twin *corev1.Service, want, have map[string]string) bool {
 	values := func(entries map[string]string, keys []string) []string {
@@ -135,7 +146,7 @@ func placedAs(twin *corev1.Service, want, have map[string]string) bool {
 // addressRequest takes address and pool together, so that an address replaces the default pool,
 // which need not hold it.
 func (v View) addressRequest(asked map[string]string) request {
-	r := request{subject: "address or pool", keys: slices.Concat(addressKeys, poolKeys), ledger: names.AddressRequest}
+	r := request{subject: "address or pool", keys: addressAndPoolKeys, ledger: names.AddressRequest}
 	r.values = model.Pick(asked, r.keys)
 	rules := v.rules()
 	defaultPools := slices.Collect(maps.Values(model.Pick(rules.Annotations, poolKeys)))
@@ -149,7 +160,7 @@ func (v View) addressRequest(asked map[string]string) request {
 			}
 		default:
 			for field := range strings.SplitSeq(value, ",") {
-				if ip, err := netip.ParseAddr(strings.TrimSpace(field)); err != nil || !within(rules.AllowedAddresses, ip) {
+				if !v.mayRequest(parseIP(field)) {
 					r.refusal = Findingf(names.AddressNotAllowed, "the address %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it",
 						field, strings.ReplaceAll(key, " ", "."))
 				}

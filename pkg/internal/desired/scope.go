@@ -25,14 +25,13 @@ func (t Tenant) InScope(service *model.Service) bool {
 	if t.Offers(service.Balancer.Class) {
 		return true
 	}
-	twin := t.Inventory.Twin(service.Twin)
+	twin := t.TwinOf(service)
 	if twin == nil || !t.Keeps(twin) {
 		return false
 	}
 	// A Service can take another class by way of another type, which also clears its address.
-	origin, _ := names.OriginOf(twin)
-	return origin.Service == service.Key && (twin.Annotations[names.ClassAnnotation] == service.Balancer.Class ||
-		len(service.Balancer.Ingress) > 0 && slices.EqualFunc(service.Balancer.Ingress, twin.Status.LoadBalancer.Ingress, sameIngress))
+	return twin.Annotations[names.ClassAnnotation] == service.Balancer.Class ||
+		len(service.Balancer.Ingress) > 0 && slices.EqualFunc(service.Balancer.Ingress, twin.Status.LoadBalancer.Ingress, sameIngress)
 }
 
 // WantsTwin reports whether the Service is InScope and not being deleted.

@@ -63,6 +63,10 @@ func Slices(v View) SlicePlan {
 }
 
 func (v View) planSlices() SlicePlan {
+	if v.Twins && v.Twin != nil && v.Parks(v.Twin) {
+		written := v.sortSlices() // another manager's go last, since it may keep putting them back
+		return SlicePlan{Obsolete: slices.Concat(written.own, written.adoptable, written.selected, written.foreign), DropEndpointsObject: true}
+	}
 	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil {
 		return SlicePlan{}
 	}

@@ -53,6 +53,13 @@ func (v Verdict) Status(service *model.Service) (status corev1.ServiceStatus, ne
 	} else {
 		set(names.ReadyCondition, metav1.ConditionFalse, v.Ready)
 	}
+	tells := func(conditions []metav1.Condition) bool {
+		ready := meta.FindStatusCondition(conditions, names.ReadyCondition)
+		return ready != nil && strings.Contains(ready.Message, v.Provenance.Message)
+	}
+	if v.Provenance.Exists() && !tells(service.Conditions) && tells(status.Conditions) {
+		news = append(news, v.Provenance)
+	}
 	if v.Degraded.Exists() {
 		set(names.DegradedCondition, metav1.ConditionTrue, v.Degraded)
 	} else {

@@ -31,6 +31,12 @@ type TwinPlan struct {
 	Notes []Finding
 	// Withheld are the keys of the annotations that policy does not let through, sorted.
 	Withheld []string
+	// Inherits is the twin that the Service takes over. Twin is then a change of that one.
+	Inherits *corev1.Service
+	// GiveWay are the parked twins to release before Twin is written.
+	GiveWay []Ending
+	// Outgrown says that the Service's twin must end, so that it can take over the parked one that it requests.
+	Outgrown bool
 }
 
 // Twin plans the infra Service of the view's Service. An existing twin is only ever edited, so
@@ -39,15 +45,48 @@ func Twin(v View) TwinPlan {
 	if !v.Twins || v.Service == nil {
 		return TwinPlan{}
 	}
+	var plan TwinPlan
+	switch from, whyNot := v.inheritance(); {
+	case from != nil && v.Twin != nil:
+		return TwinPlan{Outgrown: true}
+	case from != nil:
+		plan = v.inherit(from)
+	default:
+		plan = v.ownTwin(whyNot)
+	}
+	if plan.Twin != nil {
+		plan.GiveWay = append(plan.GiveWay, v.blockers(plan.Twin)...)
+	}
+	return plan
+}
+
+// ownTwin edits the Service's twin, or makes a new one. whyNot says why that is not one taken over, if it matters.
+func (v View) ownTwin(whyNot string) TwinPlan {
 	if refusal := v.unservable(); refusal.Exists() {
 		return TwinPlan{Refusal: refusal}
 	}
 	if v.Twin != nil && v.Twin.DeletionTimestamp != nil {
 		return TwinPlan{}
 	}
+	if v.Twin != nil {
+		return v.shapeTwin()
+	}
+	giveWay, enough := v.makeRoom()
+	if !enough {
+		return TwinPlan{Refusal: Findingf(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", v.maxTwins())}
+	}
+	plan := v.shapeTwin()
+	if plan.Twin != nil {
+		plan.GiveWay = giveWay
+		setOrDelete(plan.Twin.Annotations, names.NotReturnedAnnotation, whyNot)
+	}
+	return plan
+}
+
+func (v View) shapeTwin() TwinPlan {
 	plan := TwinPlan{Twin: v.Twin.DeepCopy()}
 	if v.Twin == nil {
-		plan.Twin = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: v.Policy.VMs.Namespace, Name: v.Service.Twin}}
+		plan.Twin = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: v.Policy.VMs.Namespace, Name: v.TwinName(v.Service)}}
 	}
 	if v.classRemoved() { // the tenant's own settings might make an internal load balancer public
 		plan.note(names.PolicyNotApplied, "the class %q is no longer offered, so the load balancer keeps the annotations and the address that it has", v.Service.Balancer.Class)
@@ -60,6 +99,7 @@ func Twin(v View) TwinPlan {
 	if v.Twin == nil && plan.Refusal.Exists() {
 		return TwinPlan{Refusal: plan.Refusal}
 	}
+	plan.setRetention(v)
 	plan.setPorts(v)
 	plan.setFamilies(v.Service.Balancer)
 	plan.setTraffic(v)
@@ -77,7 +117,22 @@ func (v View) unservable() Finding {
 			return foreign
 		}
 	}
-	service, limit := v.Service, min(ptr.Deref(v.Policy.Services.MaxLoadBalancers, v.Policy.Limits.Services), v.Policy.Limits.Services)
+	switch invalid := invalidService(v.Service); {
+	case invalid.Exists():
+		return invalid
+	case v.Twin != nil && !v.HasTwin():
+		return Conflict(v.Service)
+	case !v.Service.HasNodePorts():
+		return Findingf(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
+	}
+	return Finding{}
+}
+
+func (t Tenant) maxTwins() int {
+	return min(ptr.Deref(t.Policy.Services.MaxLoadBalancers, t.Policy.Limits.Services), t.Policy.Limits.Services)
+}
+
+func invalidService(service *model.Service) Finding {
 	switch {
 	case service.Twin == "":
 		return Findingf(names.InvalidService, "the Service's UID is not one that an API server would assign")
@@ -85,12 +140,6 @@ func (v View) unservable() Finding {
 		return Findingf(names.InvalidService, "the Service's name and namespace must be DNS labels")
 	case len(service.Balancer.Families) == 0:
 		return Findingf(names.InvalidService, "the Service has no IP family")
-	case v.Twin != nil && !v.HasTwin():
-		return Conflict(service)
-	case !service.HasNodePorts():
-		return Findingf(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
-	case v.Twin == nil && v.TwinCount >= limit:
-		return Findingf(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", limit)
 	}
 	return Finding{}
 }

@@ -29,6 +29,8 @@ type Verdict struct {
 	EmptySince time.Time
 	// Outranked is a refusal or a note that would be Degraded's reason but for NoEndpoints.
 	Outranked Finding
+	// Provenance says that the Service got a kept address back, or why not. Ready's message has it too.
+	Provenance Finding
 }
 
 // emptyPatience is how long an address may lead nowhere before its Service is told, so that a
@@ -59,6 +61,11 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict 
 		verdict.Ready, problems = problems[0], problems[1:]
 	default:
 		verdict.Ready = v.whyPending()
+	}
+	if v.HasTwin() {
+		if verdict.Provenance = Provenance(v.Twin); verdict.Provenance.Exists() {
+			verdict.Ready.Message += "; " + verdict.Provenance.Message
+		}
 	}
 	problems = append(problems, twin.Notes...)
 

@@ -40,6 +40,7 @@ type Tenant struct {
 
 // Inventory looks things up, so that a decision costs what it touches and not what exists.
 type Inventory interface {
+	AddressBook
 	// VMI, VM and VMIsByHostname search the tenant's VM namespace, whoever a VM belongs to.
 	VMI(name string) *model.VMI
 	VM(name string) *model.VM
@@ -78,7 +79,7 @@ type View struct {
 	Twin *corev1.Service
 	// Written are the twin's slices, of every manager, sorted by name.
 	Written []*discoveryv1.EndpointSlice
-	// TwinCount is how many twins the tenant has.
+	// TwinCount is how many twins the tenant has, parked ones included.
 	TwinCount int
 	// AllocationEvent is the message of the allocator's latest AllocationFailed Event on the twin.
 	AllocationEvent string
@@ -126,11 +127,7 @@ func (t Tenant) Owns(key types.NamespacedName, labels map[string]string) bool {
 
 // HasTwin reports whether the infra Service exists and is the twin that the view is about.
 func (v View) HasTwin() bool {
-	if v.Twin == nil || !v.Keeps(v.Twin) {
-		return false
-	}
-	origin, _ := names.OriginOf(v.Twin)
-	return v.Service == nil || origin.Service == v.Service.Key
+	return v.Twin != nil && v.Keeps(v.Twin) && (v.Service == nil || BelongsTo(v.Twin, v.Service))
 }
 
 // Backends says who names the endpoints of the view's Service, which must be known.

@@ -108,6 +108,17 @@ type inventory struct{ *world }
 
 func (i inventory) Twin(string) *corev1.Service { return i.View.Twin }
 
+func (w *world) TwinsWith(claim model.Claim) []*corev1.Service {
+	if w.Twin != nil && slices.Contains(model.TwinClaims(w.Twin), claim) {
+		return []*corev1.Service{w.Twin}
+	}
+	return nil
+}
+
+func (*world) ParkedTwins() []*corev1.Service            { return nil }
+func (*world) ServicesWith(model.Claim) []*model.Service { return nil }
+func (*world) CountServicesWith(model.Claim) int         { return 0 }
+
 func (w *world) AnyTwin(match func(*corev1.Service) bool) bool { return w.Twin != nil && match(w.Twin) }
 
 func (w *world) AnyMachine(match func(map[string]string) bool) bool {

@@ -57,12 +57,16 @@ type Outcome struct {
 func Preview(v desired.View) Outcome {
 	o := Outcome{Twin: desired.Twin(v), After: v, Differences: []Difference{}}
 	if want := o.Twin.Twin; want != nil {
+		v.Twin = cmp.Or(o.Twin.Inherits, v.Twin)
 		o.After.Twin = want
 		if v.Twin == nil {
 			o.Differences = append(o.Differences, Difference{Object: "Service/" + want.Name, Field: Existence, Wanted: "present"})
 		} else {
 			o.Differences = append(o.Differences, Compare("Service/"+want.Name, twinFields(v.Twin), twinFields(want))...)
 		}
+	}
+	for _, ending := range o.Twin.GiveWay {
+		o.Differences = append(o.Differences, Difference{Object: "Service/" + ending.Twin.Name, Field: Existence, Written: "parked"})
 	}
 	o.Endpoints = desired.Slices(o.After)
 	for _, write := range Slices(o.After, o.Endpoints) {

@@ -46,6 +46,7 @@ type Fleet struct {
 	Options
 	// Directory has the tenants of all shards.
 	Directory *provider.Directory
+	Addresses Addresses
 	// resyncs are the controllers' ways to queue all of a tenant. They are set before the manager starts.
 	resyncs []func(*Tenant)
 
@@ -71,13 +72,13 @@ func (f *Fleet) SetupWithManager(ctx context.Context, mgr mcmanager.Manager, dir
 	f.Directory = directory
 	directory.Subscribe(ctx, f.Update)
 	f.Infra.Services.Subscribe(ctx, table.Both(func(twin *corev1.Service) {
-		if origin, isTwin := names.OriginOf(twin); isTwin && (f.Tenant(origin.InfraID) == nil || f.Infra.CountTwins(origin.InfraID) == 0) {
+		if origin, isTwin := names.HolderOf(twin); isTwin && (f.Tenant(origin.InfraID) == nil || f.Infra.CountHeld(origin.InfraID) == 0) {
 			f.Update(origin.InfraID)
 		}
 	}))
 	f.Gate.Subscribe(func(owned *shard.Ownership) {
 		for _, twin := range f.Infra.Services.All() {
-			if origin, isTwin := names.OriginOf(twin); isTwin && f.Gate.Of(twin.Namespace) == owned && f.Tenant(origin.InfraID) == nil {
+			if origin, isTwin := names.HolderOf(twin); isTwin && f.Gate.Of(twin.Namespace) == owned && f.Tenant(origin.InfraID) == nil {
 				f.Update(origin.InfraID)
 			}
 		}
@@ -116,9 +117,9 @@ func (f *Fleet) Tenant(infraID tenant.ID) *Tenant {
 	return nil
 }
 
-// TenantOf returns the tenant that a twin is labelled for, or nil.
+// TenantOf returns the tenant that a twin is labelled or parked for, or nil.
 func (f *Fleet) TenantOf(twin *corev1.Service) *Tenant {
-	if origin, isTwin := names.OriginOf(twin); isTwin {
+	if origin, isTwin := names.HolderOf(twin); isTwin {
 		return f.Tenant(origin.InfraID)
 	}
 	return nil
@@ -187,7 +188,7 @@ func (f *Fleet) Update(infraID tenant.ID) {
 
 // departed prefers the tenant of a twin that has this installation's mark, since only those are released.
 func (f *Fleet) departed(infraID tenant.ID) *Spec {
-	twins := f.Infra.Twins(infraID)
+	twins := f.Infra.Held(infraID)
 	for _, marked := range []bool{true, false} {
 		for _, twin := range twins {
 			if (twin.Labels[names.InstanceLabel] == f.Instance) == marked {

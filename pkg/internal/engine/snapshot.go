@@ -61,7 +61,7 @@ func (t Snapshot) MarkedByAnother(twin *corev1.Service) bool {
 // View gathers everything about one twin name.
 func (t Snapshot) View(twin string) desired.View {
 	key := table.Key{Namespace: t.InfraID().Namespace, Name: twin}
-	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountTwins(t.InfraID())}
+	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountHeld(t.InfraID())}
 	view.Now = time.Now()
 	services := t.ServicesWanting(twin)
 	if len(services) == 0 {
@@ -84,7 +84,15 @@ func (t Snapshot) ServicesWanting(twin string) []*model.Service {
 	if t.Remote == nil {
 		return nil
 	}
-	services := slices.DeleteFunc(t.Remote.ServicesNaming(twin), func(s *model.Service) bool { return !t.WantsTwin(s) })
+	firstNames := []string{twin, names.OtherName(twin)}
+	if held := t.Twin(twin); held != nil && !slices.Contains(firstNames, names.FirstName(held)) {
+		firstNames = append(firstNames, names.FirstName(held))
+	}
+	var services []*model.Service
+	for _, first := range slices.Compact(firstNames) {
+		services = append(services, t.Remote.ServicesNaming(first)...)
+	}
+	services = slices.DeleteFunc(services, func(s *model.Service) bool { return !t.WantsTwin(s) || t.TwinName(s) != twin })
 	slices.SortFunc(services, func(a, b *model.Service) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	return services
 }

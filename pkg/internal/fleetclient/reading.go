@@ -52,7 +52,7 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 	}
 	if r.Unreached != nil {
 		// A tenant that has departed, or whose Secret is forbidden, still has its twins.
-		if r.Found = Unannounced(id, rules); !apierrors.IsForbidden(r.Unreached) && cache.CountTwins(r.Found.InfraID) == 0 {
+		if r.Found = Unannounced(id, rules); !apierrors.IsForbidden(r.Unreached) && cache.CountHeld(r.Found.InfraID) == 0 {
 			return nil, r.Unreached
 		}
 	}
@@ -74,7 +74,7 @@ func (c *Client) Reach(ctx context.Context, r *Reading, cache *infra.Cache) {
 
 // ViewOf returns the view of a tenant Service, even one that has lost its twin's name to another.
 func (r *Reading) ViewOf(service *model.Service) desired.View {
-	view := r.View(service.Twin)
+	view := r.View(r.TwinName(service))
 	view.Service, view.Pods = service, r.Remote.PodsOf(service.Key)
 	return view
 }

@@ -62,7 +62,7 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:           table.New(twinsByTenant, twinsByService, twinsByNamespace),
+		Services:           table.New(twinsByTenant, twinsByNamespace, twinsByHolder, parkedByHolder, twinsByClaim),
 		Slices:             table.New(slicesByTwin, slicesByVM),
 		Endpoints:          table.New[metav1.PartialObjectMetadata](),
 		VMIs:               table.New(vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisByHost, vmisByUID),

@@ -17,7 +17,6 @@ import (
 var (
 	twinsByNamespace = twinIndex(func(o names.Origin) string { return o.InfraID.Namespace })
 	twinsByTenant    = twinIndex(func(o names.Origin) string { return o.InfraID.String() })
-	twinsByService   = twinIndex(func(o names.Origin) string { return o.InfraID.String() + "/" + o.Service.String() })
 
 	slicesByTwin = table.NewIndex(func(s *discoveryv1.EndpointSlice) []string { return []string{s.Namespace + "/" + TwinOf(s)} })
 	slicesByVM   = table.NewIndex(func(s *discoveryv1.EndpointSlice) (terms []string) {
@@ -76,11 +75,6 @@ func (c *Cache) Twins(infraID tenant.ID) []*corev1.Service {
 	return c.Services.Find(twinsByTenant, infraID.String())
 }
 
-// CountTwins is the length of what Twins would return.
-func (c *Cache) CountTwins(infraID tenant.ID) int {
-	return c.Services.Count(twinsByTenant, infraID.String())
-}
-
 // AnyTwinOf reports whether one of what Twins would return matches.
 func (c *Cache) AnyTwinOf(infraID tenant.ID, match func(*corev1.Service) bool) bool {
 	return c.Services.Any(twinsByTenant, infraID.String(), match)
@@ -93,7 +87,10 @@ func (c *Cache) TwinsIn(namespace string) []*corev1.Service {
 
 // TwinsOf returns the twins of the tenant Services that have had this name.
 func (c *Cache) TwinsOf(infraID tenant.ID, service table.Key) []*corev1.Service {
-	return c.Services.Find(twinsByService, infraID.String()+"/"+service.String())
+	return slices.DeleteFunc(c.HeldWith(infraID, model.NameClaim(service)), func(twin *corev1.Service) bool {
+		origin, isTwin := names.OriginOf(twin)
+		return !isTwin || origin.Service != service
+	})
 }
 
 // SelectorPeers returns the twins whose selectors must stay equal to this one's, if it has one.
@@ -102,7 +99,11 @@ func (c *Cache) SelectorPeers(twin *corev1.Service) []*corev1.Service {
 		return nil // nearly every twin, which is spared the search
 	}
 	origin, _ := names.OriginOf(twin)
-	return slices.DeleteFunc(c.Twins(origin.InfraID), func(other *corev1.Service) bool { return !model.ShareLocally(twin, other) })
+	var sharers []*corev1.Service
+	for _, ip := range model.HeldIPs(twin) {
+		sharers = append(sharers, c.HeldWith(origin.InfraID, model.AddressClaim(ip))...)
+	}
+	return slices.DeleteFunc(sharers, func(other *corev1.Service) bool { return names.IsParked(other) || !model.ShareLocally(twin, other) })
 }
 
 // SlicesOf returns a twin's slices, of every manager, sorted by name.

@@ -24,7 +24,13 @@ const (
 	RoleLabel  = names.Prefix + "lease"
 	CountLabel = names.Prefix + "shards"
 	IndexLabel = names.Prefix + "shard"
+	// RevisionLabel is on a membership Lease. The first release wrote none, and ignores it.
+	RevisionLabel = names.Prefix + "revision"
 )
+
+// Revision counts the changes to what kvfleet stores that an earlier release would misread. With 2 came
+// twins whose name does not follow from their Service's UID.
+const Revision = 2
 
 // Role is what a Lease is for.
 type Role string
@@ -64,6 +70,7 @@ func (l Layout) Labels(role Role, index int) map[string]string {
 type Lease struct {
 	Role         Role
 	Count, Index int
+	Revision     int
 	// Holder is empty for a Lease that was released.
 	Holder           string
 	Created, Renewed time.Time
@@ -74,6 +81,7 @@ func Read(lease *coordinationv1.Lease) Lease {
 	read := Lease{Role: Role(lease.Labels[RoleLabel]), Holder: ptr.Deref(lease.Spec.HolderIdentity, ""), Created: lease.CreationTimestamp.Time}
 	read.Count, _ = strconv.Atoi(lease.Labels[CountLabel])
 	read.Index, _ = strconv.Atoi(lease.Labels[IndexLabel])
+	read.Revision, _ = strconv.Atoi(lease.Labels[RevisionLabel])
 	if lease.Spec.RenewTime != nil {
 		read.Renewed = lease.Spec.RenewTime.Time
 	}

@@ -19,13 +19,14 @@ import (
 type Service struct {
 	Key types.NamespacedName
 	UID types.UID
-	// Twin is the name of its twin: empty if the UID gives none.
+	// Twin is the name that follows from the UID, or empty if none does. An inherited twin has another.
 	Twin       string
 	Generation int64
 	Deleting   bool
 	// DeletedAt is the deletionTimestamp in seconds, by the tenant's clock.
 	DeletedAt    int64
 	HasFinalizer bool
+	Retention    Retention
 	// Conditions are kvfleet's own.
 	Conditions []metav1.Condition
 	// Balancer is nil unless the type is LoadBalancer.
@@ -57,6 +58,7 @@ func NewService(s *corev1.Service) *Service {
 		Generation:   s.Generation,
 		Deleting:     s.DeletionTimestamp != nil,
 		HasFinalizer: slices.Contains(s.Finalizers, names.Finalizer),
+		Retention:    newRetention(s.Annotations),
 	}
 	if service.Deleting {
 		service.DeletedAt = s.DeletionTimestamp.Unix()

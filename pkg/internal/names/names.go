@@ -92,7 +92,7 @@ const twinLength = 32
 
 var twinPattern = regexp.MustCompile(`^a[0-9a-f]{31}`)
 
-// Twin returns the name of the twin of the tenant Service with this UID. A tenant can forge UIDs:
+// Twin returns the first name of the twin of the tenant Service with this UID. A tenant can forge UIDs:
 // for one that no API server would make, the name is empty.
 func Twin(uid types.UID) string {
 	return strings.Clone(TwinPrefix("a" + strings.ReplaceAll(string(uid), "-", ""))) // a forged UID may be long
@@ -113,13 +113,13 @@ type Origin struct {
 	Service types.NamespacedName
 }
 
-// OriginOf reads the three labels. A Service that lacks one of them is no twin.
+// OriginOf reads the three labels. A Service that lacks one of them is no twin, nor is a parked one.
 func OriginOf(service *corev1.Service) (origin Origin, isTwin bool) {
 	origin = Origin{
 		InfraID: tenant.ID{Namespace: service.Namespace, Name: service.Labels[ClusterLabel]},
 		Service: types.NamespacedName{Namespace: service.Labels[ServiceNamespaceLabel], Name: service.Labels[ServiceNameLabel]},
 	}
-	return origin, origin.InfraID.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != ""
+	return origin, origin.InfraID.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != "" && !IsParked(service)
 }
 
 // TenantOf returns the tenant that a twin was made for. Without the mark, its annotations may be

@@ -31,7 +31,7 @@ type Lease struct {
 
 func newCache() Cache {
 	return Cache{
-		Services: table.New(servicesByTwin, clusterServices),
+		Services: table.New(servicesByTwin, clusterServices, servicesByClaim),
 		Pods:     table.New(podsByService, podsByNode),
 		Nodes:    table.New(nodesByVM),
 		Leases:   table.New[Lease](),
@@ -106,7 +106,7 @@ func (c Cache) readLease(lease *coordinationv1.Lease) *Lease {
 const entryOverhead = 96
 
 func weighService(s *model.Service) int {
-	weight := len(s.UID) + weighAll(s.Conditions, (*metav1.Condition).Size)
+	weight := len(s.UID) + 2*len(s.Retention.AddressName) + len(s.Retention.Retain) + weighAll(s.Conditions, (*metav1.Condition).Size)
 	if b := s.Balancer; b != nil {
 		weight += len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) + weighMap(b.Annotations) +
 			weighAll(b.Ports, (*corev1.ServicePort).Size) + weighAll(b.SourceRanges, length) + weighAll(b.Families, length) +

@@ -1,8 +1,8 @@
 // Package loadbalancer serves the tenants' LoadBalancer Services, with three controllers:
 //
-//   - twin writes the infra Service.
+//   - twin writes the infra Service, which may be one that it takes over.
 //   - slice writes its EndpointSlices, and reaches the verdict on the tenant's Service.
-//   - service writes that verdict and the finalizer to the tenant, and releases the twins it does not want.
+//   - service writes that verdict and the finalizer to the tenant, and ends the twins it does not want.
 //
 // They are apart so that a write that hangs in one holds up neither of the others.
 package loadbalancer
@@ -13,6 +13,7 @@ import (
 
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/pkg/internal/controllers/vm"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 )
@@ -35,6 +36,7 @@ func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace
 	vms.Notify(twinReconciler.vmChanged)
 	return errors.Join(
 		twins.Complete(mgr, twinReconciler),
-		services.Complete(mgr, &serviceReconciler{fleet: fleet, services: services, grace: grace}),
+		services.Complete(mgr, &serviceReconciler{fleet: fleet, services: services, grace: grace, offer: twinReconciler.offer}),
+		address.Setup(mgr, fleet, twinReconciler.offer),
 	)
 }

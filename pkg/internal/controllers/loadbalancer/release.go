@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,36 +11,51 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 )
 
-// releaseUnwanted releases the twins labelled for the request's Service, which may be nil, that it
+// endUnwanted parks or releases the twins labelled for the request's Service, which may be nil, that it
 // does not want. It returns how long the next one has yet to wait.
-func (r *serviceReconciler) releaseUnwanted(ctx context.Context, w *engine.Work, service *model.Service) (wait time.Duration, err error) {
+func (r *serviceReconciler) endUnwanted(ctx context.Context, w *engine.Work, service *model.Service) (wait time.Duration, err error) {
 	for _, twin := range w.Snapshot.Infra.TwinsOf(w.Tenant.InfraID, w.Key) {
-		if !w.Snapshot.Keeps(twin) || twin.DeletionTimestamp != nil || wants(w, service, twin) {
+		again := time.Duration(0)
+		switch {
+		case !w.Snapshot.Keeps(twin) || twin.DeletionTimestamp != nil:
 			w.Tenant.Orphans.Forget(twin.Name)
-			continue
+		case w.Snapshot.Redundant(twin):
+			err = address.End(ctx, w, w.Snapshot.End(twin, service, time.Now()))
+		case w.Snapshot.Serves(twin, service):
+			w.Tenant.Orphans.Forget(twin.Name)
+			w.Tenant.Addresses().Inquests.Forget(twin.UID)
+		default:
+			again, err = r.endOnProof(ctx, w, twin, service)
 		}
-		// A Service that is simply not there looks the same as an API server that is being restored.
-		if asked := service != nil && service.Twin == twin.Name && (service.Deleting || !service.HasNodePorts()); !asked {
-			if left := r.graceLeft(w.Tenant, twin); left > 0 {
-				wait = sooner(wait, left)
-				continue
-			}
-		}
-		live, err := readLive(ctx, w)
-		if err != nil {
-			return wait, err
-		}
-		if wants(w, live, twin) {
-			wait = time.Second // the cache is behind
-		} else if err := Release(ctx, w, twin); err != nil {
+		if wait = sooner(wait, again); err != nil {
 			return wait, err
 		}
 	}
 	return wait, nil
+}
+
+func (r *serviceReconciler) endOnProof(ctx context.Context, w *engine.Work, twin *corev1.Service, service *model.Service) (wait time.Duration, err error) {
+	// A Service that is simply not there looks the same as an API server that is being restored.
+	if asked := desired.BelongsTo(twin, service) && (service.Deleting || !service.HasNodePorts()); !asked {
+		if left := r.graceLeft(w.Tenant, twin); left > 0 {
+			wait, err = r.answerInquest(ctx, w, twin, service)
+			return sooner(wait, left), err
+		}
+	}
+	live, err := readLive(ctx, w)
+	if err != nil {
+		return 0, err
+	}
+	if w.Snapshot.Serves(twin, live) {
+		return time.Second, nil // the cache is behind
+	}
+	return 0, address.End(ctx, w, w.Snapshot.End(twin, cmp.Or(live, service), time.Now()))
 }
 
 // graceLeft counts only the time that the tenant has been connected, over any number of connections.
@@ -50,11 +66,6 @@ func (r *serviceReconciler) graceLeft(t *engine.Tenant, twin *corev1.Service) ti
 		t.Orphans.Set(twin.Name, since)
 	}
 	return r.grace - (t.ConnectedFor() - since)
-}
-
-// wants is false for a Service that has given up its node ports, which may be another Service's by now.
-func wants(w *engine.Work, service *model.Service, twin *corev1.Service) bool {
-	return service != nil && service.Twin == twin.Name && service.HasNodePorts() && w.Snapshot.WantsTwin(service)
 }
 
 // readLive returns the request's Service, or nil if the API server itself says that there is none.
@@ -71,21 +82,4 @@ func readLive(ctx context.Context, w *engine.Work) (service *model.Service, err 
 		return nil, fmt.Errorf("read the Service before a release: %v", err) //nolint:errorlint // a proxy's 404 must not pass for NotFound
 	}
 	return service, nil
-}
-
-// +kubebuilder:rbac:groups="",resources=services,verbs=delete
-
-// Release deletes a twin and then its slices, which the garbage collector would get to only later.
-func Release(ctx context.Context, w *engine.Work, twin *corev1.Service) error {
-	if err := w.Write(twin.Name, []byte("release"), func() error { return w.ToInfra.DeleteUnchanged(ctx, twin.DeepCopy()) }); err != nil {
-		return err
-	}
-	for _, slice := range w.Snapshot.Infra.SlicesOf(client.ObjectKeyFromObject(twin)) {
-		if w.Snapshot.Manages(slice) {
-			if err := w.ToInfra.Delete(ctx, slice.DeepCopy()); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -8,9 +8,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
@@ -21,12 +23,14 @@ import (
 // comes soon. An allocator needs seconds when many twins are made at once.
 const pendingPatience = 10 * time.Second
 
-// serviceReconciler releases the twins that a tenant Service no longer wants, and then keeps its
+// serviceReconciler ends the twins that a tenant Service no longer wants, and then keeps its
 // finalizer and status.
 type serviceReconciler struct {
 	fleet    *engine.Fleet
 	services *engine.Controller
 	grace    time.Duration
+	// offer wakes the Services that claim a twin.
+	offer func(*engine.Work, *corev1.Service)
 }
 
 func (r *serviceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
@@ -45,7 +49,7 @@ func (r *serviceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reco
 		status, _ := desired.Verdict{Ready: desired.Findingf(names.Releasing, "the load balancer is being released")}.Status(row.Value)
 		return reconcile.Result{}, client.IgnoreNotFound(s.setStatus(ctx, status))
 	}
-	wait, releaseErr := r.releaseUnwanted(ctx, w, row.Value)
+	wait, releaseErr := r.endUnwanted(ctx, w, row.Value)
 	again, err := row.Behind(), error(nil)
 	switch {
 	case row.Value == nil || again > 0:
@@ -68,9 +72,8 @@ func wouldLoseTrack(w *engine.Work, service *model.Service) bool {
 	if service == nil || !service.HasFinalizer || service.Balancer != nil && !service.Deleting || w.Snapshot.OwnsFinalizer(service) {
 		return false
 	}
-	return slices.ContainsFunc(w.Snapshot.Infra.TwinsOf(w.Tenant.InfraID, service.Key), func(twin *corev1.Service) bool {
-		return twin.Name == service.Twin && w.Snapshot.Keeps(twin)
-	})
+	twin := w.Snapshot.TwinOf(service)
+	return twin != nil && w.Snapshot.Keeps(twin)
 }
 
 // sooner takes zero for never.
@@ -90,7 +93,7 @@ func serve(ctx context.Context, s *serviceWriter) (again time.Duration, err erro
 	defer func() {
 		if held, contested := errors.AsType[*engine.Contested](err); contested && held.First {
 			// A lost Event is no reason to repeat the write: the tenant's status has the same.
-			_ = s.warn(ctx, desired.Findingf(names.Contested, "another controller keeps undoing what kvfleet writes on this Service, so that is repeated only once a minute"))
+			_ = s.tell(ctx, desired.Findingf(names.Contested, "another controller keeps undoing what kvfleet writes on this Service, so that is repeated only once a minute"))
 		}
 	}()
 	if err := s.setFinalizer(ctx, true); err != nil {
@@ -104,12 +107,25 @@ func serve(ctx context.Context, s *serviceWriter) (again time.Duration, err erro
 	if err := s.setStatus(ctx, status); err != nil {
 		return 0, err
 	}
+	recordAssignment(ctx, s, verdict, status)
 	for _, finding := range news {
-		if err := s.warn(ctx, finding); err != nil {
+		if err := s.tell(ctx, finding); err != nil {
 			return 0, err
 		}
 	}
 	return 0, nil
+}
+
+// recordAssignment goes by the status that was just written, so that an address which came while kvfleet
+// was down is recorded too. A return has been recorded by then.
+func recordAssignment(ctx context.Context, s *serviceWriter, verdict engine.Verdict, status corev1.ServiceStatus) {
+	before, now := desired.Addresses(s.service.Balancer.Ingress), desired.Addresses(status.LoadBalancer.Ingress)
+	if slices.Equal(before, now) || len(before) == 0 && verdict.Provenance.Reason == names.AddressReturned {
+		return
+	}
+	if twin := s.work.Snapshot.TwinOf(s.service); twin != nil && len(now) > 0 {
+		address.Record(ctx, s.work, names.AddressAssigned, twin, "")
+	}
 }
 
 // tellOnce is for a Service that is another's to serve. It gets an Event, and nothing else.
@@ -120,19 +136,20 @@ func tellOnce(ctx context.Context, s *serviceWriter, verdict engine.Verdict) err
 	if verdict.Ready.Reason == names.NoVMs && len(s.service.Balancer.Ingress) > 0 {
 		return nil // it is served where its VMs are
 	}
-	if err := s.warn(ctx, verdict.Ready); err != nil {
+	if err := s.tell(ctx, verdict.Ready); err != nil {
 		return err
 	}
 	s.work.Tenant.Told.Set(s.service.Key, verdict.Reached)
 	return nil
 }
 
-// letGo takes kvfleet's traces off a Service once its twin is gone. Other load balancers use the same
-// finalizer, so theirs stays.
+// letGo takes kvfleet's traces off a Service once its twin is gone, or is parked and leads nowhere.
+// Other load balancers use the same finalizer, so theirs stays.
 func letGo(ctx context.Context, s *serviceWriter) error {
 	service, snapshot := s.service, s.work.Snapshot
-	for _, twin := range snapshot.Infra.TwinsOf(snapshot.InfraID(), service.Key) {
-		if twin.Name == service.Twin && (snapshot.Keeps(twin) || snapshot.MarkedByAnother(twin)) {
+	for _, twin := range snapshot.Inventory.TwinsWith(model.NameClaim(service.Key)) {
+		held := desired.BelongsTo(twin, service) && (snapshot.Keeps(twin) || snapshot.MarkedByAnother(twin))
+		if held || snapshot.Parks(twin) && names.FirstName(twin) == service.Twin && stillLeads(snapshot, twin) {
 			return nil
 		}
 	}
@@ -145,4 +162,12 @@ func letGo(ctx context.Context, s *serviceWriter) error {
 		return nil
 	}
 	return s.setStatus(ctx, corev1.ServiceStatus{LoadBalancer: desired.Status(service).LoadBalancer})
+}
+
+// stillLeads reports whether a parked twin has slices yet, to node ports that its Service is about to give
+// up. It does not wait for another manager's, which may keep coming back.
+func stillLeads(snapshot engine.Snapshot, twin *corev1.Service) bool {
+	return slices.ContainsFunc(snapshot.Infra.SlicesOf(client.ObjectKeyFromObject(twin)), func(slice *discoveryv1.EndpointSlice) bool {
+		return slice.DeletionTimestamp == nil && (snapshot.Manages(slice) || slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager)
+	})
 }

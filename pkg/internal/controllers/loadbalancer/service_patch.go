@@ -71,9 +71,13 @@ func (s *serviceWriter) patch(ctx context.Context, patch servicePatch) error {
 	return err
 }
 
-func (s *serviceWriter) warn(ctx context.Context, finding desired.Finding) error {
+func (s *serviceWriter) tell(ctx context.Context, finding desired.Finding) error {
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: s.service.Key.Namespace, Name: s.service.Key.Name, UID: s.service.UID}
-	return s.work.ToTenant.Event(ctx, about, corev1.EventTypeWarning, finding.Reason, finding.Message)
+	kind := corev1.EventTypeWarning
+	if finding.Reason == names.AddressReturned {
+		kind = corev1.EventTypeNormal
+	}
+	return s.work.ToTenant.Event(ctx, about, kind, finding.Reason, finding.Message)
 }
 
 // servicePatch is a strategic merge patch. It is spelled out because one computed from the cache's

@@ -18,7 +18,7 @@ func (r *serviceReconciler) WatchInfra(ctx context.Context) {
 			if t := r.fleet.TenantOf(twin); t != nil {
 				origin, _ := names.OriginOf(twin)
 				r.services.Add(t, origin.Service)
-				if after == nil {
+				if after == nil || names.IsParked(after) {
 					t.Orphans.Forget(twin.Name)
 				}
 			}

@@ -36,6 +36,10 @@ func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconc
 	plan := desired.Slices(view)
 	changes := diff.Slices(view, plan)
 	err := r.write(ctx, w, view, changes, plan.DropEndpointsObject)
+	if view.Twin != nil && view.Parks(view.Twin) { // the finalizer of its last Service waits for the slices
+		origin, _ := names.OriginOf(view.Twin)
+		r.services.Add(w.Tenant, origin.Service)
+	}
 	recheck := r.report(ctx, w, view, plan, err)
 	return reconcile.Result{RequeueAfter: sooner(plan.Recheck, recheck)}, err
 }

@@ -38,7 +38,7 @@ func (r *sliceReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, con
 	conn.Services.Subscribe(ctx, table.Both(func(service *model.Service) {
 		pruneVerdict(t, conn, service.Key)
 		if service.Balancer != nil && !r.fleet.Twins {
-			r.slices.Add(t, table.Key{Name: service.Twin})
+			r.slices.Add(t, t.TwinKey(service))
 			r.slices.Bound(t, conn, t.Spec().Policy.Limits.Services)
 		}
 	}))
@@ -58,7 +58,7 @@ func (r *sliceReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, con
 }
 
 func (r *sliceReconciler) Resync(t *engine.Tenant) {
-	for _, twin := range r.fleet.Infra.Twins(t.InfraID) {
+	for _, twin := range r.fleet.Infra.Held(t.InfraID) {
 		r.slices.AddBacklog(t, table.Key{Name: twin.Name})
 	}
 	if !r.fleet.Twins {
@@ -96,7 +96,7 @@ func (r *sliceReconciler) addServicesOn(t *engine.Tenant, conn *remote.Connectio
 
 func (r *sliceReconciler) addService(t *engine.Tenant, conn *remote.Connection, key table.Key, seen time.Time) {
 	if service := conn.Services.Get(key); service != nil && service.Balancer != nil {
-		r.slices.AddSince(t, table.Key{Name: service.Twin}, seen)
+		r.slices.AddSince(t, t.TwinKey(service), seen)
 	}
 }
 

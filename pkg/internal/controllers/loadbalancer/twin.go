@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -37,8 +38,25 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 		return result, nil
 	}
 	view, plan := r.decide(w)
-	err = r.write(ctx, w, view, plan.Twin)
+	if why := r.delay(w, view, plan); why.Exists() {
+		plan, result.RequeueAfter = desired.TwinPlan{Refusal: why}, inheritRecheck
+	}
+	if plan.Outgrown || len(plan.GiveWay) > 0 {
+		w.Tenant.Quota.Waiting.Forget(w.Key.Name) // it comes back by itself
+		if err = clearWay(ctx, w, view, plan); err != nil {
+			r.report(w, view, plan, err)
+		}
+		if err == nil && !w.ToInfra.DryRun {
+			result.RequeueAfter = roomRecheck
+		}
+		return result, err
+	}
+	err = r.write(ctx, w, view, plan)
 	r.settleQuota(w, plan, err)
+	if plan.Inherits != nil && err == nil && !w.ToInfra.DryRun {
+		r.inherited(ctx, w, plan.Twin)
+		return result, nil
+	}
 	r.report(w, view, plan, err)
 	if plan.Refusal.Reason == names.NameConflict {
 		result.RequeueAfter = conflictRecheck
@@ -70,7 +88,7 @@ func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan)
 	view := w.Snapshot.View(name)
 	view.TwinCount += creating
 	plan := desired.Twin(view)
-	if plan.Twin != nil {
+	if plan.Twin != nil && plan.Inherits == nil && len(plan.GiveWay) == 0 {
 		quota.Creating.Set(name, struct{}{})
 	}
 	return view, plan
@@ -93,20 +111,21 @@ func (r *twinReconciler) settleQuota(w *engine.Work, plan desired.TwinPlan, err 
 	}
 }
 
-func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired.View, want *corev1.Service) (err error) {
-	if want == nil || equality.Semantic.DeepEqual(view.Twin, want) {
+func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan desired.TwinPlan) (err error) {
+	have, want := cmp.Or(plan.Inherits, view.Twin), plan.Twin
+	if want == nil || equality.Semantic.DeepEqual(have, want) {
 		return nil
 	}
 	twin := want.DeepCopy() // want shares parts with the caches, and the answer is decoded into the copy
-	if view.Twin == nil {
+	if have == nil {
 		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
 	} else {
 		var difference []byte
-		if difference, err = client.MergeFrom(view.Twin).Data(twin); err != nil {
+		if difference, err = client.MergeFrom(have).Data(twin); err != nil {
 			return err
 		}
 		err = w.Write(twin.Name, difference, func() error {
-			return w.ToInfra.Patch(ctx, twin, client.MergeFromWithOptions(view.Twin, client.MergeFromWithOptimisticLock{}))
+			return w.ToInfra.Patch(ctx, twin, client.MergeFromWithOptions(have, client.MergeFromWithOptimisticLock{}))
 		})
 	}
 	if err == nil && !w.ToInfra.DryRun {

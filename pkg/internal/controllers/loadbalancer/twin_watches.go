@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
+	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 )
@@ -15,6 +16,12 @@ func (r *twinReconciler) WatchInfra(ctx context.Context) {
 	r.fleet.Infra.Services.Subscribe(ctx, table.Both(func(twin *corev1.Service) {
 		if t := r.fleet.TenantOf(twin); t != nil {
 			r.twins.Add(t, table.Key{Name: twin.Name})
+			// The Service whose twin or name this was may now go by its other name.
+			if first := names.FirstName(twin); first != twin.Name || names.IsParked(twin) {
+				for _, name := range []string{first, names.OtherName(first), names.OtherName(twin.Name)} {
+					r.twins.Add(t, table.Key{Name: name})
+				}
+			}
 			for _, peer := range r.fleet.Infra.SelectorPeers(twin) {
 				r.twins.Add(t, table.Key{Name: peer.Name})
 			}
@@ -25,7 +32,8 @@ func (r *twinReconciler) WatchInfra(ctx context.Context) {
 func (r *twinReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, conn *remote.Connection) {
 	conn.Services.Subscribe(ctx, table.Both(func(service *model.Service) {
 		if service.Balancer != nil {
-			r.twins.Add(t, table.Key{Name: service.Twin})
+			r.twins.Add(t, t.TwinKey(service))
+			r.addNamesakes(t, conn, service)
 			r.twins.Bound(t, conn, t.Spec().Policy.Limits.Services)
 		}
 	}))
@@ -45,7 +53,7 @@ func addBalancers(controller *engine.Controller, t *engine.Tenant) {
 	if conn := t.Conn(); conn != nil {
 		for _, service := range conn.Services.All() {
 			if service.Balancer != nil {
-				controller.AddBacklog(t, table.Key{Name: service.Twin})
+				controller.AddBacklog(t, t.TwinKey(service))
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-// Package offboard releases the twins of a tenant that is gone. It needs no answer from the tenant.
+// Package offboard releases or parks the twins of a tenant that is gone. It needs no answer from the tenant.
 package offboard
 
 import (
@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/controllers/loadbalancer"
+	"github.com/kvfleet/kvfleet/pkg/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
@@ -39,14 +39,15 @@ func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, grace time.Duration) erro
 	return r.departures.Complete(mgr, r)
 }
 
-// Reconcile releases a tenant's twins once its Cluster or Secret is gone, none of its VMs remains, and
+// Reconcile ends a tenant's twins once its Cluster or Secret is gone, none of its VMs remains, and
 // the grace has passed.
 func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
 	if !w.Tenant.Departed() {
 		return reconcile.Result{}, nil
 	}
-	twins := slices.DeleteFunc(w.Snapshot.Infra.Twins(w.Tenant.InfraID), func(twin *corev1.Service) bool {
-		return twin.Labels[names.InstanceLabel] != r.fleet.Instance || twin.DeletionTimestamp != nil || !w.Snapshot.Keeps(twin)
+	twins := slices.DeleteFunc(w.Snapshot.Infra.Held(w.Tenant.InfraID), func(twin *corev1.Service) bool {
+		return twin.Labels[names.InstanceLabel] != r.fleet.Instance || twin.DeletionTimestamp != nil ||
+			!w.Snapshot.Keeps(twin) && (!w.Snapshot.Parks(twin) || names.IsReserved(twin))
 	})
 	if len(twins) == 0 {
 		w.Tenant.Departure.Store(nil)
@@ -58,20 +59,34 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	if before := w.Tenant.Departure.Load(); before != nil {
 		departure = *before
 	}
-	told := departure.Why.Reason
-	due, wait, err := r.decide(ctx, w, &departure)
+	now, told := time.Now(), departure.Why.Reason
+	pending := slices.DeleteFunc(slices.Clone(twins), func(twin *corev1.Service) bool {
+		return names.IsParked(twin) && twin.Annotations[names.OffboardedAnnotation] != ""
+	})
+	var err error
+	due, wait := true, time.Duration(0)
+	if len(pending) == 0 { // the grace was served before they were parked, so a restart adds none
+		departure = engine.Departure{Empty: now.Add(-r.grace), Why: desired.Findingf(names.AddressesParked, "its addresses are parked for a cluster of the same name; see `kvfleet addresses`")}
+	}
+	if len(pending) > 0 || len(w.Snapshot.Sweep(twins, now).Endings) > 0 {
+		due, wait, err = r.decide(ctx, w, &departure)
+	}
 	if w.Tenant.Departure.Store(&departure); departure.Why.Reason != told {
 		logr.FromContextOrDiscard(ctx).Info("Tenant has departed", "reason", departure.Why.Reason, "message", departure.Why.Message)
 	}
 	if !due {
 		return reconcile.Result{RequeueAfter: wait}, err
 	}
-	for _, twin := range twins[:min(len(twins), releasesPerProof)] {
-		if err := loadbalancer.Release(ctx, w, twin); err != nil {
+	if len(pending) == 0 {
+		wait, err = address.Sweep(ctx, w, now)
+		return reconcile.Result{RequeueAfter: wait}, err
+	}
+	for _, twin := range pending[:min(len(pending), releasesPerProof)] {
+		if err := address.End(ctx, w, w.Snapshot.Offboard(twin, now)); err != nil {
 			return reconcile.Result{}, err
 		}
 	}
-	return reconcile.Result{}, nil // each deletion queues the tenant again
+	return reconcile.Result{}, nil // each write queues the tenant again
 }
 
 // decide reports whether the release is due. If not, it says in departure why, and when to look again.
