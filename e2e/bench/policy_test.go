@@ -80,7 +80,7 @@ func (f *fleet) changePolicy(prefix string, setLabel func(value string)) func(*t
 				toOthers = append(toOthers, requests.Writes()...)
 			}
 		}
-		toOthers = append(toOthers, f.Infra.Requests().Without("leases", "tenantpolicies", "events").Writes().Where(func(r lab.Request) bool {
+		toOthers = append(toOthers, f.Infra.Requests().Without("leases", "tenantpolicies/status", "events").Writes().Where(func(r lab.Request) bool {
 			return r.Namespace != f.tenants[0].Namespace
 		})...)
 		if len(lists)+len(toOthers) > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
+	"github.com/kvfleet/kvfleet/pkg/internal/status"
 )
 
 // adoptPublished gives the client the controller's settings. Each flag that is set replaces its part.
@@ -58,6 +59,18 @@ func (f *clientFlags) adoptPublished(ctx context.Context, cmd *cobra.Command, c 
 		f.unseen = append(f.unseen, fmt.Sprintf("the controller's present settings: those published %s ago are assumed", duration.HumanDuration(fleet.Time.Sub(f.published.Renewed))))
 	}
 	return nil
+}
+
+// readConfigProblems returns what the controller says is written and not in force.
+func readConfigProblems(ctx context.Context, c *fleetclient.Client, fleet *status.Fleet) ([]live.Problem, error) {
+	switch published, err := live.Read(ctx, c.Infra, fleet.LeaseNamespace, c.Instance); {
+	case err != nil && !errors.Is(err, live.ErrDamaged): // the controller soon writes a damaged one again
+		return nil, err
+	case published == nil || published.Stale(fleet.Time):
+		return nil, nil
+	default:
+		return published.Problems, nil
+	}
 }
 
 // assumptions says where the answer may not rest on the controller's settings.

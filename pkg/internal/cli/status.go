@@ -31,11 +31,12 @@ func newStatus(shared *sharedFlags) *cobra.Command {
 		Use:   "status [TENANT...]",
 		Short: "Show each tenant's state, shard and Services",
 		Long: "Show each tenant's state, shard and Services, from the Leases in the infra cluster.\n" +
-			"Exits with 2 if a shard is not served, or a tenant shown is unreachable or refused.",
+			"Exits with 2 if a shard is not served, a setting is not in force, or a tenant shown is unreachable or refused.",
 		Example: "  kvfleet status\n  kvfleet status --wait\n  kvfleet status -n team-a -o json",
 	}
 	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
 	output.register(cmd)
+	f.withoutSettings = true
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
 	wait := cmd.Flags().Bool("wait", false, "wait until nothing is wrong and no tenant is connecting; the default --timeout is then "+waitTimeout.String())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -54,6 +55,9 @@ func newStatus(shared *sharedFlags) *cobra.Command {
 				fleet, err := c.Fleet(ctx)
 				if err == nil {
 					err = narrow(fleet, f.namespace, ids)
+				}
+				if err == nil {
+					fleet.ConfigProblems, err = readConfigProblems(ctx, c, fleet)
 				}
 				return fleet, err
 			}
@@ -133,6 +137,7 @@ func (p printer) fleet(f *status.Fleet) {
 			p.linef(warning, "%s has --shards=%d, and waits until the replicas with %d have left.", r.ID, r.ShardCount, len(f.Shards))
 		}
 	}
+	p.configProblems(f.ConfigProblems)
 }
 
 func toneOf(t status.ReportedTenant) tone {

@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/config"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
@@ -32,7 +32,7 @@ const usualNamespace = "kvfleet-system"
 // Options say which installation to read.
 type Options struct {
 	desired.Installation
-	Config *config.Config
+	Config *policy.Settings
 	// Namespace is that of the kubeconfig's context.
 	Namespace string
 	// LeaseNamespace is looked for, if empty.
@@ -124,7 +124,9 @@ func (c *Client) Fleet(ctx context.Context) (*status.Fleet, error) {
 	case len(own) == 0:
 		return fleet, fmt.Errorf("%w in the cluster at %s: it has never run there, or only with --dry-run; check --context", ErrNoFleet, c.host)
 	}
-	c.LeaseNamespace = namespaces[0]
+	if c.LeaseNamespace == "" { // later calls may be concurrent
+		c.LeaseNamespace = namespaces[0]
+	}
 	fleet.Instance, fleet.LeaseNamespace = c.Instance, c.LeaseNamespace
 	return fleet, nil
 }

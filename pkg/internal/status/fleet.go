@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -23,6 +24,8 @@ type Fleet struct {
 	// Shards are those of the count in force, by index.
 	Shards  []Shard          `json:"shards"`
 	Tenants []ReportedTenant `json:"tenants"`
+	// ConfigProblems come from the published settings. NewFleet leaves them to its caller.
+	ConfigProblems []live.Problem `json:"configProblems,omitempty"`
 }
 
 // Replica is a live `kvfleet run`.
@@ -65,9 +68,9 @@ func (t ReportedTenant) Troubled() bool {
 	return t.Stale || t.State == Unreachable || t.State == Refused || slices.Contains(faults, problem{t.State, t.Reason})
 }
 
-// Troubled reports whether an operator should look at a shard or a tenant.
+// Troubled reports whether an operator should look at the settings, a shard or a tenant.
 func (f *Fleet) Troubled() bool {
-	return slices.ContainsFunc(f.Shards, func(s Shard) bool { return s.Problem != "" }) || slices.ContainsFunc(f.Tenants, ReportedTenant.Troubled)
+	return len(f.ConfigProblems) > 0 || slices.ContainsFunc(f.Shards, func(s Shard) bool { return s.Problem != "" }) || slices.ContainsFunc(f.Tenants, ReportedTenant.Troubled)
 }
 
 // Tenant returns the tenant's row, or nil.
