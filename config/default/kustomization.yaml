@@ -8,5 +8,6 @@ labels:
       app.kubernetes.io/instance: kvfleet
 resources:
   - namespace.yaml
+  - ../crd
   - ../rbac
   - ../manager

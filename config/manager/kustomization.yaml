@@ -10,7 +10,8 @@ resources:
   - deployment.yaml
   - service.yaml
   - disruption_budget.yaml
-# The generated name ends in a hash of the file, so a change to it rolls the Pods.
+# kvfleet reloads the file, so the name has no hash that would roll the Pods.
 configMapGenerator:
   - name: kvfleet-config
     files: [config.yaml]
+    options: {disableNameSuffixHash: true}

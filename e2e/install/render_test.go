@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -35,7 +34,9 @@ func (m manifests) objects(t *testing.T) (objects []*unstructured.Unstructured) 
 			return objects
 		}
 		must(t, err)
-		objects = append(objects, object)
+		if object.Object != nil { // a document may hold only comments
+			objects = append(objects, object)
+		}
 	}
 }
 
@@ -72,16 +73,17 @@ func chartArgs(t *testing.T, values string) []string {
 
 func helm(t *testing.T, values string) manifests {
 	t.Helper()
-	return manifests(run(t, tool(t, "helm"), append([]string{"template", "--namespace", lab.SystemNamespace}, chartArgs(t, values)...)...))
+	return manifests(run(t, tool(t, "helm"), append([]string{"template", "--include-crds", "--namespace", lab.SystemNamespace}, chartArgs(t, values)...)...))
 }
 
-var configHash = regexp.MustCompile(`kvfleet-config-\w{10}`)
-
-// byIdentity returns the objects without what may differ: the hash in the ConfigMap's
-// name, how a role groups its rules, and the Namespace, which Helm leaves to its caller.
+// byIdentity returns the objects without what may differ: how a role groups its rules, the labels of
+// the CRD, which Helm does not render, and the Namespace, which Helm leaves to its caller.
 func (m manifests) byIdentity(t *testing.T) map[string]map[string]any {
 	result := map[string]map[string]any{}
-	for _, object := range manifests(configHash.ReplaceAllString(string(m), "kvfleet-config")).objects(t) {
+	for _, object := range m.objects(t) {
+		if object.GetKind() == "CustomResourceDefinition" {
+			object.SetLabels(nil)
+		}
 		if strings.HasSuffix(object.GetKind(), "Role") {
 			object.Object["rules"] = grants(typed[rbacv1.ClusterRole](t, object).Rules)
 		}
@@ -148,21 +150,27 @@ func TestChartHasTheSameAlerts(t *testing.T) {
 	}
 }
 
-func TestAConfigChangeRollsThePods(t *testing.T) {
+func TestOnlyAChangeThatNeedsARestartRollsThePods(t *testing.T) {
 	t.Parallel()
-	for name, renders := range map[string][2]manifests{
-		"chart": {helm(t, ""), helm(t, "config: {defaults: {takeover: true}}")},
-		"kustomize": {kustomize(t, "resources: [config/default]"), kustomize(t, `
+	plain := helm(t, "")
+	for name, test := range map[string]struct {
+		before, after manifests
+		rolls         bool
+	}{
+		"policy in the chart":    {plain, helm(t, "config: {defaults: {takeover: true}}"), false},
+		"discovery in the chart": {plain, helm(t, "config: {discovery: {secretName: a, tenantName: b}}"), true},
+		"policy in kustomize": {kustomize(t, "resources: [config/default]"), kustomize(t, `
 resources: [config/default]
 configMapGenerator:
-  - {name: kvfleet-config, namespace: kvfleet-system, behavior: merge, files: [config.yaml=config/samples/cozystack.yaml]}`)},
+  - {name: kvfleet-config, namespace: kvfleet-system, behavior: replace, files: [config.yaml=config/samples/cozystack.yaml]}`), false},
 	} {
-		mounted := func(m manifests) string {
-			return find[appsv1.Deployment](t, m, "Deployment").Spec.Template.Spec.Volumes[0].ConfigMap.Name
+		before, after := find[appsv1.Deployment](t, test.before, "Deployment").Spec.Template, find[appsv1.Deployment](t, test.after, "Deployment").Spec.Template
+		if diff := cmp.Diff(before, after); (diff != "") != test.rolls {
+			t.Errorf("%s: want a new Pod template: %v, got the difference %q", name, test.rolls, diff)
 		}
-		before, after := mounted(renders[0]), mounted(renders[1])
-		if configMap := find[corev1.ConfigMap](t, renders[1], "ConfigMap"); after == before || after != configMap.Name {
-			t.Errorf("%s: the Pods mounted %s and now mount %s, and the config is in %s", name, before, after, configMap.Name)
+		config := find[corev1.ConfigMap](t, test.after, "ConfigMap")
+		if config.Name != after.Spec.Volumes[0].ConfigMap.Name || cmp.Equal(config.Data, find[corev1.ConfigMap](t, test.before, "ConfigMap").Data) {
+			t.Errorf("%s: the Pods do not mount the new config, which is in %s", name, config.Name)
 		}
 	}
 }

@@ -11,7 +11,7 @@ image: ## Build the image for amd64 and arm64 with Docker, and push it to IMG
 deploy: ## Install kvfleet, with the image IMG, in kubectl's current cluster
 	@manifests=$$(hack/manifests.sh '$(IMG)') && kubectl apply -f - <<<"$$manifests"
 
-dist: ## Write archives, install.yaml for the image IMG, and checksums to dist/ (DIST_PLATFORMS)
+dist: ## Write archives, install.yaml for the image IMG, the config schema and checksums to dist/ (DIST_PLATFORMS)
 	hack/dist.sh '$(or $(VERSION),dev)' '$(or $(IMG),kvfleet:dev)' $(DIST_PLATFORMS)
 
 check-dist: ## Serve tenants with the binaries from a release archive and from go install
@@ -20,7 +20,8 @@ check-dist: ## Serve tenants with the binaries from a release archive and from g
 generate: generate-chart
 
 # A chart cannot read files outside its folder.
-generate-chart:
+generate-chart: generate-api
+	cp config/crd/kvfleet.io_tenantpolicies.yaml config/chart/crds/
 	cp config/monitoring/alerts.yaml config/chart/files/
 
 test: manifest-tools

@@ -6,11 +6,6 @@
 {{ set (set (deepCopy .Values.config) "apiVersion" "kvfleet.io/v1alpha1") "kind" "Config" | toYaml }}
 {{- end }}
 
-{{/* The name ends in a hash of the config, so a change to it rolls the Pods. */}}
-{{- define "kvfleet.configName" -}}
-{{ .Values.instance }}-config-{{ include "kvfleet.config" . | sha256sum | trunc 10 }}
-{{- end }}
-
 {{/* Takes (list $ KIND NAME NAMESPACE ROLE), and binds kvfleet's ServiceAccount to that role. */}}
 {{- define "kvfleet.binding" -}}
 {{- $root := index . 0 -}}

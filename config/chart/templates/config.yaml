@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "kvfleet.configName" . }}
+  name: {{ .Values.instance }}-config
   namespace: {{ quote .Release.Namespace }}
   labels: {{ include "kvfleet.labels" . }}
 data:

@@ -13,7 +13,12 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "kvfleet.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
-      {{- with .Values.podAnnotations }}
+      {{- /* kvfleet reloads all of its file but discovery, so only a change of that rolls the Pods. */}}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- with .Values.config.discovery }}
+      {{- $_ := set $annotations "kvfleet.io/discovery" (toJson . | sha256sum | trunc 10) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
@@ -76,7 +81,7 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "kvfleet.configName" . }}}
+          configMap: {name: {{ .Values.instance }}-config}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}

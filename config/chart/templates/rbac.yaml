@@ -25,6 +25,8 @@ metadata:
   labels: {{ include "kvfleet.labels" . }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, delete, get, list, update]}
+  - {apiGroups: [kvfleet.io], resources: [tenantpolicies], verbs: [list, watch]}
+  - {apiGroups: [kvfleet.io], resources: [tenantpolicies/status], verbs: [patch]}
 ---
 {{ include "kvfleet.binding" (list . "Role" $name .Release.Namespace $name) }}
 {{- range .Values.namespaces }}
