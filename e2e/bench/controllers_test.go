@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -65,7 +66,8 @@ func (w *world) start() {
 		return
 	}
 	pprof := lab.FreeAddress()
-	r := w.Run(w.Config(w.policy), fmt.Sprint("--shards=", shards), "--offboard-grace=5m", "--pprof-bind-address="+pprof)
+	flags := []string{w.Config(w.policy), fmt.Sprint("--shards=", w.shards), "--offboard-grace=5m", "--pprof-bind-address=" + pprof}
+	r := w.Run(append(flags, w.flags...)...)
 	w.replicas, w.processes = append(w.replicas, replica{r, pprof}), append(w.processes, r.Process)
 }
 
@@ -122,11 +124,22 @@ func (w *world) awaitEngaged() {
 				return err
 			}
 			own := metrics.Sum("kvfleet_shards_owned")
-			if int(own) < shards/len(w.replicas) {
+			if int(own) < w.shards/len(w.replicas) {
 				return fmt.Errorf("%s owns only %v shards", r.ID, own)
 			}
 			owned, engaged = owned+own, engaged+metrics.Sum("kvfleet_tenants", "state=engaged")
 		}
-		return lab.Equal("shards owned and tenants engaged", []int{int(owned), int(engaged)}, []int{shards, len(w.tenants)})
+		return lab.Equal("shards owned and tenants engaged", []int{int(owned), int(engaged)}, []int{w.shards, len(w.tenants)})
 	})
+}
+
+// awaitSynced waits until each tenant has had the last request of a sync, since resetRequests. It
+// asks the proxies, because a scrape costs kvfleet CPU time for each tenant.
+func (w *world) awaitSynced() {
+	for _, tenant := range w.tenants {
+		w.Within(limit, func() error {
+			w.alive()
+			return lab.Equal(tenant.ID()+" is synced", slices.Contains(tenant.Proxy.Requests().Summary(), "watch leases"), true)
+		})
+	}
 }

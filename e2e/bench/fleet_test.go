@@ -9,19 +9,19 @@ import (
 	"testing"
 	"time"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
-
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 const vmsPerTenant, servicesPerTenant = 5, 3
 
 // BenchmarkFleet starts a controller on tenants that it has never served, and measures the time to
-// serve every Service, and the memory. kvfleet's largest fleet then goes through the other stages.
+// serve every Service, and the memory. kvfleet is then restarted, and its largest fleet goes through
+// the other stages.
 func BenchmarkFleet(b *testing.B) {
 	all, mostForKCCM := sizes(b, "TENANTS", "20,100,1000", 1), setting(b, "KCCM_TENANTS", "100")
 	sideBySide(b, func(b *testing.B, c controller) {
 		var smaller growth
+		var smallerRestarts restarts
 		for _, size := range all {
 			if c == kccm && size > mostForKCCM {
 				break
@@ -38,7 +38,11 @@ func BenchmarkFleet(b *testing.B) {
 				if allStages {
 					f.stage(b, "rest", f.rest)
 					f.stage(b, "status", f.status)
-					f.stage(b, "restart", f.restart)
+				}
+				if c == kvfleet {
+					f.stage(b, "restart", func(b *testing.B) figures { return f.restart(b, &smallerRestarts) })
+				}
+				if allStages {
 					f.stage(b, "drain", f.drain)
 					f.stage(b, "replicas", f.threeReplicas)
 				}
@@ -70,9 +74,13 @@ func (f *fleet) build(size int) {
 
 func (f *fleet) firstStart(smaller *growth) figures {
 	took := f.coldStart(f.workloads...)
-	time.Sleep(f.settling)
+	settled, result, compared := time.After(f.settling), figures{"start-s": took.Seconds()}, []string{"start-s"}
+	if f.controller == kvfleet {
+		result["start-cpu-s"], compared = f.cpuTimeOfStart().Seconds(), append(compared, "start-cpu-s")
+	}
+	<-settled
 	used := f.usage()
-	result := figures{"start-s": took.Seconds(), "PSS-MiB": used.pss, "cpu-s": used.cpuSeconds}
+	result["PSS-MiB"], result["cpu-s"] = used.pss, used.cpuSeconds
 	if f.controller == kvfleet {
 		r := f.replicas[0]
 		result["peak-RSS-MiB"], result["gc-cpu-%"], result["goroutines"] = used.peakRSS, f.gcPercent(r), f.scrape(r)("go_goroutines")
@@ -82,7 +90,7 @@ func (f *fleet) firstStart(smaller *growth) figures {
 	if smaller.last != nil {
 		result["PSS-MiB/further-tenant"] = (used.pss - smaller.last["PSS-MiB"]) / float64(len(f.tenants)-smaller.size)
 	}
-	smaller.add(len(f.tenants), result, "start-s")
+	smaller.add(len(f.tenants), result, compared...)
 	return result
 }
 
@@ -91,6 +99,7 @@ func (f *fleet) rest(b *testing.B) figures {
 	window := period(b, "REST", "30")
 	f.awaitRest()
 	f.resetRequests()
+	defer f.profile("rest")()
 	before := f.usage()
 	time.Sleep(window)
 	cpu := f.usage().cpuSeconds - before.cpuSeconds
@@ -128,84 +137,59 @@ func (f *fleet) status(*testing.B) figures {
 	return figures{"status-s": took.Seconds()}
 }
 
-// restart times a new replica until every tenant is engaged, and counts its writes, Leases aside.
-func (f *fleet) restart(*testing.B) figures {
+// restarts are the CPU times of one fleet's restarts, by round.
+type restarts struct {
+	tenants    int
+	cpuSeconds []float64
+}
+
+// restart times a new replica until every tenant is engaged, and counts its writes, Leases aside. It
+// sets the CPU time of each round against that of the smaller fleet, whose place it then takes.
+func (f *fleet) restart(b *testing.B, smaller *restarts) figures {
+	own, writes := restarts{tenants: len(f.tenants)}, 0
+	result := inRounds(b, func(round int) figures {
+		if round > 0 {
+			writes += len(f.requests().Writes())
+		}
+		took, cpu := f.startAgain()
+		own.cpuSeconds = append(own.cpuSeconds, cpu.Seconds())
+		measured := figures{"engaged-s": took.Seconds(), "cpu-s": cpu.Seconds()}
+		if smaller.tenants > 0 {
+			measured[fmt.Sprint("x-cpu-of-", smaller.tenants)] = cpu.Seconds() / smaller.cpuSeconds[round]
+		}
+		return measured
+	})
+	*smaller = own
+	f.settleRestart()
+	result["writes"], result["PSS-MiB"] = float64(writes+len(f.requests().Writes())), f.restarted.pss
+	return result
+}
+
+// startAgain replaces the replica, once all tenants are served.
+func (f *fleet) startAgain() (engaged, cpu time.Duration) {
 	f.stop()
 	f.resetRequests()
 	began := time.Now()
 	f.start()
+	defer f.profile("restart")()
+	f.awaitSynced()
 	f.awaitEngaged()
-	took := time.Since(began)
+	engaged = time.Since(began)
+	return engaged, f.cpuTimeOfStart()
+}
+
+func (f *fleet) settleRestart() {
 	time.Sleep(f.settling)
 	f.Eventually(f.replicas[0].Reports(float64(len(f.workloads)), "kvfleet_services", "state=served"))
 	f.restarted = f.footprint(f.replicas[0])
-	return figures{"engaged-s": took.Seconds(), "writes": float64(len(f.requests().Writes())), "PSS-MiB": f.restarted.pss}
-}
-
-// drain migrates at once the two VMs that each of 100 tenants has on the first host. The time runs
-// from the reports that the guests have resumed; the writes are counted over all of KubeVirt's steps.
-// It then stops kvfleet and migrates them again, writing each slice by hand, once.
-func (f *fleet) drain(*testing.B) figures {
-	tenants := f.tenants[:min(100, len(f.tenants))]
-	moved := f.workloads[:len(tenants)*servicesPerTenant]
-	var vms []*lab.VM
-	for _, tenant := range tenants {
-		vms = append(vms, tenant.VMs[:2]...)
-	}
-	f.each(len(vms), builders, func(i int) {
-		if vms[i].Launcher == "" {
-			vms[i].CreateLauncherPod()
-		}
-	})
-	migrations := make([]*lab.Migration, len(vms))
-	begin := func() { f.each(len(vms), builders, func(i int) { migrations[i] = vms[i].BeginMigration() }) }
-	resume := func() { f.each(len(vms), len(vms), func(i int) { migrations[i].Resume() }) }
-	complete := func() { f.each(len(vms), builders, func(i int) { migrations[i].Complete() }) }
-
-	f.resetRequests()
-	begin()
-	f.awaitRest()
-	took := f.timeUntilServed(moved, resume)
-	complete()
-	f.awaitRest()
-	writes := len(f.requests().Without("events").Writes())
-
-	f.stop()
-	begin()
-	time.Sleep(f.settling / 5) // for the API servers to close its watches
-	bare := f.timeUntilServed(moved, func() {
-		resume()
-		f.each(len(moved), len(moved), func(i int) { f.rewriteSlices(moved[i]) })
-	})
-	complete()
-	return figures{
-		"drain-s": took.Seconds(), "bare-s": bare.Seconds(), "x-bare": took.Seconds() / bare.Seconds(),
-		"vms": float64(len(vms)), "slices": float64(len(moved)), "writes": float64(writes),
-	}
-}
-
-func (f *fleet) rewriteSlices(w *workload) {
-	for _, slice := range f.slicesOf(w) {
-		for i := range slice.Endpoints {
-			follows(&slice.Endpoints[i], w.on)
-		}
-		f.Must(f.Lab.Infra.Update(f.Context(), slice))
-	}
-}
-
-func follows(endpoint *discoveryv1.Endpoint, vms []*lab.VM) {
-	for _, vm := range vms {
-		if vm.Name == endpoint.TargetRef.Name {
-			endpoint.Addresses, endpoint.NodeName = []string{vm.IPv4}, &vm.Host
-		}
-	}
 }
 
 // threeReplicas gives the least and the most that one of three replicas holds, as a share of what a
 // single one holds above an empty one.
-func (f *fleet) threeReplicas(b *testing.B) figures {
+func (f *fleet) threeReplicas(*testing.B) figures {
 	if f.restarted == (footprint{}) {
-		f.restart(b)
+		f.startAgain()
+		f.settleRestart()
 	}
 	f.stop()
 	for range 3 {

@@ -78,6 +78,7 @@ func (w *world) costStage(b *testing.B, name string, n int, change func(i int)) 
 	w.stage(b, name, func(*testing.B) figures {
 		reconciles := func() float64 { return w.scrape(w.replicas[0])("controller_runtime_reconcile_total") }
 		w.resetRequests()
+		defer w.profile("changes")()
 		reconciled, cpu := reconciles(), w.usage().cpuSeconds
 		for i := range n {
 			change(i)

@@ -1,6 +1,7 @@
 //go:build bench
 
 // Package bench measures kvfleet, and cloud-provider-kubevirt beside it, on real API servers.
+// Only the simulations run against a stand-in.
 //
 // Each benchmark is one long experiment in a lab of its own. It reports figures and asserts none,
 // but fails if the state that it waits for never comes. Memory and CPU are read from Linux's /proc.
@@ -65,6 +66,37 @@ func (f figures) report(b *testing.B) {
 	for unit, value := range f {
 		b.ReportMetric(value, unit)
 	}
+}
+
+// inRounds measures ROUNDS times, and returns the medians.
+func inRounds(b *testing.B, measure func(round int) figures) figures {
+	all := make([]figures, rounds(b))
+	for round := range all {
+		all[round] = measure(round)
+	}
+	return medians(all)
+}
+
+func rounds(b *testing.B) int { return setting(b, "ROUNDS", "3") }
+
+// medians returns the median of each unit. A ratio, whose unit starts with "x-", also gets its spread.
+func medians(all []figures) figures {
+	result := figures{}
+	for unit := range all[0] {
+		var values []float64
+		for _, round := range all {
+			values = append(values, round[unit])
+		}
+		if result[unit] = median(values); strings.HasPrefix(unit, "x-") {
+			result[unit+"-least"], result[unit+"-most"] = slices.Min(values), slices.Max(values)
+		}
+	}
+	return result
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
 // growth compares each size of an experiment with the size before it.

@@ -8,100 +8,90 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 // BenchmarkPropagation times a pod leaving or joining a VM until the infra slice shows it. Samples
-// of the floor alternate with the controller's, which gets a change every 200 ms.
+// of the floor and the relay alternate with the controller's, which gets a change every 200 ms.
 func BenchmarkPropagation(b *testing.B) {
-	const pause, budget = 100 * time.Millisecond, 25 * time.Second
-	most := setting(b, "SAMPLES", "100")
+	const pause, budget = 200 * time.Millisecond / 3, 15 * time.Second
+	most := setting(b, "SAMPLES", "40")
 	sideBySide(b, func(b *testing.B, c controller) {
 		for _, vms := range sizes(b, "VMS", "3,100", 2) {
 			b.Run(fmt.Sprint("vms=", vms), func(b *testing.B) {
 				w := newWorld(b, c, lab.Options{})
 				p := w.newProbe(vms)
 				w.coldStart(p.served)
-				p.copySlices()
+				p.serveFloors()
 				w.awaitRest()
 				w.resetRequests()
+				defer w.profile("changes")()
 
-				var took, floor samples
-				for began := time.Now(); len(took) < 2 || len(took) < most && time.Since(began) < budget; {
-					took, floor = append(took, p.sample(pause)), append(floor, p.sampleFloor(pause))
-				}
-				requests, n := w.requests().Without("events"), float64(len(took))
-				figures{
-					"p50-ms": took.ms(50), "max-ms": took.ms(100), "floor-p50-ms": floor.ms(50), "x-floor": took.ms(50) / floor.ms(50),
-					"reads/change": float64(len(requests.Reads())) / n, "writes/change": float64(len(requests.Writes())) / n, "changes": n,
-				}.report(b)
+				var all series
+				result := inRounds(b, func(int) figures {
+					var round series
+					for began := time.Now(); len(round.took) < most && time.Since(began) < budget; {
+						p.sample(&round, pause)
+					}
+					all.add(round)
+					return round.medians()
+				})
+				requests, n := w.requests().Without("events"), float64(len(all.took))
+				result["reads/change"], result["writes/change"] = float64(len(requests.Reads()))/n, float64(len(requests.Writes()))/n
+				result["max-ms"], result["changes"] = all.took.ms(100), n
+				result.report(b)
 			})
 		}
 	})
 }
 
-// probe is a Service that the controller serves, and a like one for the floor: the same two writes
-// with no controller between them. Nothing announces the tenant of the second.
+// probe is a Service that the controller serves, and like ones for the floor and the relay.
 type probe struct {
 	*world
-	served, bare *workload
-	// slice is the infra slice of bare that lists its last VM.
-	slice *discoveryv1.EndpointSlice
+	served        *workload
+	bare, relayed copied
+	relay         *relay
 }
 
 func (w *world) newProbe(vms int) *probe {
 	tenant := w.addTenant(nil, vms)
-	// The floor's slices are copies, so they name the same VMs.
-	return &probe{world: w, served: deploy(tenant, "web", tenant.VMs), bare: deploy(w.buildTenant(nil, 0), "web", tenant.VMs)}
+	alike := func() copied { return copied{workload: deploy(w.buildTenant(nil, 0), "web", tenant.VMs)} }
+	return &probe{world: w, served: deploy(tenant, "web", tenant.VMs), bare: alike(), relayed: alike(), relay: w.newRelay()}
 }
 
-// copySlices serves bare by hand, with what the controller has written for served.
-func (p *probe) copySlices() {
-	owner := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: p.bare.Tenant.Namespace, Name: p.bare.TwinName()},
-		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone},
-	}
-	p.Create(p.Lab.Infra, owner)
-	for _, slice := range p.slicesOf(p.served) {
-		labels := p.bare.TwinLabels()
-		labels[discoveryv1.LabelServiceName], labels[discoveryv1.LabelManagedBy] = owner.Name, "floor"
-		slice.ObjectMeta = metav1.ObjectMeta{
-			Namespace: owner.Namespace, Name: slice.Name, Labels: labels,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Service"))},
-		}
-		p.Create(p.Lab.Infra, slice)
-		if slices.ContainsFunc(slice.Endpoints, p.isLast) {
-			p.slice = slice
-		}
-	}
-	p.slice.ResourceVersion, p.slice.ManagedFields = "", nil
-	lab.EditStatus(p.Fleet, p.bare.Tenant.Server, p.bare.Namespace, p.bare.Name, func(service *corev1.Service) {
-		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
-	})
-	p.awaitServed(p.bare)
+// serveFloors must come after the controller has served its Service.
+func (p *probe) serveFloors() {
+	p.serveLike(&p.bare, p.served)
+	p.serveLike(&p.relayed, p.served)
+	p.relay.watch(p.clientOf(p.relayed.Tenant.Proxy), &discoveryv1.EndpointSliceList{}, "")
 }
 
-func (p *probe) isLast(endpoint discoveryv1.Endpoint) bool {
-	return endpoint.Addresses[0] == p.bare.all[len(p.bare.all)-1].IPv4
-}
-
-func (p *probe) sample(pause time.Duration) time.Duration {
+// sample moves a pod of each of the three Services, each after a pause.
+func (p *probe) sample(into *series, pause time.Duration) {
 	time.Sleep(pause)
-	return p.timeUntilServed([]*workload{p.served}, p.served.toggle)
-}
+	into.took = append(into.took, p.timeUntilServed([]*workload{p.served}, p.served.toggle))
 
-func (p *probe) sampleFloor(pause time.Duration) time.Duration {
-	next := p.slice.DeepCopy()
-	if len(p.bare.on) == len(p.bare.all) {
-		next.Endpoints = slices.DeleteFunc(next.Endpoints, p.isLast)
-	}
+	bare := p.bare.sliceAfterToggle()
 	time.Sleep(pause)
-	return p.timeUntilServed([]*workload{p.bare}, func() {
+	into.floor = append(into.floor, p.timeUntilServed([]*workload{p.bare.workload}, func() {
 		p.bare.toggle()
-		p.Must(p.Lab.Infra.Update(p.Context(), next))
-	})
+		p.Must(p.Lab.Infra.Update(p.Context(), bare))
+	}))
+
+	relayed := p.relayed.sliceAfterToggle()
+	time.Sleep(pause)
+	into.relayed = append(into.relayed, p.relay.timeUntilServed([]*workload{p.relayed.workload}, p.relayed.toggle, func(client.Object) {
+		p.relay.write(relayed)
+	}))
+}
+
+func (c *copied) sliceAfterToggle() *discoveryv1.EndpointSlice {
+	next := c.slice.DeepCopy()
+	if len(c.on) == len(c.all) {
+		next.Endpoints = slices.DeleteFunc(next.Endpoints, c.isLast)
+	}
+	return next
 }

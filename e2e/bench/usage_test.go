@@ -3,14 +3,10 @@
 package bench
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"net/http"
-	"os"
-	"path/filepath"
+	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -38,15 +34,46 @@ func (w *world) usageOf(processes ...*lab.Process) (sum usage) {
 		w.Must(err)
 		status, err := proc.NewStatus()
 		w.Must(err)
-		stat, err := proc.Stat()
-		w.Must(err)
 		sum.pss += float64(memory.Pss) / mebibyte
 		sum.anonymous += float64(memory.Anonymous) / mebibyte
 		sum.peakRSS += float64(status.VmHWM) / mebibyte
-		sum.cpuSeconds += stat.CPUTime()
+		sum.cpuSeconds += w.cpuTimeOf(process).Seconds()
 	}
 	return sum
 }
+
+// cpuTimeOf reads the scheduler's count, which is in nanoseconds. /proc/PID/stat has steps of 10 ms.
+func (w *world) cpuTimeOf(process *lab.Process) time.Duration {
+	const schedulerClock = 2 // the clock's ID is made as in clock_getcpuclockid(3)
+	var used unix.Timespec
+	w.Must(unix.ClockGettime(int32(^process.PID()<<3|schedulerClock), &used))
+	return time.Duration(used.Nano())
+}
+
+// cpuTime is that of the one replica, so far.
+func (w *world) cpuTime() time.Duration {
+	w.alive()
+	return w.cpuTimeOf(w.replicas[0].Process)
+}
+
+// cpuTimeAtRest is cpuTime after the first window in which the replica uses less than percent of a
+// core. Unlike a scrape, this wait costs the replica nothing.
+func (w *world) cpuTimeAtRest(window time.Duration, percent int) time.Duration {
+	for deadline := time.Now().Add(limit); ; {
+		before := w.cpuTime()
+		time.Sleep(window)
+		now := w.cpuTime()
+		if now-before < window*time.Duration(percent)/100 {
+			return now
+		}
+		if time.Now().After(deadline) {
+			w.T.Fatalf("not at rest within %v: %v of CPU time in the last %v", limit, now-before, window)
+		}
+	}
+}
+
+// cpuTimeOfStart is cpuTimeAtRest for a whole fleet, whose Leases and connections are never quite still.
+func (w *world) cpuTimeOfStart() time.Duration { return w.cpuTimeAtRest(500*time.Millisecond, 10) }
 
 // scrape returns a function that gives a family's sum in one scrape, and fails if there is no such family.
 func (w *world) scrape(r replica) func(family string, labels ...string) float64 {
@@ -71,14 +98,9 @@ func (w *world) gcPercent(r replica) float64 {
 func (w *world) liveHeap(r replica) float64 {
 	var profile []byte
 	for range 2 { // what a sync.Pool holds survives one
-		response, err := http.Get("http://" + r.pprofAddress + "/debug/pprof/heap?gc=1")
-		w.Must(err)
-		profile, err = io.ReadAll(response.Body)
-		w.Must(errors.Join(err, response.Body.Close(), lab.Equal("status of the heap profile", response.StatusCode, http.StatusOK)))
+		profile = w.fetchProfile(r, "heap?gc=1")
 	}
-	if folder := os.Getenv("PROFILES"); folder != "" {
-		w.Must(os.WriteFile(filepath.Join(folder, fmt.Sprintf("%d-tenants-%s.heap", len(w.tenants), r.ID)), profile, 0o600))
-	}
+	w.saveProfile(r, "live.heap", profile)
 	return w.scrape(r)("go_gc_heap_live_bytes") / mebibyte
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
@@ -25,11 +27,16 @@ type world struct {
 	controller controller
 	// policy is the body of kvfleet's config file.
 	policy string
+	// shards and flags are passed to each replica that starts from now on.
+	shards int
+	flags  []string
 	// tenants are those that the controller is to serve.
 	tenants []*lab.Tenant
 	// processes are the controller's, and replicas the same ones if it is kvfleet.
 	processes []*lab.Process
 	replicas  []replica
+	// abandon ends the lab's context.
+	abandon func()
 }
 
 // newWorld starts fresh servers, so that no experiment pays for the leftovers of another.
@@ -47,7 +54,15 @@ func newWorld(b *testing.B, c controller, options lab.Options) *world {
 	})
 	f := l.NewFleet(b)
 	f.ClusterWide = true
-	return &world{Fleet: f, observer: observe(f), controller: c, policy: policy}
+	return &world{Fleet: f, observer: observe(f), controller: c, policy: policy, shards: shards, abandon: cancel}
+}
+
+// sibling adds an installation to the lab that watches only its own namespaces. It has one shard, so
+// that Leases cost next to nothing.
+func (w *world) sibling(b *testing.B) *world {
+	f := w.Lab.NewFleet(b)
+	b.Cleanup(w.abandon)
+	return &world{Fleet: f, observer: w.observer, controller: kvfleet, policy: policy, shards: 1, abandon: w.abandon}
 }
 
 // stage runs one of several measurements that share the world. A failure ends them all.
@@ -106,8 +121,8 @@ type workload struct {
 	all []*lab.VM
 }
 
-func deploy(tenant *lab.Tenant, name string, vms []*lab.VM) *workload {
-	return &workload{Service: tenant.NewService(name).RunOn(vms...), on: vms, all: vms}
+func deploy(tenant *lab.Tenant, name string, vms []*lab.VM, edits ...func(*corev1.Service)) *workload {
+	return &workload{Service: tenant.NewService(name, edits...).RunOn(vms...), on: vms, all: vms}
 }
 
 // toggle takes the pod off the last VM, or puts it back, in one write to the tenant.
@@ -122,7 +137,13 @@ func (w *workload) toggle() {
 
 // coldStart starts the controller and returns how long it takes to serve the workloads.
 func (w *world) coldStart(workloads ...*workload) time.Duration {
-	return w.timeUntilServed(workloads, w.start)
+	var save func()
+	took := w.timeUntilServed(workloads, func() {
+		w.start()
+		save = w.profile("start")
+	})
+	save()
+	return took
 }
 
 // timeUntilServed is the time from the start of change until the last workload is served.

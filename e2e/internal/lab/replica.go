@@ -34,6 +34,9 @@ type Replica struct {
 
 // Flags returns the flags that lead any kvfleet command to this fleet.
 func (f *Fleet) Flags() []string {
+	if f.Infra == nil {
+		return []string{"--instance=" + f.Instance}
+	}
 	flags := []string{"--kubeconfig=" + f.Infra.KubeconfigFile(), "--instance=" + f.Instance}
 	if f.managementProxy != nil {
 		flags = append(flags, "--management-kubeconfig="+f.managementProxy.KubeconfigFile())

@@ -1,0 +1,122 @@
+//go:build bench
+
+package bench
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
+)
+
+const drainedPerTenant = 2
+
+// drain is the migration, all at once, of the two VMs that each of 100 tenants has on one host.
+type drain struct {
+	*fleet
+	vms        []*lab.VM
+	migrations []*lab.Migration
+	// moved are the workloads on those VMs.
+	moved []*workload
+}
+
+// drain times the last slice, from the reports that the guests have resumed. The writes are counted
+// over all of KubeVirt's steps. It then stops kvfleet, and times the same reports with each slice
+// written once: by hand, and by a relay.
+func (f *fleet) drain(b *testing.B) figures {
+	tenants := f.tenants[:min(100, len(f.tenants))]
+	d := &drain{fleet: f, moved: f.workloads[:len(tenants)*servicesPerTenant]}
+	for _, tenant := range tenants {
+		d.vms = append(d.vms, tenant.VMs[:drainedPerTenant]...)
+	}
+	served := make([]figures, rounds(b))
+	save := f.profile("drain")
+	for round := range served {
+		served[round] = d.byController()
+	}
+	save()
+
+	f.stop()
+	d.begin()
+	relay := f.newRelay()
+	result := inRounds(b, func(round int) figures {
+		measured, bare, relayed := served[round], d.byHand().Seconds(), d.byRelay(relay).Seconds()
+		measured["bare-s"], measured["x-bare"] = bare, measured["drain-s"]/bare
+		measured["relay-s"], measured["x-relay"] = relayed, measured["drain-s"]/relayed
+		return measured
+	})
+	d.complete()
+	d.rewriteSlices()
+	result["vms"], result["slices"] = float64(len(d.vms)), float64(len(d.moved))
+	return result
+}
+
+func (d *drain) begin() {
+	d.migrations = make([]*lab.Migration, len(d.vms))
+	d.each(len(d.vms), builders, func(i int) { d.migrations[i] = d.vms[i].BeginMigration() })
+}
+
+func (d *drain) complete() { d.each(len(d.vms), builders, func(i int) { d.migrations[i].Complete() }) }
+
+func (d *drain) byController() figures {
+	d.resetRequests()
+	d.begin()
+	d.awaitRest()
+	took := d.timeUntilServed(d.moved, func() { d.each(len(d.vms), len(d.vms), func(i int) { d.migrations[i].Resume() }) })
+	d.complete()
+	d.awaitRest()
+	return figures{"drain-s": took.Seconds(), "writes": float64(len(d.requests().Without("events").Writes()))}
+}
+
+// resumeAgain returns the same requests as Resume makes, for yet another place. With no controller
+// running, one migration can so serve for every round.
+func (d *drain) resumeAgain() (resume func()) {
+	for _, vm := range d.vms {
+		expectAt(vm, vm.NextPlace(""))
+	}
+	time.Sleep(time.Second) // lets the servers come to rest, and makes the timestamp a new one
+	return func() {
+		d.each(len(d.vms), len(d.vms), func(i int) {
+			d.vms[i].Edit(func(vmi *lab.VMI) { vmi.Status.MigrationState.TargetNodeDomainReadyTimestamp = new(metav1.Now()) })
+		})
+	}
+}
+
+func (d *drain) byHand() time.Duration {
+	resume := d.resumeAgain()
+	return d.timeUntilServed(d.moved, func() {
+		resume()
+		d.rewriteSlices()
+	})
+}
+
+func (d *drain) rewriteSlices() {
+	d.each(len(d.moved), len(d.moved), func(i int) {
+		for _, slice := range d.slicesOf(d.moved[i]) {
+			d.Must(d.Lab.Infra.Update(d.Context(), followVMs(slice, d.moved[i].on)))
+		}
+	})
+}
+
+// byRelay writes a tenant's slices once its watch has shown both of the tenant's guests resumed.
+func (d *drain) byRelay(r *relay) time.Duration {
+	defer r.watch(r.infra, &kubevirtv1.VirtualMachineInstanceList{}, "")()
+	byNamespace, resumed := map[string][]*workload{}, map[string]int{}
+	for _, w := range d.moved {
+		byNamespace[w.Tenant.Namespace] = append(byNamespace[w.Tenant.Namespace], w)
+	}
+	return r.timeUntilServed(d.moved, d.resumeAgain(), func(vmi client.Object) {
+		if resumed[vmi.GetNamespace()]++; resumed[vmi.GetNamespace()] != drainedPerTenant {
+			return
+		}
+		for _, w := range byNamespace[vmi.GetNamespace()] {
+			for _, slice := range d.slicesOf(w) {
+				go r.write(followVMs(slice, w.on))
+			}
+		}
+	})
+}
