@@ -123,3 +123,10 @@ spec:
           annotations:
             summary: "kvfleet contained a panic, which is a bug to report."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpanics
+        - alert: KvfleetConfigNotInForce
+          expr: max by (job, reason) (kvfleet_config_problems) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "A config file, TenantPolicy or key is not in force: {{ $labels.reason }}."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetconfignotinforce

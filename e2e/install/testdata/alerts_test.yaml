@@ -246,3 +246,19 @@ tests:
             exp_annotations:
               summary: "2 Services have ready pods, but their address leads to none. See kvfleet services --problems."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
+  - name: a bad file counts once it lasts, on any one replica
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_config_problems{job="k", instance="a", reason="FileInvalid"}', values: 1x2 0x6 1x10 0x5}
+      - {series: 'kvfleet_config_problems{job="k", instance="b", reason="FileInvalid"}', values: 0x26}
+      - {series: 'kvfleet_config_problems{job="k", instance="a", reason="RestartNeeded"}', values: 0x26}
+    alert_rule_test:
+      - {alertname: KvfleetConfigNotInForce, eval_time: 2m}
+      - alertname: KvfleetConfigNotInForce
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: k, reason: FileInvalid, severity: warning}
+            exp_annotations:
+              summary: "A config file, TenantPolicy or key is not in force: FileInvalid."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetconfignotinforce
+      - {alertname: KvfleetConfigNotInForce, eval_time: 23m}
