@@ -124,8 +124,8 @@ func viewOf(r *fleetclient.Reading, s Subject) (desired.View, error) {
 			why = fmt.Errorf("the Service %s is not of type LoadBalancer", s.Key)
 		case service.Deleting:
 			why = fmt.Errorf("the Service %s is being deleted, and its load balancer is gone", s.Key)
-		case !service.InClass(r.Policy.Services.TenantClass):
-			why = fmt.Errorf("the Service %s has the loadBalancerClass %s, which is not the policy's services.tenantClass", s.Key, service.Balancer.Class)
+		case !r.InScope(service):
+			why = fmt.Errorf("policy offers no load balancer to the Service %s with the loadBalancerClass %q; see services.enabled, classless, tenantClass and classes", s.Key, service.Balancer.Class)
 		default:
 			return r.ViewOf(service), nil
 		}

@@ -91,7 +91,7 @@ func planOf(r *fleetclient.Reading) (Plan, error) {
 	namespace, lease := r.InfraID().Namespace, r.Conn.KCCMLease()
 	candidate := Candidate{Tenant: r.Tenant, NamespaceTwins: r.Infra.TwinsIn(namespace), VMIs: r.Infra.VMIsIn(namespace), HasLease: lease != nil}
 	for _, service := range r.Conn.Services.All() {
-		if service.WantsTwin(r.Policy.Services.TenantClass) {
+		if r.WantsTwin(service) {
 			candidate.Views = append(candidate.Views, r.ViewOf(service))
 		}
 	}
