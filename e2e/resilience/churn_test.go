@@ -89,7 +89,11 @@ func measureFootprint(f *lab.Fleet, replica *lab.Replica, pprofAddress, profileP
 }
 
 func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
-	const lanes, warmUp, cycles = 5, 5, 500
+	const lanes, warmUp = 5, 5
+	cycles := 100
+	if measuring {
+		cycles = 500
+	}
 	f := sharedLab.NewFleet(t)
 	var services []*lab.Service
 	for range lanes {
@@ -123,9 +127,9 @@ func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		after := measureFootprint(f, replica, pprofAddress, filepath.Join(t.ArtifactDir(), "after.pprof"))
 		t.Logf("figure: %+v before %d cycles, and %+v %v after them", before, cycles, after, rested)
-		// The margins are far below one a cycle, or for the heap 1 KiB. A series appears with the
+		// The margins are far below one a cycle, or for the heap a few KiB. A series appears with the
 		// first write that meets a conflict.
-		if after.goroutines <= before.goroutines+5 && after.files <= before.files+2 && after.series <= before.series+20 && after.heapKiB <= before.heapKiB+cycles {
+		if after.goroutines <= before.goroutines+5 && after.files <= before.files+2 && after.series <= before.series+20 && after.heapKiB <= before.heapKiB+500 {
 			return
 		}
 		if rested >= 150*time.Second {

@@ -15,11 +15,12 @@ import (
 
 var (
 	sharedLab *lab.Lab
-	// measuring is set by the build tag soak, whose runs have the machine to themselves.
+	// measuring is for runs that have the machine to themselves.
 	measuring bool
 )
 
 func TestMain(m *testing.M) {
+	flag.BoolVar(&measuring, "measure", false, "take more samples, and hold times to their promised limits")
 	// All tests start at once, and turns holds back those that need the processor.
 	err := flag.Set("test.parallel", "32")
 	if err == nil {

@@ -20,13 +20,12 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-func init() { measuring = true }
-
 const mebibyte, memoryCap = 1 << 20, 512 << 20
 
 // runCapped does what a container's limit would: it sets GOMEMLIMIT to nine tenths of the cap, and
-// kills the replica once it has held more than the cap. The kernel keeps that peak, so no spike
-// slips between two looks.
+// kills the replica once it has held more than the cap. The peak is the kernel's, so no spike slips
+// between two looks. The race detector's own memory would count in that, so without -measure it is
+// what Go has taken from the system, which never falls either.
 func runCapped(t *testing.T, f *lab.Fleet) *lab.Replica {
 	t.Setenv("GOMEMLIMIT", strconv.FormatUint(memoryCap/10*9, 10))
 	replica := f.Run()
@@ -35,14 +34,17 @@ func runCapped(t *testing.T, f *lab.Fleet) *lab.Replica {
 	var peak atomic.Uint64
 	go func() {
 		for ; replica.Exited() == nil && peak.Load() <= memoryCap; time.Sleep(20 * time.Millisecond) {
-			if status, err := process.NewStatus(); err == nil {
+			if status, err := process.NewStatus(); err == nil && measuring {
 				peak.Store(max(peak.Load(), status.VmHWM))
+			} else if metrics, err := replica.Metrics(); err == nil {
+				peak.Store(max(peak.Load(), uint64(metrics.Sum("go_memstats_sys_bytes"))))
+				time.Sleep(time.Second)
 			}
 		}
 		replica.Kill()
 	}()
 	t.Cleanup(func() {
-		t.Logf("figure: at most %d MiB resident, under a cap of %d MiB", peak.Load()/mebibyte, memoryCap/mebibyte)
+		t.Logf("figure: at most %d MiB, under a cap of %d MiB", peak.Load()/mebibyte, memoryCap/mebibyte)
 		if peak.Load() == 0 || peak.Load() > memoryCap {
 			t.Error("the replica did not stay under the cap")
 		}
