@@ -237,7 +237,7 @@ func compareTwins(ctx context.Context, c *fleetclient.Client, id tenant.ID, rule
 	}
 	wanted := map[string]string{}
 	for _, service := range r.Conn.Services.All() {
-		wanted[service.Key.String()] = service.Twin
+		wanted[service.Key.String()] = r.TwinName(service)
 	}
 	created := 0
 	for _, service := range slices.Sorted(maps.Keys(wanted)) {
