@@ -103,12 +103,13 @@ func (c Cache) readLease(lease *coordinationv1.Lease) *Lease {
 
 // The weights estimate the memory that a row holds, with its share of the indexes.
 
-const entryOverhead = 96
+// balancerOverhead includes what the controllers note about a LoadBalancer Service.
+const entryOverhead, balancerOverhead = 96, 1024
 
 func weighService(s *model.Service) int {
 	weight := len(s.UID) + 2*len(s.Retention.AddressName) + len(s.Retention.Retain) + weighAll(s.Conditions, (*metav1.Condition).Size)
 	if b := s.Balancer; b != nil {
-		weight += len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) + weighMap(b.Annotations) +
+		weight += balancerOverhead + len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) + weighMap(b.Annotations) +
 			weighAll(b.Ports, (*corev1.ServicePort).Size) + weighAll(b.SourceRanges, length) + weighAll(b.Families, length) +
 			weighAll(b.Ingress, func(i *corev1.LoadBalancerIngress) int { return i.Size() + entryOverhead*len(i.Ports) })
 	}

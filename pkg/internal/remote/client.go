@@ -46,6 +46,8 @@ func toTenant(request *http.Request) (*http.Response, error) {
 	}
 	request = request.Clone(request.Context())
 	request.URL, request.Host = target, ""
+	request.Header.Set("User-Agent", userAgent)
+	request.Header["Authorization"] = c.header["Authorization"]
 	return c.send(request)
 }
 

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
@@ -45,7 +46,7 @@ var (
 	errUnauthorized = apierrors.NewUnauthorized("401 Unauthorized: the server does not accept the kubeconfig's credential")
 )
 
-var userAgent = []string{"kvfleet"}
+const userAgent = "kvfleet"
 
 // Connection is a synced cache of one tenant and a client of it. It is the cluster.Cluster that
 // multicluster-runtime engages. Its GetClient reads live; what is cached is read through Cache.
@@ -57,10 +58,10 @@ type Connection struct {
 
 	server    string
 	transport http.RoundTripper
-	// authorization is that header's value, or nil.
-	authorization []string
-	pacer         *rate.Limiter
-	held          atomic.Int64
+	// header has the credential. All reads share it, and it is never changed.
+	header http.Header
+	pacer  *rate.Limiter
+	held   atomic.Int64
 	// answered is set once the server has answered a read.
 	answered atomic.Bool
 	// followed are the streams behind Cache.
@@ -78,8 +79,9 @@ func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *poli
 		return nil, err
 	}
 	c := &Connection{Tenant: id, Settings: settings, server: strings.TrimSuffix(config.Host, "/"), transport: through}
+	c.header = http.Header{"Accept": {runtime.ContentTypeProtobuf}, "User-Agent": {userAgent}}
 	if config.BearerToken != "" {
-		c.authorization = []string{"Bearer " + config.BearerToken}
+		c.header.Set("Authorization", "Bearer "+config.BearerToken)
 	}
 	if err := c.open(ctx, closeTransport, withLease); err != nil {
 		return nil, err
@@ -184,15 +186,11 @@ func (c *Connection) Version() (latest string) {
 	return latest
 }
 
-// send takes a request that it may change. Any 401 ends the connection: a server checks the credential
-// only when a request begins, so the open watches would hide that it has expired.
+// send ends the connection at any 401. A server checks the credential only when a request begins, so
+// the open watches would hide that it has expired.
 func (c *Connection) send(request *http.Request) (*http.Response, error) {
 	if err := c.Err(); err != nil {
 		return nil, err // or the transport would dial again, and nothing would close that
-	}
-	request.Header["User-Agent"] = userAgent
-	if c.authorization != nil {
-		request.Header["Authorization"] = c.authorization
 	}
 	response, err := c.transport.RoundTrip(request)
 	if err != nil || response.StatusCode != http.StatusUnauthorized {

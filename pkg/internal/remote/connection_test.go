@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/apitest"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
@@ -37,6 +38,7 @@ func withRig(t *testing.T, test func(*rig)) {
 
 func (r *rig) connect() error {
 	r.conn = &Connection{Settings: SettingsOf(policy.Default(tenant.ID{})), server: "https://server.invalid", transport: &r.Server}
+	r.conn.header = http.Header{"Accept": {runtime.ContentTypeProtobuf}}
 	return r.conn.open(r.Context(), func() {}, true)
 }
 
@@ -196,7 +198,7 @@ func TestTheSharedClientReachesOnlyItsOwnTenant(t *testing.T) {
 		other := &rig{T: r.T}
 		r.mustConnect()
 		other.mustConnect()
-		r.conn.server, r.conn.authorization = "https://server.invalid/prefix", []string{"Bearer own"}
+		r.conn.server, r.conn.header = "https://server.invalid/prefix", http.Header{"Authorization": {"Bearer own"}}
 		_ = r.conn.GetClient().Status().Update(r.Context(), node("first")) // the server takes no writes
 		_ = r.conn.Cluster.GetClient().Update(r.Context(), node("unaddressed"))
 		got := r.Requests(http.MethodPut)

@@ -16,7 +16,7 @@ func NewHTTPClient(ctx context.Context, config *rest.Config) (*http.Client, erro
 		return nil, err
 	}
 	context.AfterFunc(ctx, closeTransport)
-	through = transport.NewUserAgentRoundTripper(userAgent[0], through)
+	through = transport.NewUserAgentRoundTripper(userAgent, through)
 	if config.BearerToken != "" {
 		through = transport.NewBearerAuthRoundTripper(config.BearerToken, through)
 	}

@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
@@ -59,7 +58,7 @@ func (c *Connection) getOnce(ctx context.Context, target string) (*answer, error
 		a.cancel(err)
 		return nil, err
 	}
-	request.Header.Set("Accept", runtime.ContentTypeProtobuf)
+	request.Header = c.header
 	a.expired.Store(errNoAnswer)
 	a.timer = time.AfterFunc(answerTimeout, func() { a.cancel(a.expired.Load().(error)) })
 	response, err := c.send(request) //nolint:bodyclose // answer.Close does
