@@ -31,7 +31,8 @@ func newStatus(shared *sharedFlags) *cobra.Command {
 		Use:   "status [TENANT...]",
 		Short: "Show each tenant's state, shard and Services",
 		Long: "Show each tenant's state, shard and Services, from the Leases in the infra cluster.\n" +
-			"Exits with 2 if a shard is not served, a setting is not in force, or a tenant shown is unreachable or refused.",
+			"Exits with 2 if a shard is not served or its replica cannot watch a resource, a setting is not in force,\n" +
+			"or a tenant shown is unreachable, refused, or has another fault that an operator must mend.",
 		Example: "  kvfleet status\n  kvfleet status --wait\n  kvfleet status -n team-a -o json",
 	}
 	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
@@ -136,6 +137,10 @@ func (p printer) fleet(f *status.Fleet) {
 		if r.ShardCount != len(f.Shards) {
 			p.linef(warning, "%s has --shards=%d, and waits until the replicas with %d have left.", r.ID, r.ShardCount, len(f.Shards))
 		}
+	}
+	if i := slices.IndexFunc(f.Shards, func(s status.Shard) bool { return !s.Restored.IsZero() }); i >= 0 {
+		p.linef(warning, "The resource versions of the infra or management cluster went back %s ago, as after a restore, and it was read again.",
+			duration.HumanDuration(max(0, f.Time.Sub(f.Shards[i].Restored))))
 	}
 	p.configProblems(f.ConfigProblems)
 }
