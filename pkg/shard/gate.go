@@ -50,6 +50,9 @@ type Options struct {
 	// Synced, if set, must return nil before a shard is served. It waits until the caches that all
 	// shards share were listed after since, which is when the replica was last frozen or cut off.
 	Synced func(ctx context.Context, since time.Time) error
+	// Prepare, if set, is called after Synced for each shard that is taken, which is served once it
+	// returns. It can load what only that shard needs, and must return if the Ownership ends.
+	Prepare func(*Ownership)
 }
 
 // Gate takes, keeps and gives up this replica's shards.
@@ -141,7 +144,8 @@ func (g *Gate) run(ctx context.Context) error {
 	}
 	if g.options.DryRun {
 		for index := range g.layout.Count {
-			g.open(newOwnership(ctx, index, time.Time{}))
+			owned := newOwnership(ctx, index, time.Time{})
+			go func() { g.prepare(owned); g.open(owned) }()
 		}
 		return nil
 	}
@@ -185,7 +189,7 @@ func (g *Gate) serve(owned *Ownership) {
 		otherCount := func(l leases.Lease) bool { return l.Role == leases.Ownership && l.Count != g.layout.Count }
 		return now.asked.After(began) && !slices.ContainsFunc(now.live, otherCount), nil
 	}
-	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, alone) != nil || !g.waitUntilSynced(ctx) {
+	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, alone) != nil || !g.waitUntilSynced(ctx) || !g.prepare(owned) {
 		return
 	}
 	log := logr.FromContextOrDiscard(ctx).WithValues("shard", owned.Index)
@@ -195,6 +199,14 @@ func (g *Gate) serve(owned *Ownership) {
 	<-ctx.Done()
 	metrics.ShardsOwned.Dec()
 	log.Info("No longer serving a shard")
+}
+
+// prepare reports whether the Ownership has lasted.
+func (g *Gate) prepare(owned *Ownership) bool {
+	if g.options.Prepare != nil {
+		g.options.Prepare(owned)
+	}
+	return owned.ctx.Err() == nil
 }
 
 func (g *Gate) open(owned *Ownership) {

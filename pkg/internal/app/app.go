@@ -79,9 +79,11 @@ func Run(ctx context.Context, o Options) error {
 	settings := live.New(live.Options{
 		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient, Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
 	})
+	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var directory *provider.Directory
 	gate := shard.New(shard.Options{
 		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
+		Prepare: func(owned *shard.Ownership) { cache.Hold(owned.Context(), owned.Index) },
 		Synced: func(ctx context.Context, since time.Time) error {
 			if err := settings.Synced(ctx, since); err != nil {
 				return err

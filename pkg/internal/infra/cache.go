@@ -12,8 +12,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,7 +26,7 @@ import (
 // Cache is what kvfleet knows of the infra cluster.
 type Cache struct {
 	feed.Feeds
-	// Services and Slices hold every object that is, or is named like, a twin or a slice of one.
+	// Services and Slices hold every object that is, or is named like, a twin or a slice of one. See Divide.
 	Services *table.Table[corev1.Service]
 	Slices   *table.Table[discoveryv1.EndpointSlice]
 	// Endpoints are the objects that Kubernetes makes for twins with a selector.
@@ -38,6 +36,7 @@ type Cache struct {
 	Launchers          *table.Table[model.Launcher]
 	Hosts              *table.Table[Host]
 	AllocationFailures *table.Table[AllocationFailure]
+	share              share
 	synced             atomic.Bool
 }
 
@@ -62,8 +61,8 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:           table.New(twinsByTenant, twinsByNamespace, twinsByHolder, parkedByHolder, twinsByClaim),
-		Slices:             table.New(slicesByTwin, slicesByVM),
+		Services:           table.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, parkedByHolder, twinsByClaim),
+		Slices:             table.New(slicesByTwin, slicesByVM, sliceWeights),
 		Endpoints:          table.New[metav1.PartialObjectMetadata](),
 		VMIs:               table.New(vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisByHost, vmisByUID),
 		VMs:                table.New(vmsByNamespace),
@@ -84,13 +83,16 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	hosts.Optional = apierrors.IsForbidden // an installation with Roles only
 
 	// Services and slices are not selected by label, so that a name clash or a removed label is seen.
+	cache.share.feeds = slices.Concat(
+		feed.New(from("services", &corev1.ServiceList{}), namespaces, cache.Services, cache.readService),
+		feed.New(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, cache.readSlice),
+		feed.New(endpoints, namespaces, cache.Endpoints, cache.readEndpoints),
+	)
 	cache.Feeds = slices.Concat(
-		feed.New(from("services", &corev1.ServiceList{}), namespaces, cache.Services, readService),
-		feed.New(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, readSlice),
-		feed.New(from("virtualmachineinstances", kube.UnstructuredList(kube.VMIKind)), namespaces, cache.VMIs, cache.readVMI),
-		feed.New(from("virtualmachines", kube.UnstructuredList(kube.VMKind)), namespaces, cache.VMs, readVM),
-		feed.New(endpoints, namespaces, cache.Endpoints, readEndpoints),
-		feed.New(launchers, namespaces, cache.Launchers, model.NewLauncher),
+		cache.share.feeds,
+		feed.New(from("virtualmachineinstances", &partialList[model.VMIBody]{}), namespaces, cache.VMIs, cache.readVMI),
+		feed.New(from("virtualmachines", &partialList[vmBody]{}), namespaces, cache.VMs, readVM),
+		feed.New(launchers, namespaces, cache.Launchers, readLauncher),
 		feed.New(failures, namespaces, cache.AllocationFailures, readFailure),
 		feed.New(hosts, nil, cache.Hosts, readHost),
 	)
@@ -99,28 +101,56 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 
 // RememberService puts the answer to a write in the cache.
 func (c *Cache) RememberService(service *corev1.Service) {
-	c.Services.Remember(client.ObjectKeyFromObject(service), table.Row[corev1.Service]{Value: readService(service), Version: service.ResourceVersion})
+	c.Services.Remember(client.ObjectKeyFromObject(service), table.Row[corev1.Service]{Value: c.readService(service), Version: service.ResourceVersion})
 }
 
 // RememberSlice puts the answer to a write in the cache.
 func (c *Cache) RememberSlice(slice *discoveryv1.EndpointSlice) {
-	c.Slices.Remember(client.ObjectKeyFromObject(slice), table.Row[discoveryv1.EndpointSlice]{Value: readSlice(slice), Version: slice.ResourceVersion})
+	c.Slices.Remember(client.ObjectKeyFromObject(slice), table.Row[discoveryv1.EndpointSlice]{Value: c.readSlice(slice), Version: slice.ResourceVersion})
 }
 
-func readService(service *corev1.Service) *corev1.Service {
+func (c *Cache) readService(service *corev1.Service) *corev1.Service {
 	if _, isTwin := names.OriginOf(service); !isTwin && names.TwinPrefix(service.Name) == "" {
 		return nil
 	}
+	if !c.share.covers(service.Namespace) {
+		return nil
+	}
 	service.TypeMeta, service.ManagedFields = metav1.TypeMeta{}, nil
+	shareStrings(&service.ObjectMeta)
 	return service
 }
 
-func readSlice(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
-	if TwinOf(slice) == "" {
+func (c *Cache) readSlice(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	if TwinOf(slice) == "" || !c.needs(slice) {
 		return nil
+	}
+	shareStrings(&slice.ObjectMeta)
+	if c.share.shardOf != nil && slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager {
+		return summarize(slice)
 	}
 	slice.TypeMeta, slice.ManagedFields = metav1.TypeMeta{}, nil // an update without them leaves them as they are
 	return slice
+}
+
+// summarize keeps of a selector's slice what the controller decides on: whose it is, and which addresses
+// are ready, as one endpoint. Kubernetes names every worker in the slices of every such twin.
+func summarize(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	summary := &discoveryv1.EndpointSlice{AddressType: slice.AddressType, ObjectMeta: metav1.ObjectMeta{
+		Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, Labels: slice.Labels,
+	}}
+	var ready []string
+	for _, e := range slice.Endpoints {
+		for _, address := range e.Addresses {
+			if model.HealthOf(e.Conditions) == model.Ready {
+				ready = append(ready, intern(address))
+			}
+		}
+	}
+	if slices.Sort(ready); len(ready) > 0 {
+		summary.Endpoints = []discoveryv1.Endpoint{{Addresses: slices.Clone(ready)}}
+	}
+	return summary
 }
 
 // TwinOf returns the name of the twin that a slice belongs to, even if its label was removed.
@@ -128,34 +158,22 @@ func TwinOf(slice *discoveryv1.EndpointSlice) string {
 	return cmp.Or(names.TwinPrefix(slice.Name), names.TwinPrefix(slice.Labels[discoveryv1.LabelServiceName]))
 }
 
-func readEndpoints(endpoints *metav1.PartialObjectMetadata) *metav1.PartialObjectMetadata {
+func (c *Cache) readEndpoints(endpoints *metav1.PartialObjectMetadata) *metav1.PartialObjectMetadata {
+	if !c.share.covers(endpoints.Namespace) {
+		return nil
+	}
 	kept := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: endpoints.Namespace, Name: endpoints.Name, UID: endpoints.UID}}
 	kept.SetGroupVersionKind(kube.EndpointsKind)
 	return kept
 }
 
-func (c *Cache) readVMI(object *unstructured.Unstructured) *model.VMI {
-	body := &model.VMIBody{}
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, body) != nil {
-		body = nil
-	}
-	vmi, now := model.NewVMI(object, body), time.Now()
-	if !c.synced.Load() && c.Check(time.Time{}) == nil {
-		c.synced.Store(true)
-	}
-	if !c.synced.Load() {
-		now = time.Unix(0, 0) // the order of the first list says nothing about who had an address first
-	}
-	vmi.Succeed(c.VMIs.Get(vmi.Key), now)
-	return vmi
-}
-
-func readVM(object *unstructured.Unstructured) *model.VM {
-	labels, _, _ := unstructured.NestedStringMap(object.Object, "spec", "template", "metadata", "labels")
-	return model.NewVM(object, labels)
+func readLauncher(pod *corev1.Pod) *model.Launcher {
+	pod.Namespace, pod.Spec.NodeName = intern(pod.Namespace), intern(pod.Spec.NodeName)
+	return model.NewLauncher(pod)
 }
 
 func readHost(node *metav1.PartialObjectMetadata) *Host {
+	internMap(node.Labels)
 	return &Host{Name: node.Name, Labels: node.Labels}
 }
 

@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 )
 
@@ -18,14 +16,18 @@ func LiveMachines(ctx context.Context, c client.Client, namespace, name string) 
 	if name != "" {
 		options = append(options, client.MatchingFields{"metadata.name": name})
 	}
-	for _, kind := range []schema.GroupVersionKind{kube.VMKind, kube.VMIKind} {
-		list := kube.UnstructuredList(kind)
-		if err := c.List(ctx, list, options...); err != nil {
-			return nil, fmt.Errorf("list %ss: %w", kind.Kind, err)
-		}
-		for i := range list.Items {
-			found = append(found, readVM(&list.Items[i]))
-		}
+	vms, vmis := &partialList[vmBody]{}, &partialList[model.VMIBody]{}
+	if err := c.List(ctx, vms, options...); err != nil {
+		return nil, fmt.Errorf("list VirtualMachines: %w", err)
+	}
+	if err := c.List(ctx, vmis, options...); err != nil {
+		return nil, fmt.Errorf("list VirtualMachineInstances: %w", err)
+	}
+	for i := range vms.Items {
+		found = append(found, readVM(&vms.Items[i]))
+	}
+	for i := range vmis.Items {
+		found = append(found, model.NewVM(&vmis.Items[i], nil))
 	}
 	return found, nil
 }

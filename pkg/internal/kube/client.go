@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -29,6 +31,15 @@ var (
 	TenantPolicyKind = v1alpha1.GroupVersion.WithKind("TenantPolicy")
 	VMKind           = VMIKind.GroupVersion().WithKind("VirtualMachine")
 )
+
+// Scheme is client-go's, in a copy to which kvfleet can add types of its own for KubeVirt's kinds.
+var Scheme = newScheme()
+
+func newScheme() *runtime.Scheme {
+	own := runtime.NewScheme()
+	utilruntime.Must(scheme.AddToScheme(own))
+	return own
+}
 
 // Mapper knows every kind that kvfleet uses, so that no client ever runs discovery.
 var Mapper = newMapper()
@@ -74,7 +85,7 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 	pingSoon(config)
 	config.Wrap(Fence)
 	config.Wrap(ReportRetryAfter)
-	return client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme, Mapper: Mapper})
+	return client.NewWithWatch(config, client.Options{Scheme: Scheme, Mapper: Mapper})
 }
 
 // RoundTripper makes a function an http.RoundTripper.
