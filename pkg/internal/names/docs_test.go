@@ -15,11 +15,11 @@ import (
 
 const repository = "../../.."
 
-// declaredReasons finds each constant of the type Reason, in any package.
+// declaredReasons finds each constant of the type Reason, or named Reason…, in any package.
 func declaredReasons(t *testing.T) (reasons []string) {
 	t.Helper()
 	collect := func(node ast.Node) bool {
-		if spec, isValue := node.(*ast.ValueSpec); isValue && isReason(spec.Type) {
+		if spec, isValue := node.(*ast.ValueSpec); isValue && (isReason(spec.Type) || strings.HasPrefix(spec.Names[0].Name, "Reason")) {
 			for _, value := range spec.Values {
 				if literal, isLiteral := value.(*ast.BasicLit); isLiteral {
 					reason, _ := strconv.Unquote(literal.Value)
@@ -68,7 +68,7 @@ func TestEveryReasonIsDocumented(t *testing.T) {
 		tables += strings.Join(tableRow.FindAllString(string(content), -1), "\n")
 	}
 	for _, reason := range declaredReasons(t) {
-		if !strings.Contains(tables, "`"+reason+"`") {
+		if !strings.Contains(tables, "`"+reason+"`") && !strings.Contains(tables, "| "+reason+" |") {
 			t.Errorf("no table in docs/ has the reason `%s`", reason)
 		}
 	}
