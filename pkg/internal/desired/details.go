@@ -23,8 +23,7 @@ type Details struct {
 	Omitted int
 }
 
-// DetailsOf takes a view whose Service is known.
-func DetailsOf(v View, endpoints SlicePlan) Details {
+func detailsOf(v View, endpoints SlicePlan) Details {
 	d := Details{Twin: v.Service.Twin}
 	if v.HasTwin() {
 		d.Twin = v.Twin.Name

@@ -29,6 +29,8 @@ type Verdict struct {
 	EmptySince time.Time
 	// Outranked is a refusal or a note that would be Degraded's reason but for NoEndpoints.
 	Outranked Finding
+	// Details is not told to the tenant.
+	Details Details
 	// Provenance says that the Service got a kept address back, or why not. Ready's message has it too.
 	Provenance Finding
 }
@@ -47,7 +49,7 @@ func (v Verdict) Recheck(now time.Time) time.Duration {
 
 // Judge sums up a view whose Service is known. failure is a write that did not succeed, if any.
 func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Finding) Verdict {
-	var verdict Verdict
+	verdict := Verdict{Details: detailsOf(v, endpoints)}
 	if v.HasTwin() {
 		verdict.Ingress = v.Twin.Status.LoadBalancer.Ingress
 	}

@@ -1,13 +1,11 @@
 package engine
 
 import (
-	"maps"
 	"slices"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
@@ -15,29 +13,21 @@ import (
 
 // reportServices adds to a row what the commands and the metrics need to know of single Services.
 func (t *Tenant) reportServices(row *status.Tenant) {
-	conn := t.Conn()
-	if conn == nil {
+	if t.Conn() == nil {
 		t.countEmptyTwins(row)
 		return
 	}
 	var items []status.Service
-	snapshot := t.snapshot(&conn.Cache)
-	for key, v := range maps.Collect(t.Verdicts.All) {
+	for key, v := range t.Verdicts.All {
 		if v.Ready.Reason == names.ServedElsewhere { // it is not kvfleet's to report
 			continue
 		}
-		var details desired.Details
-		if service := conn.Services.Get(key); service != nil {
-			if view := snapshot.View(service.Twin); view.Service != nil && view.Service.Key == key {
-				details = desired.DetailsOf(view, desired.Slices(view))
-			}
-		}
-		if item, worthReporting := status.NewService(key, v.Verdict, details); worthReporting {
+		if item, worthReporting := status.NewService(key, v.Verdict); worthReporting {
 			items = append(items, item)
 		}
 		switch {
 		case v.Degraded.Reason != names.NoEndpoints:
-		case details.HasReadyPod:
+		case v.Details.HasReadyPod:
 			row.WithoutEndpoints.ReadyPods++
 		default:
 			row.WithoutEndpoints.NoPods++

@@ -54,19 +54,19 @@ type Services struct {
 type WithoutEndpoints struct{ ReadyPods, NoPods, UnknownPods int }
 
 // NewService also reports whether there is anything to say of the Service.
-func NewService(key types.NamespacedName, v desired.Verdict, details desired.Details) (s Service, worthReporting bool) {
+func NewService(key types.NamespacedName, v desired.Verdict) (s Service, worthReporting bool) {
 	for _, finding := range []desired.Finding{v.Ready, v.Degraded} {
 		if finding.Exists() && finding.Reason != names.Served {
 			s.Problems = append(s.Problems, desired.Findingf(finding.Reason, "%s", finding.Message)) // which shortens it
 		}
 	}
-	for _, skip := range details.LeftOut {
+	for _, skip := range v.Details.LeftOut {
 		s.LeftOut = append(s.LeftOut, LeftOut{VM: skip.VM, Node: skip.Node, Finding: skip.Finding})
 	}
 	if len(s.Problems)+len(s.LeftOut) == 0 {
 		return s, false
 	}
-	s.Name, s.Twin, s.Omitted = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength), details.Twin, details.Omitted
+	s.Name, s.Twin, s.Omitted = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength), v.Details.Twin, v.Details.Omitted
 	return s, true
 }
 

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -29,6 +30,7 @@ func (s *serviceWriter) setFinalizer(ctx context.Context, wanted bool) error {
 	if s.service.HasFinalizer == wanted {
 		return nil
 	}
+	ctx = s.work.Describe(ctx, func() []diff.Difference { return diff.OfFinalizer(s.service.Key.Name, wanted) })
 	patch := servicePatch{Metadata: metadataPatch{Finalizers: []string{names.Finalizer}}}
 	if !wanted {
 		patch.Metadata = metadataPatch{DeleteFinalizers: []string{names.Finalizer}}
@@ -40,6 +42,7 @@ func (s *serviceWriter) setStatus(ctx context.Context, want corev1.ServiceStatus
 	if equality.Semantic.DeepEqual(desired.Status(s.service), want) {
 		return nil
 	}
+	ctx = s.work.Describe(ctx, func() []diff.Difference { return diff.OfStatus(s.service.Key.Name, desired.Status(s.service), want) })
 	status, state := &statusPatch{}, []byte(want.LoadBalancer.String())
 	status.LoadBalancer.Ingress = want.LoadBalancer.Ingress
 	for _, c := range want.Conditions {

@@ -62,6 +62,7 @@ func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desire
 }
 
 func writeSlice(ctx context.Context, w *engine.Work, view desired.View, change diff.Change) error {
+	ctx = w.Describe(ctx, func() []diff.Difference { return change.Differences(view.Written) })
 	slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
 	object := string(view.Twin.UID) + slice.Name
 	if change.Verb == diff.Delete {
@@ -113,12 +114,16 @@ func (r *sliceReconciler) report(ctx context.Context, w *engine.Work, view desir
 		default:
 			verdict.Ready = desired.Conflict(service)
 		}
-		if !reflect.DeepEqual(before, verdict) {
+		newDetails := !reflect.DeepEqual(before.Details, verdict.Details)
+		if before.Details = verdict.Details; !reflect.DeepEqual(before, verdict) {
 			verdict.Reached = view.Now
 			w.Tenant.Verdicts.Set(service.Key, verdict)
 			pruneVerdict(w.Tenant, w.Conn, service.Key) // the Service may have gone meanwhile
 			logr.FromContextOrDiscard(ctx).V(1).Info("Reached a verdict", "service", service.Key.String(), "ready", verdict.Ready, "degraded", verdict.Degraded)
 			r.services.Add(w.Tenant, service.Key)
+		} else if newDetails { // only the report has to follow
+			w.Tenant.Verdicts.Set(service.Key, verdict)
+			pruneVerdict(w.Tenant, w.Conn, service.Key)
 		}
 	}
 	return recheck

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -116,6 +117,7 @@ func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired
 	if want == nil || equality.Semantic.DeepEqual(have, want) {
 		return nil
 	}
+	ctx = w.Describe(ctx, func() []diff.Difference { return diff.OfTwin(view.Twin, want) })
 	twin := want.DeepCopy() // want shares parts with the caches, and the answer is decoded into the copy
 	if have == nil {
 		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
