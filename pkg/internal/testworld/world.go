@@ -44,10 +44,10 @@ func New() *World {
 	w.A, w.B = w.join("a", "10.0.0.1"), w.join("b", "10.0.0.2")
 	w.Service = &model.Service{Key: key, Twin: names.Twin("0123abcd-0000-4000-8000-00000000cafe"), Balancer: &model.Balancer{
 		Local: true, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}},
-		Ingress: []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}},
 	}}
 	w.PodsOn("a")
 	w.Twin = desired.Twin(w.View).Twin
+	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}}
 	w.Twin.Status.LoadBalancer.Ingress = w.Service.Balancer.Ingress
 	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, desired.Slices(w.View))[0].Slice}
 	w.Written[0].ResourceVersion = "1"
