@@ -80,7 +80,7 @@ func TestPlanRisks(t *testing.T) {
 		{
 			name:  "VMs that the policy does not find",
 			edit:  func(w *world) { w.Policy.VMs.Labels = map[string]string{"owner": "shop"} },
-			risks: list{"NoEndpoints", "EndpointsSkipped", "NoVMs"},
+			risks: list{"NoVMs", "NoVMs"}, // for the Service, and for the tenant
 		},
 		{name: "KCCM's slices left to nobody", edit: func(w *world) { w.Policy.Endpoints.Local = policy.External }, risks: list{"SlicesUnkept"}},
 		{
