@@ -107,14 +107,6 @@ func newBalancer(s *corev1.Service) *Balancer {
 	return b
 }
 
-// InClass reports whether the Service is a LoadBalancer with no class, or with this one.
-func (s *Service) InClass(class string) bool {
-	return s.Balancer != nil && (s.Balancer.Class == "" || s.Balancer.Class == class)
-}
-
-// WantsTwin reports whether the Service is InClass and not being deleted.
-func (s *Service) WantsTwin(class string) bool { return s.InClass(class) && !s.Deleting }
-
 // HasNodePorts reports whether the Service is a LoadBalancer that can be reached from outside.
 func (s *Service) HasNodePorts() bool {
 	return s.Balancer != nil && slices.ContainsFunc(s.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 })
