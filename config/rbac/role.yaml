@@ -71,6 +71,12 @@ rules:
   - update
   - watch
 - apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices/restricted
+  verbs:
+  - create
+- apiGroups:
   - kubevirt.io
   resources:
   - virtualmachineinstances

@@ -7,6 +7,7 @@
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete, list, update, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances, virtualmachines], verbs: [list, watch]}
 {{- end }}
 {{- $name := .Values.instance -}}

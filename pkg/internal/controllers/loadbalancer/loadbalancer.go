@@ -18,6 +18,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 )
 
+// OpenShift refuses slices with Pod addresses from a writer that lacks this right.
+// +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices/restricted,verbs=create
+
 // Setup adds the controllers that the installation runs. grace is the wait before a release that no
 // finalizer asked for.
 func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace time.Duration) error {
