@@ -35,7 +35,14 @@ func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconc
 	view := w.Snapshot.View(w.Key.Name)
 	plan := desired.Slices(view)
 	changes := diff.Slices(view, plan)
-	err := r.write(ctx, w, view, changes, plan.DropEndpointsObject)
+	var noRoom error
+	if !slicesFit(w, view, changes) { // the VMs last written are still followed, as for a tenant that is down
+		unknown := view
+		unknown.Service = nil
+		plan, noRoom = desired.Slices(unknown), errNoRoom
+		changes = diff.Slices(unknown, plan)
+	}
+	err := cmp.Or(r.write(ctx, w, view, changes, plan.DropEndpointsObject), noRoom)
 	if view.Twin != nil && view.Parks(view.Twin) { // the finalizer of its last Service waits for the slices
 		origin, _ := names.OriginOf(view.Twin)
 		r.services.Add(w.Tenant, origin.Service)

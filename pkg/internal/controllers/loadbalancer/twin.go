@@ -118,6 +118,9 @@ func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired
 		return nil
 	}
 	ctx = w.Describe(ctx, func() []diff.Difference { return diff.OfTwin(view.Twin, want) })
+	if !twinFits(w, view.Twin, want) {
+		return errNoRoom
+	}
 	twin := want.DeepCopy() // want shares parts with the caches, and the answer is decoded into the copy
 	if have == nil {
 		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
@@ -168,6 +171,9 @@ func failureOf(w *engine.Work, err error) (failure desired.Finding, settled bool
 	}
 	if _, contested := errors.AsType[*engine.Contested](err); contested {
 		return desired.Findingf(names.Contested, "something in the infra cluster keeps undoing changes to the load balancer, so they are repeated only once a minute"), true
+	}
+	if errors.Is(err, errNoRoom) {
+		return desired.Findingf(names.LimitExceeded, "%v", err), true
 	}
 	failure = desired.Failure(err)
 	return failure, failure.Reason != names.InfraError || !kube.Raced(err) && w.Persistent()
