@@ -2,11 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/addressbook"
 	"github.com/kvfleet/kvfleet/pkg/internal/handover"
 )
 
@@ -14,6 +16,8 @@ import (
 type handedBack struct {
 	Tenants []handover.Result  `json:"tenants"`
 	Skipped []handover.Skipped `json:"skipped"`
+	// Stopped says that nothing was written, since addresses would be lost.
+	Stopped bool `json:"stopped"`
 	Summary struct {
 		Tenants  int `json:"tenants"`
 		Twins    int `json:"twins"`
@@ -27,7 +31,8 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 		Use:   "handback" + moveArgs,
 		Short: "Stop serving tenants, and leave them as cloud-provider-kubevirt needs them",
 		Long: "Stop serving tenants, restore selectors or slices in cloud-provider-kubevirt's shape, and remove\n" +
-			"kvfleet's marks. No address changes and no traffic is cut. It is safe to run again.",
+			"kvfleet's marks. No traffic is cut, and it is safe to run again. If parked or inherited addresses\n" +
+			"would be lost, it names them, writes nothing and exits with 2.",
 		Example: "  kvfleet handback team-a/shop --dry-run\n  kvfleet handback --all -n team-a",
 	}
 	f := newMoveFlags(shared, cmd)
@@ -36,6 +41,7 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 	local := cmd.Flags().String("local", "", "`shape` for Local Services: selector, or slices for enableEPSController (default: as before the takeover)")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("local", cobra.FixedCompletions(shapes, cobra.ShellCompDirectiveNoFileComp)))
 	dryRun := cmd.Flags().Bool("dry-run", false, "show the outcome and write nothing")
+	lose := cmd.Flags().Bool("lose-addresses", false, "go on although cloud-provider-kubevirt will not keep the parked and inherited addresses")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *local != "" && !slices.Contains(shapes, *local) {
 			return fmt.Errorf("--local %q: want selector or slices", *local)
@@ -44,17 +50,25 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 			if err := f.checkScope(selection); err != nil {
 				return err
 			}
-			results, err := selection.HandBack(ctx, handover.Shape(*local), *dryRun)
-			if err != nil {
+			results, err := selection.HandBack(ctx, handover.HandBackOptions{Local: handover.Shape(*local), LoseAddresses: *lose, DryRun: *dryRun})
+			stopped := errors.Is(err, handover.ErrWouldLoseAddresses)
+			if err != nil && !stopped {
 				return err
 			}
-			all := handedBack{Tenants: results, Skipped: selection.Skipped}
+			all := handedBack{Tenants: results, Skipped: selection.Skipped, Stopped: stopped}
 			sum := &all.Summary
 			sum.Tenants, sum.Skipped = len(results), len(all.Skipped)
 			for _, result := range results {
 				sum.Twins, sum.Warnings = sum.Twins+len(result.Twins), sum.Warnings+len(result.Warnings)
 			}
-			return f.output.show(cmd.OutOrStdout(), all, sum.Skipped > 0, func(p printer) {
+			return f.output.show(cmd.OutOrStdout(), all, sum.Skipped > 0 || stopped, func(p printer) {
+				if stopped {
+					p.linef(bad, "Nothing is handed back: cloud-provider-kubevirt knows a twin only by its Service's UID. --lose-addresses goes on all the same.")
+					for _, result := range results {
+						p.lost(result)
+					}
+					return
+				}
 				for i, result := range results {
 					if i > 0 {
 						p.linef(normal, "")
@@ -86,5 +100,10 @@ func (p printer) handedBack(r handover.Result, dryRun bool) {
 		fmt.Sprint("  enableEPSController: ", r.EnableEPSController),
 		fmt.Sprint("  selectorless: ", r.Selectorless),
 	}, normal, oneCell))
+	p.lost(r)
 	p.section("Warnings", rowsOf(r.Warnings, warning, oneCell))
+}
+
+func (p printer) lost(r handover.Result) {
+	p.section("Addresses that "+r.Tenant+" loses", rowsOf(r.Lost, warning, func(e addressbook.Entry) []string { return []string{addressesOf(e), e.Service, handover.Fate(e)} }))
 }

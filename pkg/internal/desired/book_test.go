@@ -107,7 +107,7 @@ func (b *book) plan(service *model.Service) desired.TwinPlan {
 
 // store writes a twin unless it has changed since it was read, and reports whether it did.
 func (b *book) store(twin *corev1.Service) bool {
-	if have := b.twins[twin.Name]; have == nil != (twin.ResourceVersion == "") || have != nil && have.ResourceVersion != twin.ResourceVersion {
+	if have := b.twins[twin.Name]; (have == nil) != (twin.ResourceVersion == "") || have != nil && have.ResourceVersion != twin.ResourceVersion {
 		return false
 	}
 	b.serial++

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -50,8 +49,8 @@ func (t Tenant) Sweep(parked []*corev1.Service, now time.Time) (sweep Sweep) {
 	surplus := max(0, len(yielding)-t.maxRetained(yielding))
 	sweep.Endings = append(sweep.Endings, endings(yielding[:surplus], "it is the oldest of more than services.maxRetained")...)
 	for _, twin := range append(kept, yielding[surplus:]...) {
-		if shape := shutOff(twin.DeepCopy()); !equality.Semantic.DeepEqual(shape, twin) {
-			sweep.Endings = append(sweep.Endings, Ending{Twin: twin, Parked: shape})
+		if len(twin.Spec.Selector) > 0 || twin.Labels[names.ClusterLabel] != "" {
+			sweep.Endings = append(sweep.Endings, Ending{Twin: twin, Parked: shutOff(twin.DeepCopy())})
 		}
 	}
 	return sweep

@@ -51,7 +51,7 @@ func (t Tenant) vacant(twin *corev1.Service) bool {
 		return false
 	case names.IsParked(twin):
 		return t.Parks(twin)
-	case !t.Keeps(twin) || !names.IsReserved(twin) && !(retains(t.rulesOf(twin)) && worthKeeping(twin)):
+	case !t.Keeps(twin) || !names.IsReserved(twin) && (!retains(t.rulesOf(twin)) || !worthKeeping(twin)):
 		return false
 	}
 	origin, _ := names.OriginOf(twin)
@@ -185,7 +185,7 @@ func (t Tenant) misfit(m match) string {
 		return class == "" || class == t.Policy.Services.TenantClass && t.Policy.Services.Classes[class] == nil
 	}
 	switch {
-	case had != b.Class && !(plain(had) && plain(b.Class)), ptr.Deref(spec.LoadBalancerClass, "") != rules.InfraClass:
+	case had != b.Class && (!plain(had) || !plain(b.Class)), ptr.Deref(spec.LoadBalancerClass, "") != rules.InfraClass:
 		return "it is of another class"
 	case len(b.Families) > 0 && len(spec.IPFamilies) > 0 && spec.IPFamilies[0] != b.Families[0] && !madeDo(m.twin, b):
 		return "it has another primary IP family"

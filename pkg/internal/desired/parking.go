@@ -23,7 +23,8 @@ type Ending struct {
 	Twin *corev1.Service
 	// Parked is the twin as it is to be written, or nil if it is released.
 	Parked *corev1.Service
-	// Why ends the sentence "The address is parked, since" or "is released, since".
+	// Why ends the sentence "The address is parked, since" or "is released, since". It is empty for
+	// a twin that is parked already, and only has its shape put back.
 	Why string
 }
 

@@ -149,15 +149,6 @@ func Manager(slice *discoveryv1.EndpointSlice) string {
 	return cmp.Or(slice.Labels[discoveryv1.LabelManagedBy], "an unnamed manager")
 }
 
-// Addresses returns the IPs and host names of a load balancer.
-func Addresses(ingress []corev1.LoadBalancerIngress) []string {
-	addresses := make([]string, len(ingress))
-	for i, entry := range ingress {
-		addresses[i] = cmp.Or(entry.IP, entry.Hostname)
-	}
-	return addresses
-}
-
 // NodeFields describes what kvfleet keeps of a tenant Node.
 func NodeFields(node *model.Node) Fields {
 	f := Fields{"providerID": node.ProviderID}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
@@ -31,7 +32,7 @@ func (c Change) Differences(written []*discoveryv1.EndpointSlice) []Difference {
 // OfStatus describes a write of a tenant Service's status.
 func OfStatus(name string, written, wanted corev1.ServiceStatus) []Difference {
 	fields := func(status corev1.ServiceStatus) Fields {
-		f := Fields{"address": strings.Join(Addresses(status.LoadBalancer.Ingress), ", ")}
+		f := Fields{"address": strings.Join(desired.Addresses(status.LoadBalancer.Ingress), ", ")}
 		for _, c := range status.Conditions {
 			f["condition "+c.Type] = c.Reason + " (" + c.Message + ")"
 		}

@@ -52,7 +52,7 @@ func (t *Tenant) countVerdicts(row *status.Tenant) {
 		switch v.Ready.Reason {
 		case names.Served:
 			row.Served++
-		case names.AddressPending, names.AllocationFailed, names.InfraQuotaExceeded, names.InfraError:
+		case names.AddressPending, names.AwaitingUpgrade, names.AllocationFailed, names.InfraQuotaExceeded, names.InfraError:
 			row.Pending++
 		case names.ServedElsewhere: // it is not kvfleet's to count
 		default:

@@ -97,8 +97,13 @@ func Explain(s Subject) Explanation {
 	}
 	if s.Twin != nil {
 		e.Twin, e.TrafficPolicy = s.Twin.Namespace+"/"+s.Twin.Name, string(s.Twin.Spec.ExternalTrafficPolicy)
-		e.Addresses, e.Ports = diff.Addresses(s.Twin.Status.LoadBalancer.Ingress), diff.Ports(s.Twin)
+		e.Addresses, e.Ports = desired.Addresses(s.Twin.Status.LoadBalancer.Ingress), diff.Ports(s.Twin)
 		e.SourceRanges, e.Announcers = s.Twin.Spec.LoadBalancerSourceRanges, s.Announcers
+	}
+	if s.Twin != nil && names.IsParked(s.Twin) {
+		e.Routes, e.LeftOut = []Route{}, []LeftOut{}
+		e.problemAt(AddressHop, desired.Findingf(names.AddressParked, "the address is %s, and leads nowhere until a Service takes it over; see `kvfleet addresses`", desired.StateOf(s.Twin)))
+		return e
 	}
 	for _, other := range s.Namesakes {
 		if name := other.Namespace + "/" + other.Name; name != e.Twin {
@@ -114,7 +119,7 @@ func Explain(s Subject) Explanation {
 	case s.Service != nil:
 		e.judgeService(s, o)
 	case s.TenantSeen:
-		e.problem(desired.Findingf(names.Orphan, "the Service no longer wants this load balancer, which is due to be released"))
+		e.problem(desired.Findingf(names.Orphan, "the Service no longer wants this load balancer, which is due to be released or parked"))
 	default:
 		e.judgePublished(s)
 	}
@@ -179,7 +184,7 @@ func (e *Explanation) judgeService(s Subject, o diff.Outcome) {
 		}
 	}
 	if s.Twin != nil {
-		written, wanted := diff.Addresses(s.Service.Balancer.Ingress), e.Addresses
+		written, wanted := desired.Addresses(s.Service.Balancer.Ingress), e.Addresses
 		e.Differences = append(e.Differences, diff.Compare("Service/"+e.Service,
 			diff.Fields{"address in the tenant": strings.Join(written, ", ")}, diff.Fields{"address in the tenant": strings.Join(wanted, ", ")})...)
 	}
@@ -191,7 +196,7 @@ func Conflict(v desired.View) desired.Finding {
 	switch mark := v.Twin.Labels[names.InstanceLabel]; {
 	case isTwin && mark != "" && mark != v.Instance:
 		return desired.Findingf(names.NameConflict, "its twin is kept by --instance=%s", mark)
-	case isTwin && origin.Service == v.Service.Key:
+	case isTwin && origin.Service == v.Service.Key && origin.InfraID != v.InfraID():
 		return desired.Findingf(names.WrongClusterName, "its twin has the cluster name %q, so kvfleet neither adopts nor releases it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
 			origin.InfraID.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
 	default:

@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
-	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -201,7 +200,7 @@ func summarize(twin *corev1.Service, written []*discoveryv1.EndpointSlice) Summa
 	origin, _ := names.OriginOf(twin)
 	s := Summary{
 		Tenant: origin.InfraID.String(), Service: origin.Service.String(), Twin: twin.Namespace + "/" + twin.Name,
-		TrafficPolicy: string(twin.Spec.ExternalTrafficPolicy), Addresses: diff.Addresses(twin.Status.LoadBalancer.Ingress),
+		TrafficPolicy: string(twin.Spec.ExternalTrafficPolicy), Addresses: desired.Addresses(twin.Status.LoadBalancer.Ingress),
 	}
 	if id, err := names.TenantOf(twin); err == nil {
 		s.Tenant = id.String()

@@ -20,7 +20,7 @@ func hopOf(reason names.Reason) Hop {
 	switch reason {
 	case names.ClientNotAllowed:
 		return SourceRangeHop
-	case names.AddressPending, names.AllocationFailed, names.AddressNotAllowed, names.PoolNotAllowed, names.TooManyLoadBalancers, names.NoNodePorts,
+	case names.AddressPending, names.AwaitingUpgrade, names.AllocationFailed, names.AddressNotAllowed, names.PoolNotAllowed, names.TooManyLoadBalancers, names.NoNodePorts,
 		names.InvalidService, names.InfraQuotaExceeded, names.PlacementKept, names.NotAnnounced, names.WrongFamily:
 		return AddressHop
 	case names.HostNotReady, names.HostWithoutEndpoint:

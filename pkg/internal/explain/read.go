@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
-	"github.com/kvfleet/kvfleet/pkg/internal/diff"
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -38,7 +38,7 @@ func (q Question) Service(ctx context.Context, id tenant.ID, service client.Obje
 
 // Address explains each twin that has the address. Several may share one.
 func (q Question) Address(ctx context.Context, namespace, address string) (explained []Explanation, err error) {
-	twins, err := q.ListTwins(ctx, namespace)
+	twins, err := q.ListHeld(ctx, namespace)
 	if apierrors.IsForbidden(err) && namespace == "" {
 		return nil, fmt.Errorf("name the namespace to search with -n: %w", err)
 	} else if err != nil {
@@ -47,7 +47,7 @@ func (q Question) Address(ctx context.Context, namespace, address string) (expla
 	var ids []tenant.ID
 	targets := map[tenant.ID][]target{}
 	for i := range twins {
-		if id, err := names.TenantOf(&twins[i]); err == nil && slices.Contains(diff.Addresses(twins[i].Status.LoadBalancer.Ingress), address) {
+		if id, err := names.TenantOf(&twins[i]); err == nil && slices.Contains(desired.Addresses(twins[i].Status.LoadBalancer.Ingress), address) {
 			if targets[id] == nil {
 				ids = append(ids, id)
 			}
@@ -138,6 +138,10 @@ func viewOf(r *fleetclient.Reading, s Subject) (desired.View, error) {
 		return view, nil
 	}
 	if len(s.Namesakes) == 0 {
+		held := r.Inventory.TwinsWith(model.NameClaim(s.Key))
+		if i := slices.IndexFunc(held, r.Parks); i >= 0 {
+			return r.View(held[i].Name), nil
+		}
 		return desired.View{}, why
 	}
 	return r.View(slices.MaxFunc(s.Namesakes, func(a, b *corev1.Service) int {

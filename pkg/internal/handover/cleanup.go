@@ -55,9 +55,15 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 	if err != nil {
 		return done, err
 	}
+	byService := map[servedBy]*corev1.Service{}
+	for _, twin := range twins {
+		if origin, isTwin := names.OriginOf(twin); isTwin {
+			byService[servedBy{origin.InfraID.Namespace, names.FirstName(twin)}] = twin
+		}
+	}
 	cleaned := make([]int, len(s.tenants))
 	for i, err := range each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
-		cleaned[i], err = s.cleanTenant(ctx, t, twins, options)
+		cleaned[i], err = s.cleanTenant(ctx, t, byService, options)
 		return err
 	}) {
 		if done.Services += cleaned[i]; err != nil {
@@ -103,7 +109,10 @@ func (s *Selection) awaitShutdown(ctx context.Context) error {
 	return err
 }
 
-// twins returns those in the namespaces of all reported tenants, departed ones included.
+// servedBy finds a Service's twin, whatever that is called.
+type servedBy struct{ namespace, firstName string }
+
+// twins returns those in the namespaces of all reported tenants, parked twins and departed tenants included.
 func (s *Selection) twins(ctx context.Context) (map[client.ObjectKey]*corev1.Service, error) {
 	namespaces, twins := map[string]bool{}, map[client.ObjectKey]*corev1.Service{}
 	for _, row := range s.fleet.Tenants {
@@ -112,7 +121,7 @@ func (s *Selection) twins(ctx context.Context) (map[client.ObjectKey]*corev1.Ser
 		}
 	}
 	for namespace := range namespaces {
-		found, err := s.ListTwins(ctx, namespace)
+		found, err := s.ListHeld(ctx, namespace)
 		if err != nil {
 			return nil, err
 		}
@@ -123,7 +132,7 @@ func (s *Selection) twins(ctx context.Context) (map[client.ObjectKey]*corev1.Ser
 	return twins, nil
 }
 
-func (s *Selection) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twins map[client.ObjectKey]*corev1.Service, options CleanupOptions) (cleaned int, err error) {
+func (s *Selection) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twins map[servedBy]*corev1.Service, options CleanupOptions) (cleaned int, err error) {
 	conn, err := s.Connect(ctx, t)
 	if err != nil {
 		return 0, err
@@ -132,7 +141,7 @@ func (s *Selection) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twin
 	lease := conn.KCCMLease()
 	kccmRuns := lease != nil && time.Now().Before(lease.Expiry)
 	for _, service := range conn.Services.All() {
-		twin := twins[client.ObjectKey{Namespace: t.InfraID.Namespace, Name: service.Twin}]
+		twin := twins[servedBy{t.InfraID.Namespace, service.Twin}]
 		if !leftBehind(service, twin, s.Instance, t.Takeover == names.HandBack && !kccmRuns) {
 			continue
 		}

@@ -22,23 +22,35 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
 
-// HandBack stops kvfleet's writes for the tenants and leaves their twins as KCCM needs them. local is
-// the shape for Local twins, or empty for the one that they had. It can be run again at any point.
-func (s *Selection) HandBack(ctx context.Context, local Shape, dryRun bool) (results []Result, err error) {
+// HandBackOptions say how HandBack goes about it.
+type HandBackOptions struct {
+	// Local is the shape for Local twins, or empty for the one that they had.
+	Local Shape
+	// LoseAddresses goes on although there are parked or inherited twins.
+	LoseAddresses bool
+	DryRun        bool
+}
+
+// HandBack stops kvfleet's writes for the tenants and leaves their twins as KCCM needs them. It can be run
+// again at any point.
+func (s *Selection) HandBack(ctx context.Context, options HandBackOptions) (results []Result, err error) {
 	fleet, err := s.fleetOrNone(ctx)
 	if err != nil {
 		return nil, err
 	}
 	results = make([]Result, len(s.tenants))
 	if err := firstOf(each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
-		if results[i], err = s.check(ctx, t, local, fleet.Tenant(t.ID)); err != nil {
+		if results[i], err = s.check(ctx, t, options.Local, fleet.Tenant(t.ID)); err != nil {
 			return fmt.Errorf("%s: %w", t.ID, err)
 		}
 		return nil
 	})); err != nil {
 		return nil, err
 	}
-	if dryRun {
+	if !options.LoseAddresses && slices.ContainsFunc(results, func(r Result) bool { return len(r.Lost) > 0 }) {
+		return results, ErrWouldLoseAddresses
+	}
+	if options.DryRun {
 		return results, nil
 	}
 	if err := s.annotate(ctx, names.HandBack); err != nil {
@@ -48,7 +60,11 @@ func (s *Selection) HandBack(ctx context.Context, local Shape, dryRun bool) (res
 		return nil, fmt.Errorf("no twin is changed yet, since kvfleet may still write: %w", err)
 	}
 	if err := firstOf(each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
-		if results[i], err = s.restore(ctx, t, local); err != nil {
+		lost, err := s.lose(ctx, t, options.LoseAddresses)
+		if err == nil {
+			results[i], err = s.restore(ctx, t, options.Local)
+		}
+		if results[i].Lost = lost; err != nil {
 			return fmt.Errorf("%s still gets its traffic, but nothing keeps its endpoints until handback is run to its end, or takeover: %w", t.ID, err)
 		}
 		return nil
@@ -105,7 +121,7 @@ func (s *Selection) check(ctx context.Context, t *fleetclient.Tenant, local Shap
 // read returns the tenant's twins, live, and the other twins of their namespace.
 func (s *Selection) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTwins, others []twin, err error) {
 	h.Tenant = desired.Tenant{Installation: s.Installation, ID: t.ID, Policy: t.Policy}
-	services, err := s.ListTwins(ctx, t.InfraID.Namespace)
+	services, err := s.ListHeld(ctx, t.InfraID.Namespace)
 	if err != nil {
 		return h, nil, err
 	}
@@ -121,7 +137,9 @@ func (s *Selection) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTw
 	for i := range services {
 		if found := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(found.Service) {
 			h.twins = append(h.twins, found)
-		} else {
+		} else if h.Parks(found.Service) {
+			h.parked = append(h.parked, found.Service)
+		} else if !names.IsParked(found.Service) {
 			others = append(others, found)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -119,7 +120,12 @@ func PlanTakeover(c Candidate) Plan {
 	for _, view := range c.Views {
 		view.TwinCount += created
 		o := diff.Preview(view)
-		if wanted[view.Service.Twin] = view.Service.HasNodePorts(); view.Twin == nil && o.Twin.Twin != nil {
+		switch {
+		case o.Twin.Inherits != nil:
+			wanted[o.Twin.Inherits.Name] = true
+		case view.Twin != nil:
+			wanted[view.Twin.Name] = view.Service.HasNodePorts()
+		case o.Twin.Twin != nil:
 			created++
 		}
 		steps = append(steps, c.serviceStep(view, o))
@@ -176,9 +182,11 @@ func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 	origin, _ := names.OriginOf(twin)
 	step.Subject = "Service " + origin.Service.String()
 	switch {
+	case c.Keeps(twin) && c.Twins && c.End(twin, nil, time.Now()).Parked != nil:
+		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is parked, and its address %s stops answering", strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "))
 	case c.Keeps(twin) && c.Twins:
 		step.Changes = []diff.Difference{{Object: "Service/" + twin.Name, Field: diff.Existence, Written: "present"}}
-		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is released, and with it the address %s", cmp.Or(strings.Join(diff.Addresses(twin.Status.LoadBalancer.Ingress), ", "), "<none>"))
+		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is released, and with it the address %s", cmp.Or(strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "), "<none>"))
 	case origin.InfraID.Name == defaultClusterName && c.ID.Name != defaultClusterName:
 		step.risk(names.WrongClusterName, "the twin %s has the default cluster name %q, so it may be this tenant's or a neighbour's; label it with its own, or delete it", twin.Name, defaultClusterName)
 	}

@@ -29,6 +29,9 @@ func (c Candidate) serviceStep(v desired.View, o diff.Outcome) Step {
 		return step
 	}
 	step.judgePolicy(v, o.Twin)
+	if v.Twin == nil && o.Twin.Twin != nil && desired.Provenance(o.Twin.Twin).Exists() {
+		step.Notes = append(step.Notes, desired.Provenance(o.Twin.Twin))
+	}
 	if v.Twin != nil {
 		c.judgeTwin(&step, v, o.After)
 		step.judgeEndpoints(o, len(v.Written)+len(v.Twin.Spec.Selector) > 0)

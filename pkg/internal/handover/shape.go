@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/addressbook"
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -45,7 +46,8 @@ func (t twin) managedBy(manager string) []*discoveryv1.EndpointSlice {
 // tenantTwins is what one tenant has in the infra cluster.
 type tenantTwins struct {
 	desired.Tenant
-	twins []twin
+	twins  []twin
+	parked []*corev1.Service
 }
 
 // isLocal also knows a Local Service whose twin was forced to Cluster: it has no selector.
@@ -200,6 +202,8 @@ type Result struct {
 	Selectorless        bool     `json:"selectorless"`
 	Twins               []Shaped `json:"twins"`
 	Warnings            []string `json:"warnings"`
+	// Lost are the addresses that KCCM does not keep.
+	Lost []addressbook.Entry `json:"lost"`
 }
 
 // Shaped is one twin of a Result.
@@ -209,10 +213,11 @@ type Shaped struct {
 	Shape   Shape  `json:"shape"`
 }
 
-// result is the same before, during and after the writes. asked is the operator's choice, or empty.
+// result is the same before, during and after the writes, but for Lost. asked is the operator's choice, or empty.
 func (h tenantTwins) result(asked Shape) Result {
 	local := cmp.Or(asked, h.localShape())
 	r := Result{Tenant: h.ID.String(), Namespace: h.InfraID().Namespace, ClusterName: h.ID.Name, EnableEPSController: asked == Slices, Twins: []Shaped{}, Warnings: []string{}}
+	r.Lost = h.losses()
 	if local == Slices && h.Policy.Endpoints.Cluster == policy.ByNodes { // only both make KCCM fill Cluster twins
 		r.EnableEPSController, r.Selectorless = true, true
 	}

@@ -46,8 +46,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 		return reconcile.Result{}, nil
 	}
 	twins := slices.DeleteFunc(w.Snapshot.Infra.Held(w.Tenant.InfraID), func(twin *corev1.Service) bool {
-		return twin.Labels[names.InstanceLabel] != r.fleet.Instance || twin.DeletionTimestamp != nil ||
-			!w.Snapshot.Keeps(twin) && (!w.Snapshot.Parks(twin) || names.IsReserved(twin))
+		return twin.Labels[names.InstanceLabel] != r.fleet.Instance || twin.DeletionTimestamp != nil || !w.Snapshot.Keeps(twin) && !w.Snapshot.Parks(twin)
 	})
 	if len(twins) == 0 {
 		w.Tenant.Departure.Store(nil)
@@ -61,7 +60,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	}
 	now, told := time.Now(), departure.Why.Reason
 	pending := slices.DeleteFunc(slices.Clone(twins), func(twin *corev1.Service) bool {
-		return names.IsParked(twin) && twin.Annotations[names.OffboardedAnnotation] != ""
+		return names.IsParked(twin) && (names.IsReserved(twin) || twin.Annotations[names.OffboardedAnnotation] != "")
 	})
 	var err error
 	due, wait := true, time.Duration(0)
@@ -102,7 +101,7 @@ func (r *reconciler) decide(ctx context.Context, w *engine.Work, departure *engi
 		departure.Empty = time.Now()
 	}
 	if end := departure.Empty.Add(r.grace); time.Now().Before(end) {
-		departure.Why = desired.Findingf(names.InGrace, "its load balancers are released at %s", end.UTC().Format(time.RFC3339))
+		departure.Why = desired.Findingf(names.InGrace, "its load balancers are released or parked at %s", end.UTC().Format(time.RFC3339))
 		return false, time.Until(end) + time.Millisecond, nil
 	}
 
