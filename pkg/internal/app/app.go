@@ -124,14 +124,15 @@ func Run(ctx context.Context, o Options) error {
 
 func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) error {
 	vms, err := vm.Setup(mgr, fleet)
-	if o.Twins || o.Slices {
-		err = errors.Join(err, loadbalancer.Setup(mgr, fleet, vms, o.Grace))
+	var slices *engine.Controller
+	if err == nil && (o.Twins || o.Slices) {
+		slices, err = loadbalancer.Setup(mgr, fleet, vms, o.Grace)
 	}
 	if o.Twins {
 		err = errors.Join(err, offboard.Setup(mgr, fleet, o.Grace))
 	}
 	if o.Nodes {
-		err = errors.Join(err, node.Setup(mgr, fleet, vms))
+		err = errors.Join(err, node.Setup(mgr, fleet, vms, slices))
 	}
 	return err
 }

@@ -131,5 +131,5 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 // uncontested spares the benchmark the world's search for claimants, which is an index in the cache.
 type uncontested struct{ inventory }
 
-func (uncontested) Claimants(string, netip.Addr) []*model.VMI { return nil }
-func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher  { return nil }
+func (uncontested) VMIsReporting(string, netip.Addr) []*model.VMI { return nil }
+func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher      { return nil }

@@ -47,8 +47,8 @@ type Inventory interface {
 	VMIsByHostname(hostname string) []*model.VMI
 	// VMIsByFirmware are the VMIs of any namespace with this firmware UUID, which is in lower case.
 	VMIsByFirmware(uuid string) []*model.VMI
-	// Claimants are the running VMIs of any namespace that report ip on the network.
-	Claimants(networkID string, ip netip.Addr) []*model.VMI
+	// VMIsReporting are the running VMIs of any namespace that report ip on the network.
+	VMIsReporting(networkID string, ip netip.Addr) []*model.VMI
 	// LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
 	LaunchersOf(vmi *model.VMI) []*model.Launcher
 	// LauncherHas reports whether a launcher Pod of the VMI has ip.

@@ -53,7 +53,7 @@ func (t Tenant) vet(vmi *model.VMI, network *model.Network, ip netip.Addr) Findi
 	if !t.allows(ip) {
 		return Findingf(names.VMAddressNotAllowed, "VM %s reports %s, which is outside the ranges allowed for VMs", vmi.Key.Name, ip)
 	}
-	for _, rival := range t.Inventory.Claimants(network.ID, ip) {
+	for _, rival := range t.Inventory.VMIsReporting(network.ID, ip) {
 		if rival.UID != vmi.UID && !t.Owns(rival.Key, rival.Labels) && t.outranks(rival, vmi, network.ID, ip) {
 			return Findingf(names.VMAddressConflict, "VM %s reports %s, which is in use elsewhere", vmi.Key.Name, ip)
 		}

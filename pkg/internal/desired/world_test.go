@@ -70,7 +70,7 @@ func (w *world) VMIsByHostname(hostname string) []*model.VMI {
 	return w.vmisWhere(func(vmi *model.VMI) bool { return vmi.Hostname == hostname })
 }
 
-func (w *world) Claimants(network string, ip netip.Addr) []*model.VMI {
+func (w *world) VMIsReporting(network string, ip netip.Addr) []*model.VMI {
 	return w.vmisWhere(func(vmi *model.VMI) bool {
 		return vmi.Running && slices.ContainsFunc(vmi.Networks, func(n model.Network) bool { return n.ID == network && n.Has(ip) })
 	})

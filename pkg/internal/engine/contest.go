@@ -49,11 +49,15 @@ func (c *contests) write(object string, state []byte, send func() error) error {
 	if held := c.hold(key, digest); held != nil {
 		return held
 	}
-	if err := send(); err != nil {
-		return err
-	}
+	err := send()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err != nil {
+		if c.last[key].state != digest { // it may have landed, and then it is kvfleet that undid the earlier state
+			delete(c.last, key)
+		}
+		return err
+	}
 	if c.last == nil {
 		c.last, c.sweeper = map[uint64]lastWrite{}, time.AfterFunc(contestMemory, c.sweep)
 	}

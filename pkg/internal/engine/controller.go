@@ -128,6 +128,9 @@ func (c *Controller) AddSince(t *Tenant, key table.Key, seen time.Time) {
 // AddBacklog queues work that no change has prompted, behind all that one has.
 func (c *Controller) AddBacklog(t *Tenant, key table.Key) { c.AddSince(t, key, time.Time{}) }
 
+// Busy reports whether the Controller is at work on a change of the tenant, or is about to be.
+func (c *Controller) Busy(t *Tenant) bool { return c != nil && c.queue.Busy(t.name) }
+
 // Bound refuses a tenant whose objects come and go under new names faster than it lets work be done.
 // Its caches stay small, so no other limit would keep the queue from growing.
 func (c *Controller) Bound(t *Tenant, conn *remote.Connection, objects int) {

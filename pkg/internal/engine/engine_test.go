@@ -121,5 +121,9 @@ func TestAWriteThatFailsWasNotUndone(t *testing.T) {
 		if err := c.write("slice", nil, func() error { return failure }); !errors.Is(err, failure) {
 			t.Fatalf("got %v", err)
 		}
+		// Its answer may only have been lost, so going back to the state before it repeats nothing.
+		if err := c.write("slice", []byte("before"), func() error { return nil }); err != nil {
+			t.Fatalf("the way back is held up: %v", err)
+		}
 	}
 }

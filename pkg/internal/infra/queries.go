@@ -146,8 +146,8 @@ func (c *Cache) VMIsByHostname(namespace, hostname string) []*model.VMI {
 // VMIsByFirmware returns the VMIs of any namespace with this firmware UUID, which is in lower case.
 func (c *Cache) VMIsByFirmware(uuid string) []*model.VMI { return c.VMIs.Find(vmisByFirmware, uuid) }
 
-// Claimants returns the running VMIs that report ip on the network.
-func (c *Cache) Claimants(networkID string, ip netip.Addr) []*model.VMI {
+// VMIsReporting returns the running VMIs that report ip on the network.
+func (c *Cache) VMIsReporting(networkID string, ip netip.Addr) []*model.VMI {
 	return c.VMIs.Find(vmisByAddress, addressTerm(networkID, ip))
 }
 

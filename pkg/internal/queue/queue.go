@@ -226,6 +226,14 @@ func (q *Fair) LenOf(name multicluster.ClusterName) int {
 	return 0
 }
 
+// Busy reports whether a tenant has a request in work, or a live change that waits.
+func (q *Fair) Busy(name multicluster.ClusterName) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := q.lanes[name]
+	return l != nil && (l.inWork > 0 || len(l.order[live]) > 0)
+}
+
 // ShutDown makes every Get return.
 func (q *Fair) ShutDown() {
 	q.mu.Lock()

@@ -29,7 +29,8 @@ type Lease struct {
 	renewed time.Time
 }
 
-func newCache() Cache {
+// NewCache returns a Cache with no rows.
+func NewCache() Cache {
 	return Cache{
 		Services: table.New(servicesByTwin, clusterServices, servicesByClaim),
 		Pods:     table.New(podsByService, podsByNode),

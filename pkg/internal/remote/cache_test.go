@@ -25,7 +25,7 @@ func TestLeaseExpiry(t *testing.T) {
 		"an edit that is no renewal":       {[]time.Duration{-time.Minute, -time.Minute}, -45 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			cache := newCache()
+			cache := NewCache()
 			for _, renewal := range test.renewals {
 				cache.Leases.Set(names.KCCMLease, table.Row[Lease]{Value: cache.readLease(&coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{
 					HolderIdentity: new("kccm"), RenewTime: new(metav1.NewMicroTime(time.Now().Add(renewal))),

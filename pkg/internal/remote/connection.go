@@ -90,7 +90,7 @@ func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *poli
 }
 
 func (c *Connection) open(ctx context.Context, closeTransport func(), withLease bool) (err error) {
-	c.Cache, c.pacer = newCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
+	c.Cache, c.pacer = NewCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
 	c.ctx, c.close = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, closeTransport)
 

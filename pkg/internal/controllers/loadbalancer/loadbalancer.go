@@ -22,8 +22,8 @@ import (
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices/restricted,verbs=create
 
 // Setup adds the controllers that the installation runs. grace is the wait before a release that no
-// finalizer asked for.
-func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace time.Duration) error {
+// finalizer asked for. It returns the slice controller.
+func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace time.Duration) (*engine.Controller, error) {
 	var twins, services *engine.Controller
 	if fleet.Twins {
 		twins = fleet.NewController(engine.ControllerOptions{Name: "twin", LogKey: "twin", Workers: 16, PerTenant: 4})
@@ -33,11 +33,11 @@ func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace
 	sliceReconciler := &sliceReconciler{fleet: fleet, slices: slices, services: services}
 	vms.Notify(sliceReconciler.vmChanged)
 	if err := slices.Complete(mgr, sliceReconciler); err != nil || !fleet.Twins {
-		return err
+		return slices, err
 	}
 	twinReconciler := &twinReconciler{fleet: fleet, twins: twins, slices: slices, services: services}
 	vms.Notify(twinReconciler.vmChanged)
-	return errors.Join(
+	return slices, errors.Join(
 		twins.Complete(mgr, twinReconciler),
 		services.Complete(mgr, &serviceReconciler{fleet: fleet, services: services, grace: grace, offer: twinReconciler.offer}),
 		address.Setup(mgr, fleet, twinReconciler.offer),

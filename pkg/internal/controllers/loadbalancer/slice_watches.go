@@ -27,7 +27,7 @@ func (r *sliceReconciler) WatchInfra(ctx context.Context) {
 	cache.Endpoints.Subscribe(ctx, table.Both(func(endpoints *metav1.PartialObjectMetadata) { r.addTwin(endpoints.Namespace, endpoints.Name) }))
 	cache.AllocationFailures.Subscribe(ctx, table.Both(func(failure *infra.AllocationFailure) { r.addTwin(failure.Twin.Namespace, failure.Twin.Name) }))
 	// The twins that have a VMI as an endpoint follow it at once. See vmChanged for those that may want it.
-	vm.Watch(ctx, cache, func(vmi *model.VMI) {
+	vm.Watch(ctx, r.fleet, func(vmi *model.VMI) {
 		for _, slice := range cache.SlicesNaming(vmi.Key) {
 			r.addTwin(slice.Namespace, infra.TwinOf(slice))
 		}

@@ -39,7 +39,12 @@ func (r *twinReconciler) WatchTenant(ctx context.Context, t *engine.Tenant, conn
 	}))
 }
 
-func (r *twinReconciler) Resync(t *engine.Tenant) { addBalancers(r.twins, t) }
+func (r *twinReconciler) Resync(t *engine.Tenant) {
+	addBalancers(r.twins, t)
+	for name := range t.Quota.Creating.All { // its Service may have gone while the tenant was down
+		r.twins.AddBacklog(t, table.Key{Name: name})
+	}
+}
 
 // vmChanged is called by the vm controller.
 func (r *twinReconciler) vmChanged(w *engine.Work, _ []string) {

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
@@ -22,11 +24,15 @@ import (
 // noVMsRecheck is how often a Node that is spared for NoVMs looks whether its tenant has a VM by now.
 const noVMsRecheck = time.Minute
 
-type reconciler struct{ nodes *engine.Controller }
+// slicesFirst bounds how long a Node's new address waits for its tenant's slices. In a drain both are due
+// at once, and every moment that a slice is late is lost traffic.
+const slicesFirst = time.Second
 
-// Setup adds the controller to the manager.
-func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler) error {
-	r := &reconciler{nodes: fleet.NewController(engine.ControllerOptions{Name: "node", LogKey: "node", Workers: 32, PerTenant: 2})}
+type reconciler struct{ nodes, slices *engine.Controller }
+
+// Setup adds the controller to the manager. slices is the slice controller, or nil if that is off.
+func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, slices *engine.Controller) error {
+	r := &reconciler{slices: slices, nodes: fleet.NewController(engine.ControllerOptions{Name: "node", LogKey: "node", Workers: 32, PerTenant: 2})}
 	vms.Notify(r.vmChanged)
 	return r.nodes.Complete(mgr, r)
 }
@@ -51,6 +57,9 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	if plan.Delete {
 		return deleteNode(ctx, w, node, object)
 	}
+	if !equality.Semantic.DeepEqual(node.Addresses, plan.Node.Addresses) && !node.Tainted(names.UninitializedTaint) {
+		r.yieldToSlices(ctx, w)
+	}
 	err := patchNode(ctx, w, node, &plan.Node, object)
 	engine.NoteOutcome(w.Conn.Nodes, w.Key, row.Version, object, err)
 	if held, contested := errors.AsType[*engine.Contested](err); contested && held.First {
@@ -73,6 +82,11 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 		return reconcile.Result{RequeueAfter: noVMsRecheck}, nil
 	}
 	return reconcile.Result{}, err
+}
+
+func (r *reconciler) yieldToSlices(ctx context.Context, w *engine.Work) {
+	const interval = 20 * time.Millisecond
+	_ = wait.PollUntilContextTimeout(ctx, interval, slicesFirst, true, func(context.Context) (bool, error) { return !r.slices.Busy(w.Tenant), nil })
 }
 
 // deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.
