@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 )
@@ -152,5 +153,17 @@ func TestOnlyARealChangeReconnects(t *testing.T) {
 		if b.wait(time.Minute); !slices.Equal(b.dialled, []string{"first", "first"}) {
 			t.Errorf("dialled %q, want once at the start and once for Reconnect", b.dialled)
 		}
+	})
+}
+
+func TestRetryAfterHoldsBackTheNextConnectionForAtMostAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t)
+		b.wait(steadyAfter)
+		b.current().lose(apierrors.NewTooManyRequests("busy", 3600))
+		b.wait(59 * time.Second)
+		b.expect("", false, true)
+		b.wait(3 * time.Second)
+		b.expect("first", false, false)
 	})
 }
