@@ -40,6 +40,8 @@ type Tenant struct {
 	Nodes   Notes[string, NodeNote]
 	// AwaitsVMs says that a twin's plan waits for a VM with the policy's labels.
 	AwaitsVMs atomic.Bool
+	// NodesAwaitVMs says that a Node is only spared because the tenant has no VM here.
+	NodesAwaitVMs atomic.Bool
 	// HadVMs says that the tenant has been seen with a VM or a twin in this infra cluster.
 	HadVMs atomic.Bool
 	// Departure is nil unless the tenant has departed and left twins with this installation's mark.

@@ -21,9 +21,6 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
-// noVMsRecheck is how often a Node that is spared for NoVMs looks whether its tenant has a VM by now.
-const noVMsRecheck = time.Minute
-
 // slicesFirst bounds how long a Node's new address waits for its tenant's slices. In a drain both are due
 // at once, and every moment that a slice is late is lost traffic.
 const slicesFirst = time.Second
@@ -78,8 +75,11 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 		note := desired.Findingf(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID)
 		err = errors.Join(err, tell(ctx, w, node, corev1.EventTypeNormal, note))
 	}
-	if plan.AwaitsVMs && err == nil {
-		return reconcile.Result{RequeueAfter: noVMsRecheck}, nil
+	if plan.AwaitsVMs {
+		w.Tenant.NodesAwaitVMs.Store(true)
+		if !w.Snapshot.NoVMs().Exists() { // one has come before the flag was set
+			r.nodes.Add(w.Tenant, w.Key)
+		}
 	}
 	return reconcile.Result{}, err
 }

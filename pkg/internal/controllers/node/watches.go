@@ -13,6 +13,9 @@ import (
 func (*reconciler) WatchInfra(context.Context) {}
 
 func (r *reconciler) vmChanged(w *engine.Work, nodes []string) {
+	if w.Tenant.NodesAwaitVMs.Swap(false) {
+		r.Resync(w.Tenant)
+	}
 	for _, node := range nodes {
 		r.nodes.Add(w.Tenant, table.Key{Name: node})
 	}
