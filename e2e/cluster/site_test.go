@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	migrationsv1 "kubevirt.io/api/migrations/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -55,6 +56,7 @@ var interrupted context.Context
 
 func TestMain(m *testing.M) {
 	ctrllog.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
 	var stop context.CancelFunc
 	interrupted, stop = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -82,7 +84,7 @@ func newSite(t *testing.T) *site {
 	must(t, migrationsv1.AddToScheme(lab.Scheme))
 	config, err := clientcmd.BuildConfigFromFlags("", *kubeconfig)
 	must(t, err)
-	config.QPS = 50
+	config.QPS, config.Burst = 50, 100
 	s := &site{config: config}
 	s.clientset, err = kubernetes.NewForConfig(config)
 	must(t, err)
