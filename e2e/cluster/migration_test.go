@@ -12,9 +12,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
+
+// selectorPatience is how long a selector Service gets to recover, once the twin has.
+const selectorPatience = 15 * time.Second
 
 func TestMigration(t *testing.T) {
 	if *kvfleetImage == "" || *migrations < 1 {
@@ -84,9 +88,9 @@ func newTrial(t *testing.T, tenant *tenant, nic *kubevirtv1.Interface, names ...
 		tr.prober.aim(v)
 		tr.stays[v.name] = []stay{{place: v.settle(t)}}
 	}
-	tr.twin = tenant.awaitTwin(t)
+	tr.twin = tenant.twin(t)
 	tr.prober.aim(tr.vms[0], tr.twin, tr.selector)
-	tr.awaitServed(t)
+	tr.awaitTwin(t)
 	return tr
 }
 
@@ -108,13 +112,18 @@ func (tr *trial) run(t *testing.T) (moves []move) {
 func (tr *trial) current(v *vm) *stay { return &tr.stays[v.name][len(tr.stays[v.name])-1] }
 
 func (tr *trial) migrate(t *testing.T) move {
-	v, start := tr.vms[0], time.Now()
+	v := tr.vms[0]
+	tr.awaitSelector(t)
+	start := time.Now()
 	source, m := tr.current(v), v.beginMigration(t)
 	v.awaitEnd(t, m, kubevirtv1.MigrationSucceeded)
 	target := stay{from: v.awaitCopying(t, m).at}
 	source.until = time.Now()
 	target.place = v.settle(t)
-	tr.awaitServed(t, target.place)
+	tr.awaitTwin(t, target.place)
+	if err := lab.Poll(interrupted, selectorPatience, tr.prober.steady(tr.selector.Spec.ClusterIP)); err != nil {
+		t.Logf("the selector Service has not recovered, so its outage is longer than shown: %v", err)
+	}
 
 	// Where the address changes, the guest's own answers show when it moved.
 	if source.address != target.address {
@@ -142,21 +151,32 @@ func (tr *trial) cost(service *corev1.Service, start time.Time, target stay, res
 	return c
 }
 
-// awaitServed waits until the twin names just the VMs' places, and both Services answer steadily.
+// awaitSelector waits until the selector Service answers steadily. Where a VM keeps its address, an
+// ended launcher can stay in the slice and hide the ready one from kube-proxy, until it is deleted.
+func (tr *trial) awaitSelector(t *testing.T) {
+	steady := tr.prober.steady(tr.selector.Spec.ClusterIP)
+	if steady() != nil {
+		must(t, tr.DeleteAllOf(interrupted, &corev1.Pod{}, client.InNamespace(tr.name), client.MatchingLabels{podLabel: tr.vms[0].name},
+			client.MatchingFields{"status.phase": string(corev1.PodSucceeded)}))
+	}
+	await(t, "the selector Service", steady)
+}
+
+// awaitTwin waits until the twin names just the VMs' places, and answers steadily.
 // moved replaces the first VM's place.
-func (tr *trial) awaitServed(t *testing.T, moved ...place) {
+func (tr *trial) awaitTwin(t *testing.T, moved ...place) {
 	t.Helper()
 	want := slices.Clone(moved)
 	for _, v := range tr.vms[len(moved):] {
 		want = append(want, tr.current(v).place)
 	}
-	await(t, "the Services to follow", lab.All(func() error {
+	await(t, "the twin to follow", lab.All(func() error {
 		got := tr.endpoints()
 		if len(got) != len(want) || slices.ContainsFunc(want, func(p place) bool { return !slices.Contains(got, p) }) {
 			return fmt.Errorf("the twin's ready endpoints are %v, and the guests %v", got, want)
 		}
 		return nil
-	}, tr.prober.steady(tr.twin.Spec.ClusterIP), tr.prober.steady(tr.selector.Spec.ClusterIP)))
+	}, tr.prober.steady(tr.twin.Spec.ClusterIP)))
 }
 
 func (tr *trial) endpoints() (places []place) {

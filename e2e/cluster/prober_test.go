@@ -32,8 +32,8 @@ type prober struct {
 	requests []probe.Request
 	// skew turns the Pod's clock into the suite's. It is the least delay with which a result arrived.
 	skew time.Duration
-	// targets is called for the current list.
-	targets func() []string
+	// targets is called for what to probe now.
+	targets func() probe.Targets
 }
 
 // startProber builds the prober, copies it into a Pod and runs it, so that it needs no image of its own.
@@ -48,7 +48,7 @@ func (s *site) startProber(t *testing.T) *prober {
 	must(t, s.exec(interrupted, pod.Name, remotecommand.StreamOptions{Stdin: bytes.NewReader(program), Stderr: t.Output()},
 		"sh", "-c", fmt.Sprintf("head -c %d >%s/prober && chmod +x %[2]s/prober", len(program), scratch)))
 
-	p := &prober{skew: math.MaxInt64, targets: func() []string { return nil }}
+	p := &prober{skew: math.MaxInt64, targets: func() probe.Targets { return probe.Targets{} }}
 	stdin, lists := io.Pipe()
 	results, stdout := io.Pipe()
 	var group sync.WaitGroup
@@ -94,14 +94,13 @@ func (p *prober) receive(results io.ReadCloser) {
 func (p *prober) aim(vm *vm, services ...*corev1.Service) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.targets = func() []string {
-		var targets []string
+	p.targets = func() (targets probe.Targets) {
 		for _, service := range services {
-			targets = append(targets, target(service.Spec.ClusterIP))
+			targets.Services = append(targets.Services, target(service.Spec.ClusterIP))
 		}
 		for _, launcher := range vm.launchers() {
-			if address := placeOf(launcher).address; address != "" && !slices.Contains(targets, target(address)) {
-				targets = append(targets, target(address))
+			if address := placeOf(launcher).address; address != "" && !slices.Contains(targets.Launchers, target(address)) {
+				targets.Launchers = append(targets.Launchers, target(address))
 			}
 		}
 		return targets
@@ -152,13 +151,19 @@ func (r requests) answered() requests {
 	return slices.DeleteFunc(slices.Clone(r), func(request probe.Request) bool { return request.Answer == "" })
 }
 
-// outage returns the longest time between two answers, and when it ended.
+// outage returns the longest time with no answer while the requests were sent, and when it ended.
 func (r requests) outage() (longest time.Duration, end time.Time) {
-	answered := r.answered()
-	slices.SortFunc(answered, func(a, b probe.Request) int { return a.End.Compare(b.End) })
-	for i := 1; i < len(answered); i++ {
-		if gap := answered[i].End.Sub(answered[i-1].End); gap > longest {
-			longest, end = gap, answered[i].End
+	if len(r) == 0 {
+		return 0, time.Time{}
+	}
+	times := []time.Time{r[0].Start, r[len(r)-1].Start}
+	for _, request := range r.answered() {
+		times = append(times, request.End)
+	}
+	slices.SortFunc(times, time.Time.Compare)
+	for i := 1; i < len(times); i++ {
+		if gap := times[i].Sub(times[i-1]); gap > longest {
+			longest, end = gap, times[i]
 		}
 	}
 	return longest, end

@@ -119,7 +119,8 @@ func (tn *tenant) runOn(t *testing.T, vms ...*vm) {
 	must(t, err)
 }
 
-func (tn *tenant) awaitTwin(t *testing.T) *corev1.Service {
+// twin waits for the Service's twin.
+func (tn *tenant) twin(t *testing.T) *corev1.Service {
 	var twin corev1.Service
 	await(t, "the twin", func() error { return tn.site.get((&lab.Service{Service: tn.service}).TwinName(), &twin) })
 	return &twin

@@ -4,17 +4,16 @@ package probe
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const (
 	// Interval is the time between two requests to one target.
-	Interval = 25 * time.Millisecond
+	Interval = 50 * time.Millisecond
 	// Timeout ends a request before TCP would repeat its first packet, and so hide a loss.
 	Timeout = 900 * time.Millisecond
 )
@@ -27,45 +26,64 @@ type Request struct {
 	Answer string
 }
 
-// Run reads JSON lists of host:port targets, and probes the latest list until its input ends.
-// It writes each Request as JSON.
+// Targets are what to probe, each as host:port.
+type Targets struct {
+	Services []string
+	// Launchers lead straight to one guest. While one of them answers the others get no requests,
+	// which would queue there and slow the guest down when it arrives.
+	Launchers []string
+}
+
+// prober sends requests and writes each one as JSON.
+type prober struct {
+	mu      sync.Mutex
+	output  *json.Encoder
+	targets Targets
+	// direct is the latest request that a launcher answered.
+	direct Request
+}
+
+// Run reads Targets as JSON, and probes the latest until its input ends.
 func Run(input io.Reader, output io.Writer) error {
-	var targets atomic.Pointer[[]string]
-	targets.Store(&[]string{})
-	ended := make(chan error, 1)
+	p := &prober{output: json.NewEncoder(output)}
 	go func() {
-		for decoder := json.NewDecoder(input); ; {
-			var next []string
-			if err := decoder.Decode(&next); err != nil {
-				ended <- err
-				return
+		for range time.Tick(Interval) {
+			for _, target := range p.due() {
+				go p.send(target)
 			}
-			targets.Store(&next)
 		}
 	}()
-
-	var writing sync.Mutex
-	encoder := json.NewEncoder(output)
-	for ticks := time.Tick(Interval); ; {
-		select {
-		case err := <-ended:
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
+	for decoder := json.NewDecoder(input); decoder.More(); {
+		var targets Targets
+		if err := decoder.Decode(&targets); err != nil {
 			return err
-		case <-ticks:
 		}
-		for _, target := range *targets.Load() {
-			go func() {
-				request := Request{Target: target, Start: time.Now()}
-				request.Answer = ask(target, request.Start.Add(Timeout))
-				request.End = time.Now()
-				writing.Lock()
-				defer writing.Unlock()
-				_ = encoder.Encode(request) // When the reader is gone, the input ends too.
-			}()
-		}
+		p.mu.Lock()
+		p.targets = targets
+		p.mu.Unlock()
 	}
+	return nil
+}
+
+func (p *prober) due() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.direct.End) < 2*Interval && slices.Contains(p.targets.Launchers, p.direct.Target) {
+		return slices.Concat(p.targets.Services, []string{p.direct.Target})
+	}
+	return slices.Concat(p.targets.Services, p.targets.Launchers)
+}
+
+func (p *prober) send(target string) {
+	request := Request{Target: target, Start: time.Now()}
+	request.Answer = ask(target, request.Start.Add(Timeout))
+	request.End = time.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if request.Answer != "" && slices.Contains(p.targets.Launchers, target) {
+		p.direct = request
+	}
+	_ = p.output.Encode(request) // When the reader is gone, the input ends too.
 }
 
 func ask(target string, deadline time.Time) string {
