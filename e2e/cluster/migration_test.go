@@ -25,15 +25,10 @@ func TestMigration(t *testing.T) {
 		t.Fatal("set IMG to kvfleet's image, and MIGRATIONS to 1 or more")
 	}
 	s := newSite(t)
-	tenant := s.startTenant(t)
-	t.Cleanup(func() {
-		if t.Failed() {
-			s.logKvfleet(t)
-		}
-	})
+	tenant, kvfleet := s.startTenant(t), s.newRelease(t)
 
 	t.Run("Masquerade", func(t *testing.T) {
-		s.installKvfleet(t, false)
+		kvfleet.install(t, "")
 		moves := newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "masquerade").run(t)
 		twin, selector := median(moves, twinOutage), median(moves, selectorOutage)
 		t.Logf("figure: the twin's median outage is %.2f of the selector's", twin.Seconds()/selector.Seconds())
@@ -46,12 +41,12 @@ func TestMigration(t *testing.T) {
 		if !*bridge {
 			t.Skip("BRIDGE is not true")
 		}
-		s.installKvfleet(t, false)
+		kvfleet.install(t, "")
 		newTrial(t, tenant, kubevirtv1.DefaultBridgeNetworkInterface(), "bridge").run(t)
 	})
 
 	t.Run("AvoidMigrating", func(t *testing.T) {
-		s.installKvfleet(t, true)
+		kvfleet.install(t, "endpoints: {avoidMigrating: true}")
 		for i, m := range newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "moving", "staying").run(t) {
 			if m.twin.failed > 0 {
 				t.Errorf("migration %d: %d of %d connections to the twin failed", i+1, m.twin.failed, m.twin.sent)

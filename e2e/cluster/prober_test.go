@@ -42,7 +42,7 @@ func (s *site) startProber(t *testing.T) *prober {
 	var node corev1.Node
 	must(t, s.get(pod.Spec.NodeName, &node))
 	path := filepath.Join(t.TempDir(), "prober")
-	run(t, []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + node.Status.NodeInfo.Architecture}, "go", "build", "-o", path, "./e2e/cluster/prober")
+	run(interrupted, t, []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + node.Status.NodeInfo.Architecture}, "go", "build", "-o", path, "./e2e/cluster/prober")
 	program, err := os.ReadFile(path)
 	must(t, err)
 	must(t, s.exec(interrupted, pod.Name, remotecommand.StreamOptions{Stdin: bytes.NewReader(program), Stderr: t.Output()},

@@ -52,8 +52,8 @@ func TestRecord(t *testing.T) {
 		v.call(t, "virtualmachineinstances", "unpause")
 		v.settle(t)
 	})
-	capture("masquerade", func() { migrate(); v.settle(t) })
-	capture("back-to-back", func() { migrate(); migrate(); v.settle(t) })
+	capture("masquerade", func() { migrate(); v.awaitReported(t) })
+	capture("back-to-back", func() { migrate(); migrate(); v.awaitReported(t) })
 
 	slow := s.slowMigrations(t)
 	interrupt := func(victim func(*migration, *kubevirtv1.VirtualMachineInstanceMigrationState) client.Object) *migration {
@@ -81,7 +81,7 @@ func TestRecord(t *testing.T) {
 	capture("deletion", func() { v.delete(t) })
 	if *bridge {
 		v = boot("bridge", kubevirtv1.DefaultBridgeNetworkInterface())
-		capture("bridge", func() { migrate(); v.settle(t) })
+		capture("bridge", func() { migrate(); v.awaitReported(t) })
 	}
 }
 
@@ -89,6 +89,19 @@ func TestRecord(t *testing.T) {
 func (v *vm) call(t *testing.T, resource, command string) {
 	must(t, v.site.clientset.RESTClient().Put().AbsPath(subresources, "namespaces", v.site.name, resource, v.name, command).
 		SetHeader("Content-Type", "application/json").Body([]byte("{}")).Do(interrupted).Error())
+}
+
+// awaitReported waits until the VMI's status, too, has the place at which the guest answers.
+func (v *vm) awaitReported(t *testing.T) {
+	want := v.settle(t)
+	await(t, "the VMI's status to follow", func() error {
+		for _, vmi := range latest(v.versions()) {
+			if nics := vmi.Status.Interfaces; vmi.Status.NodeName == want.host && len(nics) > 0 && slices.Contains(nics[0].IPs, want.address) {
+				return nil
+			}
+		}
+		return fmt.Errorf("it does not have %s", want)
+	})
 }
 
 func (v *vm) awaitFailure(t *testing.T) {
@@ -122,12 +135,12 @@ func (v *vm) save(t *testing.T, name string, start time.Time) {
 	}
 	var kept []write[client.Object]
 	for _, object := range latest(writes[:earlier]) {
-		kept = append(kept, write[client.Object]{at: start, object: object})
+		position := len(kept)
+		if object.GetName() == v.name {
+			position = 0 // The VMI comes before the Pods that refer to it.
+		}
+		kept = slices.Insert(kept, position, write[client.Object]{at: start, object: object})
 	}
-	// A VMI comes before its Pods.
-	slices.SortStableFunc(kept, func(a, b write[client.Object]) int {
-		return cmp.Or(a.object.GetCreationTimestamp().Compare(b.object.GetCreationTimestamp().Time), len(a.object.GetName())-len(b.object.GetName()))
-	})
 
 	steps, versions := []record.Step{{KubeVirt: v.site.kubeVirt}}, record.Versions{}
 	addresses := map[string]bool{}
@@ -152,7 +165,7 @@ func (v *vm) save(t *testing.T, name string, start time.Time) {
 		steps = append(steps, guestSteps(v.site.prober.sent(start, address), address, start)...)
 	}
 	slices.SortStableFunc(steps, func(a, b record.Step) int { return cmp.Compare(a.Milliseconds, b.Milliseconds) })
-	path := filepath.Join(*recordDir, fmt.Sprintf("%s.jsonl", name))
+	path := filepath.Join(*recordDir, name+".jsonl")
 	must(t, record.Save(path, steps))
 	t.Logf("%s has %d steps", path, len(steps))
 }

@@ -112,7 +112,7 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-// remove deletes the namespace, which holds or owns all that the suite makes.
+// remove deletes the namespace, which holds or owns all that the suite makes besides the chart.
 func (s *site) remove(t *testing.T, namespace *corev1.Namespace) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -164,9 +164,9 @@ func await(t *testing.T, what string, check lab.Check) {
 }
 
 // run returns what a program prints. It starts at the top of the repository.
-func run(t *testing.T, env []string, program string, args ...string) []byte {
+func run(ctx context.Context, t *testing.T, env []string, program string, args ...string) []byte {
 	t.Helper()
-	command := exec.CommandContext(interrupted, program, args...)
+	command := exec.CommandContext(ctx, program, args...)
 	command.Dir, command.Env, command.Stderr = repository, append(os.Environ(), env...), t.Output()
 	output, err := command.Output()
 	if err != nil {

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"bytes"
 	"crypto/rand"
 	"fmt"
 	"net"
@@ -124,42 +123,4 @@ func (tn *tenant) twin(t *testing.T) *corev1.Service {
 	var twin corev1.Service
 	await(t, "the twin", func() error { return tn.site.get((&lab.Service{Service: tn.service}).TwinName(), &twin) })
 	return &twin
-}
-
-// chartValues takes the image, the site's name and avoidMigrating. No allocator knows the class, so
-// the twin takes no address from the cluster's pools, and is not announced.
-const chartValues = `
-image: %q
-instance: %[2]s
-namespaces: [%[2]s]
-replicas: 1
-config:
-  discovery: {secretName: %[2]s, tenantName: %[2]s}
-  defaults:
-    services: {infraClass: e2e.kvfleet.io/none, allocateLoadBalancerNodePorts: false}
-    endpoints: {avoidMigrating: %[3]t}
-`
-
-// installKvfleet installs or upgrades the chart, and waits until only the new Pod is left.
-func (s *site) installKvfleet(t *testing.T, avoidMigrating bool) {
-	values := filepath.Join(t.TempDir(), "values.yaml")
-	must(t, os.WriteFile(values, fmt.Appendf(nil, chartValues, *kvfleetImage, s.name, avoidMigrating), 0o600))
-	helm := string(bytes.TrimSpace(run(t, nil, "hack/tool.sh", "helm")))
-	// Helm's own variables would otherwise choose another cluster than the suite's.
-	run(t, []string{"HELM_KUBECONTEXT=", "HELM_KUBEAPISERVER="}, helm, "upgrade", "--install", s.name, "config/chart",
-		"--kubeconfig", *kubeconfig, "--namespace", s.name, "--values", values, "--wait", "--timeout", patience.String())
-	await(t, "kvfleet's old Pod to go", func() error { return lab.Equal("Pods", len(s.kvfleetPods()), 1) })
-}
-
-func (s *site) kvfleetPods() []*corev1.Pod {
-	return latest(writesOf[*corev1.Pod](s.journal, "app.kubernetes.io/instance", s.name))
-}
-
-func (s *site) logKvfleet(t *testing.T) {
-	for _, pod := range s.kvfleetPods() {
-		lines, err := s.clientset.CoreV1().Pods(s.name).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(30))}).DoRaw(interrupted)
-		if err == nil {
-			t.Logf("The log of %s ends:\n%s", pod.Name, lines)
-		}
-	}
 }

@@ -118,7 +118,7 @@ func (s *Service) Routes() ([]Route, error) {
 		for _, endpoint := range slice.Endpoints {
 			for _, port := range slice.Ports {
 				routes = append(routes, Route{
-					Address: endpoint.Addresses[0], Host: ptr.Deref(endpoint.NodeName, ""), State: stateOf(endpoint.Conditions),
+					Address: endpoint.Addresses[0], Host: ptr.Deref(endpoint.NodeName, ""), State: StateOf(endpoint.Conditions),
 					PortName: ptr.Deref(port.Name, ""), Protocol: ptr.Deref(port.Protocol, ""), Port: ptr.Deref(port.Port, 0),
 				})
 			}
@@ -127,7 +127,8 @@ func (s *Service) Routes() ([]Route, error) {
 	return sorted(routes), err
 }
 
-func stateOf(conditions discoveryv1.EndpointConditions) RouteState {
+// StateOf returns the state that an endpoint with these conditions is in.
+func StateOf(conditions discoveryv1.EndpointConditions) RouteState {
 	switch {
 	case ptr.Deref(conditions.Ready, true):
 		return Ready

@@ -71,7 +71,7 @@ func (s *Service) Uninterrupted() Check {
 func noteServing(serving map[string]bool, slice *discoveryv1.EndpointSlice, exists bool) {
 	delete(serving, slice.Name)
 	for _, endpoint := range slice.Endpoints {
-		if exists && stateOf(endpoint.Conditions) == Ready {
+		if exists && StateOf(endpoint.Conditions) == Ready {
 			serving[slice.Name] = true
 		}
 	}
