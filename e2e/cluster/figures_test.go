@@ -21,8 +21,10 @@ type move struct {
 type cost struct {
 	outage time.Duration
 	// lag runs from the guest's first answer after its pause until a slice has the target as ready.
-	lag          time.Duration
-	sent, failed int
+	lag  time.Duration
+	sent int
+	// failed has, for each request that failed, the time from that answer to its start.
+	failed []time.Duration
 }
 
 func (m move) String() string {
@@ -30,7 +32,7 @@ func (m move) String() string {
 }
 
 func (c cost) String() string {
-	return fmt.Sprintf("out %.2f s, slice %+.2f s, %d failed", c.outage.Seconds(), c.lag.Seconds(), c.failed)
+	return fmt.Sprintf("out %.2f s, slice %+.2f s, %d failed", c.outage.Seconds(), c.lag.Seconds(), len(c.failed))
 }
 
 func twinOutage(m move) time.Duration     { return m.twin.outage }
@@ -56,12 +58,12 @@ func logFigures(t *testing.T, moves []move) {
 	}
 	var twin, selector cost
 	for _, m := range moves {
-		twin.sent, twin.failed = twin.sent+m.twin.sent, twin.failed+m.twin.failed
-		selector.sent, selector.failed = selector.sent+m.selector.sent, selector.failed+m.selector.failed
+		twin.sent, twin.failed = twin.sent+m.twin.sent, append(twin.failed, m.twin.failed...)
+		selector.sent, selector.failed = selector.sent+m.selector.sent, append(selector.failed, m.selector.failed...)
 	}
 	t.Logf("figure: over %d migrations the guest paused for %s", len(moves), spread(func(m move) time.Duration { return m.pause }))
 	t.Logf("figure: outage: twin %s, selector %s", spread(twinOutage), spread(selectorOutage))
 	t.Logf("figure: slice written after the guest resumed: twin %s, selector %s",
 		spread(func(m move) time.Duration { return m.twin.lag }), spread(func(m move) time.Duration { return m.selector.lag }))
-	t.Logf("figure: failed connections: twin %d of %d, selector %d of %d", twin.failed, twin.sent, selector.failed, selector.sent)
+	t.Logf("figure: failed connections: twin %d of %d, selector %d of %d", len(twin.failed), twin.sent, len(selector.failed), selector.sent)
 }

@@ -48,8 +48,8 @@ func TestMigration(t *testing.T) {
 	t.Run("AvoidMigrating", func(t *testing.T) {
 		kvfleet.install(t, "endpoints: {avoidMigrating: true}")
 		for i, m := range newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "moving", "staying").run(t) {
-			if m.twin.failed > 0 {
-				t.Errorf("migration %d: %d of %d connections to the twin failed", i+1, m.twin.failed, m.twin.sent)
+			if len(m.twin.failed) > 0 {
+				t.Errorf("migration %d: connections to the twin failed that began %v after the guest resumed", i+1, m.twin.failed)
 			}
 		}
 	})
@@ -135,7 +135,12 @@ func (tr *trial) migrate(t *testing.T) move {
 
 func (tr *trial) cost(service *corev1.Service, start time.Time, target stay, resumed time.Time) cost {
 	sent := tr.prober.sent(start, service.Spec.ClusterIP)
-	c := cost{sent: len(sent), failed: len(sent) - len(sent.answered())}
+	c := cost{sent: len(sent)}
+	for _, request := range sent {
+		if request.Answer == "" {
+			c.failed = append(c.failed, request.Start.Sub(resumed).Round(time.Millisecond))
+		}
+	}
 	c.outage, _ = sent.outage()
 	for _, w := range tr.journal.slicesOf(service) {
 		if w.at.After(target.from) && slices.Contains(readyPlaces(w.object), target.place) {

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/kvfleet/kvfleet/e2e/cluster/internal/probe"
 	"github.com/kvfleet/kvfleet/e2e/internal/record"
 )
 
@@ -41,6 +42,7 @@ func TestRecord(t *testing.T) {
 	v.save(t, "boot", start)
 	capture := func(name string, action func()) {
 		start := time.Now()
+		time.Sleep(4 * probe.Interval) // The record begins with the guest answering.
 		action()
 		v.save(t, name, start)
 	}

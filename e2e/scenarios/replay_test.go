@@ -71,11 +71,15 @@ func TestRecordsOfRealKubeVirt(t *testing.T) {
 		{record: "failed", avoidMigrating: true, want: heldInVain},
 		{record: "aborted", avoidMigrating: true, want: heldInVain},
 	} {
-		t.Run(fmt.Sprintf("%s,avoidMigrating=%t", test.record, test.avoidMigrating), func(t *testing.T) {
+		name, policy := test.record, ""
+		if test.avoidMigrating {
+			name, policy = name+" with avoidMigrating", "endpoints: {avoidMigrating: true}"
+		}
+		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
 			steps, err := record.Load("testdata/kubevirt/" + test.record + ".jsonl")
 			f.Must(err)
-			got := replay(f, steps, defaults(f, fmt.Sprintf("endpoints: {avoidMigrating: %t}", test.avoidMigrating)))
+			got := replay(f, steps, defaults(f, policy))
 			if diff := cmp.Diff(expected(f, steps, test.want), got); diff != "" {
 				t.Errorf("writes of the endpoint (-want +got):\n%s", diff)
 			}
@@ -126,7 +130,7 @@ func replay(f *lab.Fleet, steps []record.Step, flags ...string) (lines []string)
 	tenant := f.NewTenant(2)
 	byVMI, byPod := tenant.VMs[0], tenant.VMs[1]
 	byPod.CreateLauncherPod()
-	recorded := (&lab.VM{Tenant: tenant, Name: steps[vmiStep].VMI}).Join()
+	recorded := (&lab.VM{Tenant: tenant, Name: steps[vmiStep].VMI}).Join(func(node *corev1.Node) { node.Name = f.Lab.Unique(node.Name) })
 	web := tenant.NewService("web").RunOn(byVMI, byPod, recorded)
 	watcher, err := f.Lab.Infra.Watch(f.Context(), &discoveryv1.EndpointSliceList{}, client.InNamespace(tenant.VMNamespace),
 		client.MatchingLabels{discoveryv1.LabelServiceName: web.TwinName()})
