@@ -20,7 +20,7 @@ import (
 // The writes to a VMI that kvfleet must answer, each as a fragment of its patch.
 const (
 	whenRunning  = `"phase":"Running"`
-	whenCopying  = `"startTimestamp":"`
+	whenTargeted = `"targetPod":"`
 	whenResumed  = `"targetNodeDomainReadyTimestamp":"`
 	whenFailed   = `"failed":true`
 	whenPaused   = `"type":"Paused"`
@@ -48,7 +48,7 @@ func TestRecordsOfRealKubeVirt(t *testing.T) {
 	running := rewrite{whenRunning, 0, lab.Ready}
 	ending := []rewrite{running, {whenDeleted, 0, lab.Draining}, {when: whenEnded}}
 	twice := []rewrite{running, {whenResumed, 1, lab.Ready}, {whenResumed, 2, lab.Ready}}
-	heldInVain := []rewrite{running, {whenCopying, 0, lab.Unready}, {whenFailed, 0, lab.Ready}}
+	heldInVain := []rewrite{running, {whenTargeted, 0, lab.Unready}, {whenFailed, 0, lab.Ready}}
 	for _, test := range []struct {
 		record         string
 		avoidMigrating bool
@@ -67,7 +67,7 @@ func TestRecordsOfRealKubeVirt(t *testing.T) {
 		{record: "pause", want: []rewrite{running, {whenPaused, 0, lab.Unready}, {whenUnpaused, 0, lab.Ready}}},
 		{record: "stop", want: ending},
 		{record: "deletion", want: ending},
-		{record: "masquerade", avoidMigrating: true, want: []rewrite{running, {whenCopying, 0, lab.Unready}, {whenResumed, 1, lab.Ready}}},
+		{record: "masquerade", avoidMigrating: true, want: []rewrite{running, {whenTargeted, 0, lab.Unready}, {whenResumed, 1, lab.Ready}}},
 		{record: "failed", avoidMigrating: true, want: heldInVain},
 		{record: "aborted", avoidMigrating: true, want: heldInVain},
 	} {
