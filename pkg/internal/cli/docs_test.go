@@ -88,6 +88,9 @@ func TestDocumentedCommandsParse(t *testing.T) {
 
 func TestDocumentedFlagsExist(t *testing.T) {
 	commands := fullRoot().Commands()
+	for _, cmd := range commands {
+		commands = append(commands, cmd.Commands()...)
+	}
 	eachShown(t, shownFlag, func(page, flag string) {
 		has := func(cmd *cobra.Command) bool { return cmd.Flag(strings.TrimPrefix(flag, "--")) != nil }
 		if !slices.ContainsFunc(commands, has) && !slices.Contains(othersFlags, flag) {
