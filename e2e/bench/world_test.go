@@ -179,13 +179,14 @@ func (w *world) awaitServed(workloads ...*workload) (last time.Time) {
 	return last
 }
 
-// requests returns what the controller has asked of the infra cluster and of its tenants, Leases aside.
+// requests returns what the controller has asked of the infra cluster and of its tenants. It leaves
+// out what comes by the clock: Leases, and the look for a TenantPolicy CRD that the lab lacks.
 func (w *world) requests() lab.Requests {
 	all := w.Infra.Requests()
 	for _, tenant := range w.tenants {
 		all = append(all, tenant.Proxy.Requests()...)
 	}
-	return all.Without("leases")
+	return all.Without("leases", "tenantpolicies")
 }
 
 func (w *world) resetRequests() {
