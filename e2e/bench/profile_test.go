@@ -36,7 +36,7 @@ func (w *world) profile(part string) (save func()) {
 		for i, r := range replicas {
 			// The server ends a profile early when the client stops sending, and still answers with it.
 			w.Must(conns[i].(*net.TCPConn).CloseWrite())
-			response, err := http.ReadResponse(bufio.NewReader(conns[i]), nil) //nolint:bodyclose // readProfile does
+			response, err := http.ReadResponse(bufio.NewReader(conns[i]), nil)
 			w.Must(err)
 			w.saveProfile(r, part+".cpu", w.readProfile(response))
 			w.Must(conns[i].Close())
@@ -46,7 +46,7 @@ func (w *world) profile(part string) (save func()) {
 }
 
 func (w *world) fetchProfile(r replica, target string) []byte {
-	response, err := http.Get("http://" + r.pprofAddress + "/debug/pprof/" + target) //nolint:bodyclose // readProfile does
+	response, err := http.Get("http://" + r.pprofAddress + "/debug/pprof/" + target)
 	w.Must(err)
 	return w.readProfile(response)
 }

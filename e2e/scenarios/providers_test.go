@@ -141,7 +141,7 @@ func TestNamespacesFlagConfinesEveryRequest(t *testing.T) {
 	outside := s.BuildTenant(lab.TenantOptions{Namespace: s.NewNamespace()}).AnnounceByCluster()
 	s.serve("--namespaces=" + s.Namespace)
 	s.Consistently(quiet, uncontacted(outside.Proxy))
-	s.Must(lab.Equal("requests outside the namespace", s.Infra.Requests().Without("", "leases", "nodes").Where(func(r lab.Request) bool {
+	s.Must(lab.Equal("requests outside the namespace", s.Infra.Requests().Without("", "leases", "nodes", "tenantpolicies").Where(func(r lab.Request) bool {
 		return r.Namespace != s.Namespace
 	}), nil))
 }

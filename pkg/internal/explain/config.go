@@ -68,8 +68,8 @@ type TwinChange struct {
 }
 
 // Troubled reports whether the file has a part that would do nothing, or would get a Service refused.
-func (c ConfigChange) Troubled() bool {
-	return len(c.Unmatched) > 0 || slices.ContainsFunc(c.Tenants, func(t TenantChange) bool {
+func (change ConfigChange) Troubled() bool {
+	return len(change.Unmatched) > 0 || slices.ContainsFunc(change.Tenants, func(t TenantChange) bool {
 		return len(t.Problems) > 0 || slices.ContainsFunc(t.Twins, func(twin TwinChange) bool { return len(twin.Refusals) > 0 })
 	})
 }

@@ -21,9 +21,7 @@ func selectorOf(entries map[string]string) string { return labels.Set(entries).S
 
 func (c Candidate) serviceStep(v desired.View, o diff.Outcome) Step {
 	step := Step{Subject: "Service " + v.Service.Key.String(), Changes: o.Differences}
-	for _, note := range o.Twin.Notes {
-		step.Notes = append(step.Notes, note)
-	}
+	step.Notes = append(step.Notes, o.Twin.Notes...)
 	if v.Twin != nil && !v.HasTwin() {
 		step.Risks = []desired.Finding{explain.Conflict(v)}
 		return step

@@ -21,8 +21,8 @@ func TestAReportCarriesTheHealthOfTheWatches(t *testing.T) {
 		"a restore":          {[]feed.Health{{Resource: "pods", Restored: recently}}, Shard{Restored: recently}},
 		"a restore long ago": {[]feed.Health{{Resource: "pods", Restored: recently.Add(-time.Hour)}}, Shard{}},
 		"two stale resources": {
-			[]feed.Health{{Resource: "pods", Stale: errors.New("no\n")}, {Resource: "secrets"}, {Resource: "services", Stale: errors.New("never")}},
-			Shard{Problem: `an owner that cannot watch pods, services (no\n)`},
+			[]feed.Health{{Resource: "pods", Stale: errors.New("no\nmore")}, {Resource: "secrets"}, {Resource: "services", Stale: errors.New("never")}},
+			Shard{Problem: `an owner that cannot watch pods, services (no\nmore)`},
 		},
 	} {
 		var got Shard
