@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/handover"
@@ -51,6 +52,10 @@ func TestPlanRisks(t *testing.T) {
 		{name: "adopting slices", edit: func(*world) {}},
 		{name: "replacing a selector", edit: func(w *world) { w.PassTo(names.SelectorManager) }},
 		{name: "a selector's endpoints with no pod behind them", edit: func(w *world) { w.PassTo(names.SelectorManager); w.PodsOn() }},
+		{name: "a Service that is known to be scaled to zero", edit: func(w *world) {
+			w.PodsOn()
+			w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Reason: string(names.NoEndpoints)}}
+		}},
 		{name: "a neighbour's twin", edit: func(w *world) { w.addStray("other") }},
 		{name: "source ranges", edit: func(w *world) { w.Service.Balancer.SourceRanges = list{"192.0.2.0/24"} }, risks: list{"SourceRangesEnforced"}},
 		{name: "an annotation", edit: func(w *world) { w.Service.Balancer.Annotations = map[string]string{"a": "b"} }, risks: list{"AnnotationsWithheld"}},

@@ -98,6 +98,9 @@ func (s *Step) judgeEndpoints(o diff.Outcome, hadEndpoints bool) {
 			s.risk(names.NoEndpoints, "the twin would lose all its %s endpoints", family.Family)
 		}
 	}
+	// A Service that has no pod loses nothing. Without its conditions, the verdict does not repeat NoEndpoints.
+	service := *v.Service
+	v.Service, service.Conditions = &service, nil
 	if verdict := desired.Judge(v, desired.TwinPlan{}, plan, desired.Finding{}); verdict.Degraded.Exists() {
 		s.Risks = append(s.Risks, verdict.Degraded)
 	}

@@ -97,7 +97,7 @@ func (s *Selection) selectFleet(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(s.fleet.Shards, func(one status.Shard) bool { return one.Problem != "" }) {
+	if len(s.fleet.Replicas) > 0 && slices.ContainsFunc(s.fleet.Shards, func(one status.Shard) bool { return one.Problem != "" }) {
 		s.Logf("Some shards have no current report, so tenants that came since their last one are left out.")
 	}
 	for _, t := range s.known {
