@@ -114,22 +114,49 @@ func (v View) makeRoom() (released []Ending, enough bool) {
 
 // blockers returns the parked twins that hold a port which twin needs on an address that it shares.
 func (t Tenant) blockers(twin *corev1.Service) []Ending {
-	keys := slices.Collect(maps.Values(model.Pick(twin.Annotations, sharingKeys)))
-	if len(keys) == 0 {
+	if len(model.Pick(twin.Annotations, sharingKeys)) == 0 {
 		return nil
 	}
 	blocking := slices.DeleteFunc(t.Inventory.ParkedTwins(), func(parked *corev1.Service) bool {
-		sameKey := slices.ContainsFunc(sharingKeys, func(key string) bool { return slices.Contains(keys, parked.Annotations[key]) })
-		return parked.Name == twin.Name || !sameKey || !samePort(twin, parked) || !t.wouldShare(twin, parked)
+		return parked.Name == twin.Name || !sameKey(twin, parked) || !samePort(twin, parked) || !t.wouldShare(twin, parked)
 	})
 	return endings(t.yielding(blocking), "a Service needs its port on the address that they share")
 }
 
-// wouldShare reports whether twin has the parked twin's address, asks for it, or would join a Service on it.
-func (t Tenant) wouldShare(twin, parked *corev1.Service) bool {
+// formerSharers returns the parked twins that hold the address of have under a sharing key which want no
+// longer has. The allocator would move the served twin and leave them the address.
+func (t Tenant) formerSharers(have, want *corev1.Service) []Ending {
+	if have == nil || sameKey(have, want) {
+		return nil
+	}
+	pools := model.Pick(want.Annotations, poolKeys)
+	if !holdsAll(have, requestedAddresses(want)) || len(pools) > 0 && !placedAs(have, pools, have.Annotations) {
+		return nil // it asks to be moved
+	}
+	holders := slices.DeleteFunc(t.sharers(have), func(other *corev1.Service) bool { return !sameKey(have, other) })
+	yielding := t.yielding(holders)
+	if len(yielding) < len(holders) {
+		return nil // one of them stays, so it is moved anyway
+	}
+	// A dual-stack twin is listed once for each address.
+	return endings(slices.CompactFunc(yielding, func(a, b *corev1.Service) bool { return a.Name == b.Name }), "a Service on its address has changed its sharing key")
+}
+
+func sameKey(a, b *corev1.Service) bool {
+	keys := slices.Collect(maps.Values(model.Pick(a.Annotations, sharingKeys)))
+	return slices.ContainsFunc(sharingKeys, func(key string) bool { return slices.Contains(keys, b.Annotations[key]) })
+}
+
+func requestedAddresses(twin *corev1.Service) map[string]string {
 	asked := map[string]string{}
 	maps.Copy(asked, model.Pick(twin.Annotations, addressKeys))
 	setOrDelete(asked, loadBalancerIPKey, twin.Spec.LoadBalancerIP)
+	return asked
+}
+
+// wouldShare reports whether twin has the parked twin's address, asks for it, or would join a Service on it.
+func (t Tenant) wouldShare(twin, parked *corev1.Service) bool {
+	asked := requestedAddresses(twin)
 	return len(asked) > 0 && holdsAll(parked, asked) || slices.ContainsFunc(t.sharers(parked), func(other *corev1.Service) bool {
 		return other.Name == twin.Name || len(asked)+len(twin.Status.LoadBalancer.Ingress) == 0 && !names.IsParked(other)
 	})

@@ -23,11 +23,19 @@ type match struct {
 func newMatch(service *model.Service, twin *corev1.Service) match {
 	m, answered := match{service: service, twin: twin}, model.TwinClaims(twin)
 	for _, claim := range service.Claims() {
-		if slices.Contains(answered, claim) {
+		if slices.Contains(answered, claim) && !borrowed(twin, claim) {
 			m.claims |= claim.Kind
 		}
 	}
 	return m
+}
+
+// borrowed reports whether a reservation answers to the claim only by the name or address name of another
+// Service that had it. It keeps that Service's labels, since its finalizer waits for the slices by them.
+func borrowed(twin *corev1.Service, claim model.Claim) bool {
+	origin, _ := names.OriginOf(twin)
+	reserved := names.Stored(twin, names.ReservedAnnotation)
+	return reserved != "" && claim.Kind != model.ByAddress && reserved != origin.Service.String() && reserved != claim.Namespace+"/"+claim.Value
 }
 
 // compareMatches puts the better match first. Twins and Services choose by this one order, so they agree
@@ -64,10 +72,12 @@ func (t Tenant) twinsFor(service *model.Service) (matches []match) {
 	seen := map[string]bool{}
 	for _, claim := range service.Claims() {
 		for _, twin := range t.Inventory.TwinsWith(claim) {
-			if !seen[twin.Name] && t.vacant(twin) {
+			if seen[twin.Name] || borrowed(twin, claim) {
+				continue
+			}
+			if seen[twin.Name] = true; t.vacant(twin) {
 				matches = append(matches, newMatch(service, twin))
 			}
-			seen[twin.Name] = true
 		}
 	}
 	slices.SortFunc(matches, compareMatches)
@@ -84,13 +94,13 @@ func (t Tenant) ServicesClaiming(twin *corev1.Service) (services []*model.Servic
 
 // wouldTake reports whether the match's Service could take its twin, if no other Service does.
 func (t Tenant) wouldTake(m match) bool {
-	if !t.WantsTwin(m.service) || invalidService(m.service).Exists() || !m.service.HasNodePorts() || t.misfit(m) != "" {
+	if m.claims == 0 || !t.WantsTwin(m.service) || invalidService(m.service).Exists() || !m.service.HasNodePorts() || t.misfit(m) != "" {
 		return false
 	}
 	if own := t.TwinOf(m.service); own != nil {
-		return t.Parks(m.twin) && t.outgrown(own, m)
+		return t.canMoveTo(m.service, m.twin) && t.outgrown(own, m)
 	}
-	if t.Inventory.Twin(t.TwinName(m.service)) != nil {
+	if holder := t.Inventory.Twin(t.TwinName(m.service)); holder != nil && !t.Parks(holder) {
 		return false // a conflict
 	}
 	// A restore can bring back the address without the conditions. Any other address is another balancer's.
@@ -98,11 +108,22 @@ func (t Tenant) wouldTake(m match) bool {
 	return len(shown) == 0 || len(m.service.Conditions) > 0 || slices.EqualFunc(shown, m.twin.Status.LoadBalancer.Ingress, sameIngress)
 }
 
+// canMoveTo reports whether the twin is a parked one that could replace the Service's own. A Service that
+// is in scope only through its own twin would get no other.
+func (t Tenant) canMoveTo(service *model.Service, twin *corev1.Service) bool {
+	return t.Parks(twin) && len(twin.Status.LoadBalancer.Ingress) > 0 && t.Offers(service.Balancer.Class) && t.sameClass(service, twin)
+}
+
 // outgrown reports whether a Service requests the match's address, which its own twin does not have. The
-// allocator would not give it that while the other twin holds it.
+// allocator would not give it that while the other twin holds it. Only the tenant's own edit moves a served twin.
 func (t Tenant) outgrown(own *corev1.Service, m match) bool {
-	return m.claims&model.ByAddress != 0 && newMatch(m.service, own).claims&model.ByAddress == 0 &&
-		t.Keeps(own) && !names.IsReserved(own) && own.DeletionTimestamp == nil
+	if m.claims&model.ByAddress == 0 || newMatch(m.service, own).claims&model.ByAddress != 0 ||
+		!t.Keeps(own) || names.IsReserved(own) || own.DeletionTimestamp != nil {
+		return false
+	}
+	v := View{Tenant: t, Service: m.service, Twin: own}
+	ledger := map[string]string{names.AddressRequest: own.Annotations[names.AddressRequest]}
+	return len(own.Status.LoadBalancer.Ingress) == 0 || v.addressRequest(v.asked()).record(ledger, v.adopting())
 }
 
 // Claimed reports whether a Service would take the twin over. Such a twin neither expires nor gives way.
@@ -180,17 +201,23 @@ func (v View) inherit(from *corev1.Service) TwinPlan {
 // An internal Service must never inherit a public address.
 func (t Tenant) misfit(m match) string {
 	v, b, spec := View{Tenant: t, Service: m.service, Twin: m.twin}, m.service.Balancer, &m.twin.Spec
-	had, rules := names.Stored(m.twin, names.ClassAnnotation), v.rules()
-	plain := func(class string) bool {
-		return class == "" || class == t.Policy.Services.TenantClass && t.Policy.Services.Classes[class] == nil
-	}
 	switch {
-	case had != b.Class && (!plain(had) || !plain(b.Class)), ptr.Deref(spec.LoadBalancerClass, "") != rules.InfraClass:
+	case !t.sameClass(m.service, m.twin):
 		return "it is of another class"
 	case len(b.Families) > 0 && len(spec.IPFamilies) > 0 && spec.IPFamilies[0] != b.Families[0] && !madeDo(m.twin, b):
 		return "it has another primary IP family"
 	}
 	return v.misplacement()
+}
+
+// sameClass reports whether the twin has the Service's class, both in the tenant and in the infra cluster.
+func (t Tenant) sameClass(service *model.Service, twin *corev1.Service) bool {
+	had, class := names.Stored(twin, names.ClassAnnotation), service.Balancer.Class
+	rules, _ := t.Policy.Services.ForClass(class)
+	plain := func(class string) bool {
+		return class == "" || class == t.Policy.Services.TenantClass && t.Policy.Services.Classes[class] == nil
+	}
+	return (had == class || plain(had) && plain(class)) && ptr.Deref(twin.Spec.LoadBalancerClass, "") == rules.InfraClass
 }
 
 // madeDo reports whether the twin has the only family of the infra cluster, as a new one would.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -190,6 +191,107 @@ func TestAServiceThatComesToRequestAParkedAddressGetsIt(t *testing.T) {
 	requesting(firstIP)(web)
 	b.serve(web)
 	check(t, "twins", b.holdings(), []string{".1 web served", ".2 web parked"})
+}
+
+func TestAParkedAddressOfAnotherClassMayNotBeRequested(t *testing.T) {
+	b := newBook()
+	b.Policy.Services.Classes = map[string]*policy.Services{"internal": {RetainFor: time.Hour}}
+	b.park("public")
+	check(t, "by a new Service", b.serve(b.add("db", ofClass("internal"), requesting(firstIP))).Refusal.Reason, names.AddressNotAllowed)
+	cache := b.served("cache", ofClass("internal"))
+	requesting(firstIP)(cache)
+	check(t, "by a served one", b.serve(cache).Refusal.Reason, names.AddressNotAllowed)
+	check(t, "the request on its twin", b.TwinOf(cache).Spec.LoadBalancerIP, "")
+	check(t, "twins", b.holdings(), []string{".1 public parked", ".2 cache served"})
+}
+
+func TestAnOldRequestForAnAddressThatIsParkedLater(t *testing.T) {
+	story := func() (*book, *model.Service) {
+		b := newBook()
+		old, web := b.served("old"), b.served("web")
+		requesting(firstIP)(web)
+		check(t, "at first", b.serve(web).Refusal.Reason, names.AddressNotAllowed)
+		b.remove(old)
+		return b, web
+	}
+	t.Run("moves a served Service only once it is made again", func(t *testing.T) {
+		b, web := story()
+		for range 2 {
+			check(t, "notes", reasons(b.serve(web).Notes), []names.Reason{names.PlacementKept})
+			check(t, "twins", b.holdings(), []string{".1 old parked", ".2 web served"})
+			check(t, "the request on its twin", b.TwinOf(web).Spec.LoadBalancerIP, "")
+		}
+		for _, ip := range []string{"", firstIP} {
+			requesting(ip)(web)
+			b.serve(web)
+		}
+		check(t, "after the edit", b.addressOf(web), firstIP)
+	})
+	t.Run("moves a Service that has no address", func(t *testing.T) {
+		b, web := story()
+		b.TwinOf(web).Status = corev1.ServiceStatus{}
+		b.serve(web)
+		check(t, "twins", b.holdings(), []string{".1 web served"})
+	})
+}
+
+func TestAServedTwinStaysIfNothingCanReplaceIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		class  string
+		change func(b *book, parked *corev1.Service)
+	}{
+		"services are disabled": {change: func(b *book, _ *corev1.Service) { b.Policy.Services.Enabled = false }},
+		"classless is off":      {change: func(b *book, _ *corev1.Service) { b.Policy.Services.Classless = false }},
+		"the class is removed":  {class: "internal", change: func(b *book, _ *corev1.Service) { b.Policy.Services.Classes = nil }},
+		"the reservation has no address yet": {change: func(_ *book, parked *corev1.Service) {
+			parked.Annotations[names.ReservedAnnotation], parked.Spec.LoadBalancerIP, parked.Status = "shop/old", firstIP, corev1.ServiceStatus{}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBook()
+			b.Policy.Services.Classes = map[string]*policy.Services{"internal": {RetainFor: time.Hour}}
+			parked := b.park("old", ofClass(test.class))
+			web := b.served("web", ofClass(test.class))
+			test.change(b, parked)
+			requesting(firstIP)(web)
+			plan := b.plan(web)
+			if plan.Outgrown {
+				t.Fatal("the twin is to end")
+			}
+			check(t, "the request on its twin", plan.Twin.Spec.LoadBalancerIP, "")
+		})
+	}
+}
+
+func TestAServiceWhoseNamesAreBothParkedTakesTheOneThatFits(t *testing.T) {
+	for class, want := range map[string]string{"": firstIP, "internal": secondIP} {
+		b := newBook()
+		b.Policy.Services.Classes = map[string]*policy.Services{"internal": {RetainFor: time.Hour}}
+		web := b.served("web")
+		for _, next := range []string{"internal", class} {
+			b.remove(web)
+			b.services[web.Key], web.Balancer.Class = web, next
+			check(t, "refusal", b.serve(web).Refusal, desired.Finding{})
+		}
+		check(t, "address of the class "+class, b.addressOf(web), want)
+		check(t, "twins", len(b.twins), 2)
+	}
+}
+
+func TestABorrowedReservationGoesBackToItsName(t *testing.T) {
+	b := newBook()
+	b.reserve("web")
+	reserved := b.park("api", requesting(firstIP), named("back"))
+	check(t, "the label that the finalizer waits on", reserved.Labels[names.ServiceNameLabel], "api")
+	api := b.add("api", named("back"))
+	check(t, "claimed by the borrower's names", b.Claimed(reserved), false)
+	b.serve(api)
+	check(t, "the borrower's successor", b.addressOf(api), secondIP)
+	check(t, "what it is told", desired.Provenance(b.TwinOf(api)), desired.Finding{})
+	web := b.served("web", named("front"))
+	check(t, "its own Service", b.addressOf(web), firstIP)
+	b.remove(web)
+	check(t, "its own Service, renamed", b.addressOf(b.served("web-v2", named("front"))), firstIP)
 }
 
 func TestAUIDThatComesBack(t *testing.T) {

@@ -53,6 +53,21 @@ func TestWhatStaysParked(t *testing.T) {
 		}
 		clear(b.services)
 	}
+	sharing := func(port int32) []edit {
+		local := func(s *model.Service) { s.Balancer.Local, s.Balancer.Selector = true, "app=web" }
+		return []edit{annotated(sharingKey, "k"), requesting(firstIP), onPort(port), local}
+	}
+	rekeyed := func(edits ...edit) func(*book) {
+		return func(b *book) {
+			b.Policy.Services.AllowedAddresses = anyAddress
+			a := b.served("a", sharing(1)...)
+			b.park("b", sharing(2)...)
+			for _, edit := range edits {
+				edit(a)
+			}
+			b.serve(a)
+		}
+	}
 	tests := []struct {
 		name  string
 		story func(*book)
@@ -110,6 +125,16 @@ func TestWhatStaysParked(t *testing.T) {
 			onPort(2)(a)
 			b.serve(a)
 		}, []string{".1 a served", ".1 c parked"}},
+		{"not half of a shared address whose other half changes its key", rekeyed(annotated(sharingKey, "new")), []string{".1 a served"}},
+		{"not one whose other half drops its key", rekeyed(annotated(sharingKey, "")), []string{".1 a served"}},
+		{"not one whose other half changes its selector", rekeyed(func(s *model.Service) { s.Balancer.Selector = "app=new" }), []string{".1 a served"}},
+		{"one whose other half changes only its port", rekeyed(onPort(9)), []string{".1 a served", ".1 b parked"}},
+		{"one whose other half leaves for another address", rekeyed(annotated(sharingKey, ""), requesting(secondIP)), []string{".1 a served", ".1 b parked"}},
+		{"one whose key a third Service still has", func(b *book) {
+			b.Policy.Services.AllowedAddresses = anyAddress
+			b.served("c", sharing(3)...)
+			rekeyed(annotated(sharingKey, "new"))(b)
+		}, []string{".1 a served", ".1 b parked", ".1 c served"}},
 		{"one with the key and the port, but an address to itself", func(b *book) {
 			b.park("a", annotated(sharingKey, "k"))
 			b.served("b", annotated(sharingKey, "k"))

@@ -80,11 +80,13 @@ func (p *TwinPlan) setRetention(v View) {
 	}
 }
 
-// mayRequest reports whether ip is the Service's to ask for: by policy, or because its tenant keeps it.
+// mayRequest reports whether ip is the Service's to ask for: by policy, or because it has it or can move to it.
 func (v View) mayRequest(ip netip.Addr) bool {
 	return within(v.rules().AllowedAddresses, ip) ||
 		v.Twin != nil && v.retaining() && slices.Contains(model.HeldIPs(v.Twin), ip) ||
-		ip.IsValid() && slices.ContainsFunc(v.Inventory.TwinsWith(model.AddressClaim(ip)), v.Parks)
+		ip.IsValid() && slices.ContainsFunc(v.Inventory.TwinsWith(model.AddressClaim(ip)), func(twin *corev1.Service) bool {
+			return v.canMoveTo(v.Service, twin)
+		})
 }
 
 // keepReserved leaves a reservation where the operator put it, whatever its Service asks for.

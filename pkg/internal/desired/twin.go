@@ -45,6 +45,13 @@ func Twin(v View) TwinPlan {
 	if !v.Twins || v.Service == nil {
 		return TwinPlan{}
 	}
+	if v.Twin != nil && v.Parks(v.Twin) { // both names are taken, and a takeover needs neither
+		without := v
+		without.Twin = nil
+		if from, _ := without.inheritance(); from != nil {
+			v = without
+		}
+	}
 	var plan TwinPlan
 	switch from, whyNot := v.inheritance(); {
 	case from != nil && v.Twin != nil:
@@ -55,7 +62,7 @@ func Twin(v View) TwinPlan {
 		plan = v.ownTwin(whyNot)
 	}
 	if plan.Twin != nil {
-		plan.GiveWay = append(plan.GiveWay, v.blockers(plan.Twin)...)
+		plan.GiveWay = slices.Concat(plan.GiveWay, v.blockers(plan.Twin), v.formerSharers(cmp.Or(plan.Inherits, v.Twin), plan.Twin))
 	}
 	return plan
 }

@@ -28,7 +28,7 @@ const (
 // delay says why the plan must wait, if it must. The earlier release knows a twin only by its name, and
 // would replace and then release one that has another.
 func (r *twinReconciler) delay(w *engine.Work, view desired.View, plan desired.TwinPlan) desired.Finding {
-	renames := view.Twin == nil && plan.Twin != nil && plan.Twin.Name != view.Service.Twin
+	renames := (view.Twin == nil || plan.Inherits != nil) && plan.Twin != nil && plan.Twin.Name != view.Service.Twin
 	switch {
 	case (renames || plan.Outgrown) && r.fleet.Gate.Upgrading():
 		return desired.Findingf(names.AwaitingUpgrade, "an address is kept for the Service, and it gets its load balancer once the operator's upgrade of kvfleet is complete")
