@@ -21,6 +21,11 @@ const (
 	liveRelease = "release of a live Service's twin"
 	madeTwice   = "twin made twice"
 	noService   = "twin of no Service"
+
+	twoServices   = "one twin for two Services"
+	changedTenant = "an address that changed tenant"
+	earlyRelease  = "release of an address before retainFor had passed"
+	notReturned   = "an address that did not return to its Service"
 )
 
 type violation struct {
@@ -29,7 +34,8 @@ type violation struct {
 
 func (v violation) String() string { return v.rule + ": " + v.detail }
 
-// checker replays a history. It goes by what the soak wrote and trusts no label of kvfleet's.
+// checker replays a history. It goes by what the soak wrote: a twin's tenant is that of the Service
+// whose UID named it, whatever kvfleet's labels say.
 // A tenant's name is also the namespace of its Services, and no address is ever used twice.
 type checker struct {
 	history
@@ -42,7 +48,9 @@ type checker struct {
 	// hosts are those on which a launcher has had an address.
 	hosts map[string]sets.Set[string]
 	// twins are those made since the last restore, or brought back by it.
-	twins map[string]types.UID
+	twins map[string]twinState
+	// shownTo has the tenant whose Services have shown an address.
+	shownTo map[string]string
 
 	violations []violation
 }
@@ -50,12 +58,13 @@ type checker struct {
 func judge(h history) []violation {
 	c := &checker{
 		history: h, services: map[string]*corev1.Service{}, anchors: map[string]sets.Set[types.UID]{},
-		owners: map[string]string{}, hosts: map[string]sets.Set[string]{}, twins: map[string]types.UID{},
+		owners: map[string]string{}, hosts: map[string]sets.Set[string]{}, twins: map[string]twinState{}, shownTo: map[string]string{},
 	}
 	for _, v := range h.tenants {
 		service := v.object.(*corev1.Service)
-		c.services[(&lab.Service{Service: service}).TwinName()] = service
+		c.services[nameFromUID(service.UID)] = service
 	}
+	c.checkAddresses()
 	for i, v := range h.infra {
 		if i > 0 && v.era != h.infra[i-1].era {
 			clear(c.twins)
@@ -64,6 +73,7 @@ func judge(h history) []violation {
 			c.replay(v)
 		}
 	}
+	c.checkReturns()
 	return c.violations
 }
 
@@ -111,28 +121,8 @@ func (c *checker) anchor(tenant string, v version) {
 
 // wants says whether the Service had to have a twin at a moment.
 func (c *checker) wants(service *corev1.Service, at moment) bool {
-	until, retired := c.wantedUntil[service.UID]
-	return (!retired || at.compare(until) <= 0) && len(c.anchors[service.Namespace]) > 0
-}
-
-func (c *checker) checkTwin(twin *corev1.Service, v version) {
-	service := c.services[twin.Name]
-	if service == nil {
-		c.report(noService, v, "no Service has its UID")
-		return
-	}
-	tenant, wanted := service.Namespace, c.wants(service, v.moment)
-	// A late write may make the twin of a retired Service again, which then goes as an orphan.
-	if first, seen := c.twins[twin.Name]; seen && first != twin.UID && wanted {
-		c.report(madeTwice, v, "%s/%s had the twin %s before", tenant, service.Name, first)
-	}
-	c.twins[twin.Name] = twin.UID
-	if len(twin.Spec.Selector) > 0 && twin.Spec.Selector[lab.ClusterNameLabel] != tenant {
-		c.report(foreignVM, v, "a Service of %s selects %v", tenant, twin.Spec.Selector)
-	}
-	if released := v.deleted || twin.Spec.Type != corev1.ServiceTypeLoadBalancer; released && wanted {
-		c.report(liveRelease, v, "%s/%s still wants it", tenant, service.Name)
-	}
+	until, retired := c.retired[service.UID]
+	return (!retired || at.compare(until.moment) <= 0) && len(c.anchors[service.Namespace]) > 0
 }
 
 func (c *checker) checkSlice(slice *discoveryv1.EndpointSlice, v version) {

@@ -21,7 +21,7 @@ func (w *world) settle(limit time.Duration, further ...lab.Check) error {
 	var checks []lab.Check
 	for _, t := range w.tenants {
 		for _, s := range t.services {
-			checks = append(checks, about(s, s.isServed()))
+			checks = append(checks, about(s, lab.All(t.findsOneTwin(s), s.isServed)))
 		}
 		for _, s := range t.retired {
 			checks = append(checks, about(s, s.isLetGo))
@@ -47,19 +47,40 @@ func about(s *service, check lab.Check) lab.Check {
 	}
 }
 
+// findsOneTwin holds when the Service has exactly one twin, and sets withTwin for the later checks.
+func (t *tenant) findsOneTwin(s *service) lab.Check {
+	return func() error {
+		var twins corev1.ServiceList
+		if err := t.Fleet.Lab.Infra.List(t.Fleet.Context(), &twins, client.InNamespace(t.Namespace), client.MatchingLabels(s.TwinLabels())); err != nil {
+			return err
+		}
+		own := slices.DeleteFunc(twins.Items, func(twin corev1.Service) bool { return ownerOf(&twin) != nameFromUID(s.UID) })
+		if len(own) != 1 {
+			return fmt.Errorf("%s has %d twins", s.Name, len(own))
+		}
+		for _, origin := range append([]*service{s}, t.retired...) {
+			if nameFromUID(origin.UID) == own[0].Name {
+				s.withTwin = s.Inherits(origin.Service)
+				return nil
+			}
+		}
+		return fmt.Errorf("no Service of the tenant has the UID in %s", own[0].Name)
+	}
+}
+
 func (s *service) isLocal() bool {
 	return s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 }
 
-func (s *service) isServed() lab.Check {
+func (s *service) isServed() error {
 	routes := lab.All() // a selector's are Kubernetes' business
 	if s.isLocal() {
-		routes = s.RoutesAre(s.existing(s.ready), s.existing(s.draining))
+		routes = s.withTwin.RoutesAre(s.existing(s.ready), s.existing(s.draining))
 	}
-	return lab.All(s.TwinHas(s.mirrors), routes, s.HasAddress, s.HasCondition("kvfleet.io/Ready", "Served"),
+	return lab.All(s.withTwin.TwinHas(s.mirrors), routes, s.withTwin.HasAddress, s.HasCondition("kvfleet.io/Ready", "Served"),
 		s.Has(func(stored *corev1.Service) error {
 			return lab.Equal("finalizers", stored.Finalizers, []string{finalizer})
-		}))
+		}))()
 }
 
 func (s *service) existing(vms []*lab.VM) []*lab.VM {
@@ -99,12 +120,15 @@ func (s *service) isLetGo() error {
 	return errors.Join(lab.Equal("finalizers", stored.Finalizers, nil), lab.Equal("addresses", lab.Addresses(stored), nil))
 }
 
-// hasNoLeftovers holds when each Service and slice in the infra namespaces belongs to a live Service.
+// hasNoLeftovers holds when each Service and slice in the infra namespaces belongs to a live Service,
+// but for the twins that are parked for good for a tenant that is still there.
 func (w *world) hasNoLeftovers() error {
 	managers := map[string]string{} // of the slices, by twin
+	keeps := map[string]bool{}      // by tenant
 	for _, t := range w.tenants {
+		keeps[t.ID()] = w.retainFor[t.Namespace] == forever
 		for _, s := range t.services {
-			managers[t.Namespace+"/"+s.TwinName()] = map[bool]string{true: "kvfleet.io", false: "endpointslice-controller.k8s.io"}[s.isLocal()]
+			managers[t.Namespace+"/"+s.withTwin.TwinName()] = map[bool]string{true: "kvfleet.io", false: "endpointslice-controller.k8s.io"}[s.isLocal()]
 		}
 	}
 	for _, namespace := range w.Namespaces() {
@@ -115,7 +139,8 @@ func (w *world) hasNoLeftovers() error {
 			return err
 		}
 		for _, twin := range twins.Items {
-			if managers[namespace+"/"+twin.Name] == "" {
+			parked := isParked(&twin) && keeps[twin.Annotations[tenantAnnotation]] && len(twin.Spec.Selector) == 0
+			if managers[namespace+"/"+twin.Name] == "" && !parked {
 				return fmt.Errorf("leftover twin %s/%s with the labels %v", namespace, twin.Name, twin.Labels)
 			}
 		}

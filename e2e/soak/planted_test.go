@@ -28,11 +28,7 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 		t.Helper()
 		w.Must(w.settle(settleLimit))
 		violations := judge(w.recorder.history())
-		var rules []string
-		for _, violation := range violations[judged:] {
-			rules = append(rules, violation.rule)
-		}
-		if !slices.Equal(slices.Compact(rules), want) {
+		if !slices.Equal(rulesOf(violations[judged:]), want) {
 			t.Fatalf("after %s: got %v, want %q", after, violations[judged:], want)
 		}
 		judged = len(violations)
@@ -88,4 +84,9 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	requireUnsettled("routes")
 	web.EditTwin(func(twin *corev1.Service) { twin.Spec.Ports[0].Port++ })
 	requireUnsettled("ports")
+	second := &corev1.Service{ObjectMeta: metav1.ObjectMeta{
+		Namespace: twin.Namespace, Name: "second", Labels: twin.Labels, Annotations: map[string]string{heirAnnotation: string(web.UID)},
+	}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+	w.Create(w.Lab.Infra, second)
+	requireUnsettled("has 2 twins")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -41,15 +42,23 @@ type version struct {
 	moment
 	object  client.Object
 	deleted bool
+	// seen is when the recorder learned of it.
+	seen time.Time
+}
+
+// retirement is the last moment recorded, and the time, before the soak retired a Service.
+type retirement struct {
+	moment
+	time time.Time
 }
 
 // history is all that the checker goes by.
 type history struct {
 	// infra and tenants hold the versions that each side has stored, oldest first.
 	infra, tenants []version
-	// wantedUntil has, for each Service that the soak has retired, the last moment that it had
-	// recorded before it did so.
-	wantedUntil map[types.UID]moment
+	retired        map[types.UID]retirement
+	// retainFor is the policy of each infra namespace.
+	retainFor map[string]time.Duration
 }
 
 // recorder watches the API servers directly, past every proxy and fault.
@@ -65,8 +74,8 @@ type recorder struct {
 	now      moment
 }
 
-func record(f *lab.Fleet) *recorder {
-	r := &recorder{fleet: f, current: map[string]lab.Check{}, recorded: history{wantedUntil: map[types.UID]moment{}}}
+func record(f *lab.Fleet, retainFor map[string]time.Duration) *recorder {
+	r := &recorder{fleet: f, current: map[string]lab.Check{}, recorded: history{retired: map[types.UID]retirement{}, retainFor: retainFor}}
 	r.follow(f.Context(), f.Lab.Tenants[0], &corev1.ServiceList{})
 	r.followInfra()
 	return r
@@ -97,7 +106,7 @@ func (r *recorder) across(restore func()) {
 func (r *recorder) retire(s *service) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.recorded.wantedUntil[s.UID] = r.now
+	r.recorded.retired[s.UID] = retirement{r.now, time.Now()}
 }
 
 // follow records what the server holds now, and then each change.
@@ -105,7 +114,7 @@ func (r *recorder) follow(ctx context.Context, server *lab.Server, list client.O
 	f, era, stored := r.fleet, r.now.era, map[types.UID]string{}
 	see := func(object client.Object, deleted bool) {
 		revision, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
-		v := version{moment: moment{era, revision}, object: object, deleted: deleted}
+		v := version{moment: moment{era, revision}, object: object, deleted: deleted, seen: time.Now()}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if stored[object.GetUID()] = object.GetResourceVersion(); deleted {
@@ -166,6 +175,6 @@ func (r *recorder) history() history {
 	defer r.mu.Unlock()
 	return history{
 		infra:   slices.SortedFunc(slices.Values(r.recorded.infra), func(a, b version) int { return a.compare(b.moment) }),
-		tenants: slices.Clone(r.recorded.tenants), wantedUntil: maps.Clone(r.recorded.wantedUntil),
+		tenants: slices.Clone(r.recorded.tenants), retired: maps.Clone(r.recorded.retired), retainFor: r.recorded.retainFor,
 	}
 }

@@ -59,6 +59,8 @@ func soak(t *testing.T, seed uint64) {
 	for _, violation := range judge(history) {
 		t.Error(violation)
 	}
+	parked, inherited := history.retention()
+	t.Logf("%d twins were parked, and %d inherited", parked, inherited)
 	t.Logf("%v; requests that met a fault: %v; %d stored versions checked; converged %.1f s after the last fault",
 		s.tally, &s.hits, len(history.infra)+len(history.tenants), settled.Seconds())
 	if t.Failed() {

@@ -62,14 +62,15 @@ func newStorm(w *world) *storm {
 // deck holds each action as often as its weight: 200 cards, so all occur within 20 seconds.
 func (s *storm) deck() (deck []action) {
 	for _, a := range []action{
-		{"move pods", 55, s.movePods},
+		{"move pods", 47, s.movePods},
 		{"migrate VM", 20, s.migrateVM},
 		{"pause VM", 4, s.pauseVM},
 		{"replace VM", 5, s.replaceVM},
 		{"add Service", 10, s.addService},
-		{"edit Service", 26, s.editService},
+		{"edit Service", 22, s.editService},
 		{"delete Service", 6, s.deleteService},
 		{"recreate Service", 5, s.recreateService},
+		{"reinstall Service", 11, s.reinstallService},
 		{"change type", 3, s.changeServiceType},
 		{"replace tenant", 2, s.replaceTenant},
 		{"rotate Secret", 6, s.rotateSecret},
@@ -88,6 +89,7 @@ func (s *storm) deck() (deck []action) {
 		{"infra watches silent", 1, func(*tenant) { s.silence(pick(s.world, s.replicas).infra) }},
 		{"stop replica", 1, s.onReplica(s.stop)},
 		{"kill replica", 1, s.onReplica(s.kill)},
+		{"kill replica while recreating", 1, s.killWhileRecreating},
 		{"freeze replica", 1, s.onReplica(s.freeze)},
 	} {
 		deck = append(deck, slices.Repeat([]action{a}, a.weight)...)
@@ -139,6 +141,25 @@ func (s *storm) within(seconds int, repair func()) {
 	s.repairs[due] = append(s.repairs[due], repair)
 }
 
+// reinstallService deletes a Service, and makes it again a few seconds later.
+func (s *storm) reinstallService(t *tenant) {
+	deleted := s.takeService(t)
+	deleted.Delete()
+	s.within(8, func() {
+		if slices.Contains(s.tenants, t) {
+			s.succeed(t, deleted)
+		}
+	})
+}
+
+// killWhileRecreating kills a replica just as a third of the tenants give it twins to park or hand on.
+func (s *storm) killWhileRecreating(t *tenant) {
+	for range len(s.tenants) / 3 {
+		pick(s.world, []func(*tenant){s.recreateService, s.reinstallService})(pick(s.world, s.tenants))
+	}
+	s.onReplica(s.kill)(t)
+}
+
 // onReplica strikes a replica that is in service. If none is, the card is lost.
 func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
 	return func(*tenant) {
@@ -152,7 +173,7 @@ func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
 
 func (s *storm) start(r *replica) {
 	r.stopping.Wait()
-	r.Replica, r.infra = s.RunApart(shardsFlag)
+	r.Replica, r.infra = s.RunApart(shardsFlag, s.config)
 	r.infra.Inject(r.faults.apply)
 	r.out = false
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,12 +15,18 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
+// forever outlasts any run.
+const forever = 1000 * time.Hour
+
 // world is the tenants as the soak has made them, which says what kvfleet must arrive at.
 type world struct {
 	*lab.Fleet
 	random   *rand.Rand
 	recorder *recorder
 	tenants  []*tenant
+	// retainFor is the policy of each infra namespace, and config the flag that tells kvfleet so.
+	retainFor map[string]time.Duration
+	config    string
 }
 
 type tenant struct {
@@ -35,6 +42,8 @@ type service struct {
 	*lab.Service
 	// ready and draining hold its pods. Some may no longer be VMs of the tenant, or never were.
 	ready, draining []*lab.VM
+	// withTwin is the Service for checks of the twin that was last found for it, which may be inherited.
+	withTwin *lab.Service
 }
 
 // newWorld starts servers of its own, since a restore would strike any other world on them.
@@ -48,13 +57,16 @@ func newWorld(t *testing.T, seed uint64, namespaces, tenants int) *world {
 			t.Error(err)
 		}
 	})
-	w := &world{Fleet: servers.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0))}
+	w := &world{Fleet: servers.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0)), retainFor: map[string]time.Duration{}}
 	// The names decide the shards, so they too must follow from the seed.
 	names := make([]string, namespaces)
+	config := "defaults: {services: {maxRetained: 10000}}\noverrides:\n"
 	for i := range names {
 		names[i] = w.AddNamespace(fmt.Sprintf("seed-%d-%d-of-%d", seed, i, namespaces))
+		w.retainFor[names[i]] = []time.Duration{0, forever, 6 * time.Second, forever}[i%4]
+		config += fmt.Sprintf("- {namespace: %s, policy: {services: {retainFor: %v}}}\n", names[i], w.retainFor[names[i]])
 	}
-	w.recorder = record(w.Fleet)
+	w.config, w.recorder = w.Config(config), record(w.Fleet, w.retainFor)
 	for i := range tenants {
 		w.addTenant(names[i%namespaces])
 	}
@@ -186,7 +198,12 @@ func (w *world) changeServiceType(t *tenant) {
 func (w *world) recreateService(t *tenant) {
 	s := w.takeService(t)
 	s.Delete()
+	w.succeed(t, s)
+}
+
+// succeed makes a new Service with the name of a deleted one, whether kvfleet has let that go or not.
+func (w *world) succeed(t *tenant, deleted *service) {
 	lift := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
-	w.Must(client.IgnoreNotFound(t.Server.Patch(w.Context(), s.DeepCopy(), lift)))
-	w.createService(t, s.Name)
+	w.Must(client.IgnoreNotFound(t.Server.Patch(w.Context(), deleted.DeepCopy(), lift)))
+	w.createService(t, deleted.Name)
 }

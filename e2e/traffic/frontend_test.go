@@ -71,6 +71,21 @@ func (b balanced) entersBy(hosts ...*network.Node) lab.Check {
 	return func() error { return lab.Equal("healthy hosts", b.balancer.Healthy(), hosts) }
 }
 
+// isDarkVia holds when none of the hosts gets a request to a pod, whatever its health check says.
+func (b balanced) isDarkVia(hosts ...*network.Node) lab.Check {
+	return func() error {
+		for _, host := range hosts {
+			ctx, cancel := context.WithTimeout(b.site.t.Context(), time.Second)
+			result := b.client.AskVia(ctx, host.Name, network.UDP, b.addresses[0])
+			cancel()
+			if result.Err == nil {
+				return fmt.Errorf("answered: %v", result)
+			}
+		}
+		return nil
+	}
+}
+
 // serve is expose, and a wait until requests reach the pods.
 func (s *site) serve(service *lab.Service, pods ...*pod) *frontend {
 	s.t.Helper()

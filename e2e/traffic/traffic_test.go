@@ -35,6 +35,9 @@ func TestTraffic(t *testing.T) {
 		{name: "RequestedAddress", run: requestedAddress},
 		{name: "SharedAddress", run: sharedAddress},
 		{name: "ExhaustedPool", run: exhaustedPool},
+		{name: "RetainedAddress", run: retainedAddress},
+		{name: "HalfParkedAddress", run: halfParkedAddress},
+		{name: "ExpiredAddress", run: expiredAddress},
 		{name: "Adoption", run: adoption},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
