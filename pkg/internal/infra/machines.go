@@ -88,7 +88,7 @@ func (c *Cache) readVMI(object *partial[model.VMIBody]) *model.VMI {
 	if !c.synced.Load() {
 		now = time.Unix(0, 0) // the order of the first list says nothing about who had an address first
 	}
-	vmi.Succeed(c.VMIs.Get(vmi.Key), now)
+	vmi.CarryOver(c.VMIs.Get(vmi.Key), now)
 	return vmi
 }
 

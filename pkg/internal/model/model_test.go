@@ -58,7 +58,7 @@ func addresses(network *model.Network) string {
 	return fmt.Sprint(shown)
 }
 
-func TestSucceed(t *testing.T) {
+func TestCarryOver(t *testing.T) {
 	for _, test := range []struct {
 		name, reported string
 		edit           func(*model.VMI)
@@ -71,12 +71,12 @@ func TestSucceed(t *testing.T) {
 		{name: "nor by a new VMI of that name", edit: func(v *model.VMI) { v.UID = "new" }, want: "[]"},
 	} {
 		before := vmi(t, "{name: p, pod: {}}", `{name: p, ipAddresses: [10.0.0.1, "fd00::1"]}`)
-		before.Succeed(nil, time.Unix(0, 1))
+		before.CarryOver(nil, time.Unix(0, 1))
 		after := vmi(t, "{name: p, pod: {}}", "{name: p, ipAddresses: ["+test.reported+"]}")
 		if test.edit != nil {
 			test.edit(after)
 		}
-		after.Succeed(before, time.Unix(0, 2))
+		after.CarryOver(before, time.Unix(0, 2))
 		if got := addresses(after.Network("")); got != test.want {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}

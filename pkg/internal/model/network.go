@@ -165,9 +165,9 @@ func (v *VMI) Network(name string) *Network {
 	return nil
 }
 
-// Succeed completes a VMI that was read at now from its previous state, which may be nil. It dates
+// CarryOver completes a VMI that was read at now from its previous state, which may be nil. It dates
 // the addresses, and a running VMI keeps those of a family that has blinked out of its status.
-func (v *VMI) Succeed(previous *VMI, now time.Time) {
+func (v *VMI) CarryOver(previous *VMI, now time.Time) {
 	for i := range v.Networks {
 		network := &v.Networks[i]
 		var before []Address
