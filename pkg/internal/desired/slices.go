@@ -92,7 +92,7 @@ func (v View) planSlices() SlicePlan {
 	case backends == policy.BySelector, backends == policy.External:
 		return v.follow(written.own)
 	}
-	plan := SlicePlan{Ports: slicePorts(v.Twin), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
+	plan := SlicePlan{Ports: v.slicePorts(), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
 	for _, family := range v.Twin.Spec.IPFamilies {
 		if slices.Contains(v.Service.Balancer.Families, family) {
 			plan.Families = append(plan.Families, v.planFamily(family, ours, (*endpointSet).followPods))
@@ -151,9 +151,16 @@ func managedBy(manager string) func(*discoveryv1.EndpointSlice) bool {
 	}
 }
 
-func slicePorts(twin *corev1.Service) []discoveryv1.EndpointPort {
-	ports := make([]discoveryv1.EndpointPort, len(twin.Spec.Ports))
-	for i, p := range twin.Spec.Ports {
+// slicePorts has the twin's ports, each with the node port that the Service has now, so that traffic
+// follows a new node port even while a write to the twin fails.
+func (v View) slicePorts() []discoveryv1.EndpointPort {
+	ports := make([]discoveryv1.EndpointPort, len(v.Twin.Spec.Ports))
+	for i, p := range v.Twin.Spec.Ports {
+		for _, wanted := range v.Service.Balancer.Ports {
+			if wanted.Name == p.Name && wanted.Port == p.Port && wanted.Protocol == p.Protocol && wanted.NodePort != 0 {
+				p.TargetPort.IntVal = wanted.NodePort
+			}
+		}
 		ports[i] = discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &p.TargetPort.IntVal, AppProtocol: p.AppProtocol}
 	}
 	return ports

@@ -112,3 +112,14 @@ func TestSliceWrites(t *testing.T) {
 		})
 	}
 }
+
+func TestSlicesFollowANodePortWhileTheTwinCannotBeWritten(t *testing.T) {
+	w := newWorld()
+	w.fill(0, 2)
+	w.settle()
+	w.Service.Balancer.Ports[0].NodePort = 31999
+	for _, change := range w.changes() {
+		w.apply(change)
+	}
+	check(t, "the slice's port", *w.Written[0].Ports[0].Port, 31999)
+}

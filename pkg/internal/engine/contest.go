@@ -88,6 +88,13 @@ func (c *contests) hold(key, digest uint64) *Contested {
 	return held
 }
 
+func (c *contests) remembers(object string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, found := c.last[maphash.String(contestSeed, object)]
+	return found
+}
+
 // active reports whether a write is being held back.
 func (c *contests) active() bool {
 	const gap = 5 * time.Second // between a repeat and its undoing

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -124,6 +125,21 @@ func TestAWriteThatFailsWasNotUndone(t *testing.T) {
 		// Its answer may only have been lost, so going back to the state before it repeats nothing.
 		if err := c.write("slice", []byte("before"), func() error { return nil }); err != nil {
 			t.Fatalf("the way back is held up: %v", err)
+		}
+	}
+}
+
+func TestOnlyAnObjectThatComesBackContestsItsDeletion(t *testing.T) {
+	w, send := &Work{Tenant: &Tenant{}}, func() error { return nil }
+	for range 2 * freeRepeats {
+		if err := w.Delete("slice", "0", send); err != nil {
+			t.Fatalf("a deletion that the cache has yet to show: %v", err)
+		}
+	}
+	for i := 1; i <= freeRepeats; i++ {
+		_, held := errors.AsType[*Contested](w.Delete("slice", types.UID(fmt.Sprint(i)), send))
+		if held != (i == freeRepeats) {
+			t.Errorf("after it has come back %d times, held back: %v", i, held)
 		}
 	}
 }

@@ -104,6 +104,9 @@ func (f *Fleet) Engage(ctx context.Context, name multicluster.ClusterName, engag
 func (f *Fleet) NewConnector(ctx context.Context, entry *provider.Entry, control provider.Control) provider.Connector {
 	f.updating.Lock()
 	defer f.updating.Unlock()
+	if now := f.Directory.Lookup(entry.Name); now != nil && now.ID == entry.ID { // Update may have come first, and found no tenant
+		entry = now
+	}
 	return f.add(ctx, NewSpec(entry, f.Policies), control)
 }
 
@@ -151,7 +154,10 @@ func (f *Fleet) Owners(namespace string, labels map[string]string) (found []*Ten
 // are reconciled, and only those whose connection settings are different are connected again.
 func (f *Fleet) PolicyChanged() {
 	f.Directory.Relocate()
-	for _, t := range f.Tenants() {
+	f.updating.Lock() // waits for a tenant that is being added under the earlier policy
+	tenants := f.Tenants()
+	f.updating.Unlock()
+	for _, t := range tenants {
 		f.Update(t.InfraID)
 	}
 }

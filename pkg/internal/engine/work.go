@@ -5,6 +5,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
@@ -44,6 +45,14 @@ func (w *Work) Write(object string, state []byte, send func() error) error {
 		return send()
 	}
 	return w.Tenant.contests.write(object, state, send)
+}
+
+// Delete is Write for a deletion. Deleting the same UID again shows only that the cache is behind.
+func (w *Work) Delete(object string, uid types.UID, send func() error) error {
+	if w.Tenant.contests.remembers(string(uid)) {
+		return send()
+	}
+	return w.Write(object, nil, func() error { return w.Write(string(uid), nil, send) })
 }
 
 // NoteOutcome marks a tenant's row if a write at its version has shown that there is a later one.

@@ -55,7 +55,14 @@ func TestTwinsThatAreBeingCreatedCountTowardsTheQuota(t *testing.T) {
 	expect("beside two that are under way", works[2], names.TooManyLoadBalancers)
 	r.settleQuota(works[1], second, context.DeadlineExceeded)
 	expect("beside one that may have landed", works[2], names.TooManyLoadBalancers)
-	expect("its own retry", works[1], "")
+	owner.Quota.Waiting.Forget(works[2].Key.Name) // there is no queue to wake it through
+	for _, unsent := range []error{errNoRoom, &engine.Contested{}} {
+		r.settleQuota(works[1], second, unsent)
+		third := expect("beside one that was never sent", works[2], "")
+		owner.Quota.Creating.Forget(third.Twin.Name)
+		owner.Quota.Waiting.Forget(third.Twin.Name)
+		expect("its own retry", works[1], "")
+	}
 
 	cache.Services.Set(table.Key{Namespace: "infra", Name: first.Twin.Name}, table.Row[corev1.Service]{Value: first.Twin})
 	r.settleQuota(works[1], second, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no")))

@@ -49,6 +49,9 @@ func (r *serviceReconciler) Resync(t *engine.Tenant) {
 			r.services.AddBacklog(t, service.Key)
 		}
 	}
+	for key := range t.Verdicts.All { // one that stays the same would queue nothing
+		r.services.AddBacklog(t, key)
+	}
 	for _, twin := range r.fleet.Infra.Twins(t.InfraID) {
 		origin, _ := names.OriginOf(twin)
 		r.services.AddBacklog(t, origin.Service)

@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -42,7 +43,7 @@ func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconc
 		plan, noRoom = desired.Slices(unknown), errNoRoom
 		changes = diff.Slices(unknown, plan)
 	}
-	err := cmp.Or(r.write(ctx, w, view, changes, plan.DropEndpointsObject), noRoom)
+	err := cmp.Or(r.write(ctx, w, view, plan, changes), noRoom)
 	if view.Twin != nil && view.Parks(view.Twin) { // the finalizer of its last Service waits for the slices
 		origin, _ := names.OriginOf(view.Twin)
 		r.services.Add(w.Tenant, origin.Service)
@@ -51,16 +52,16 @@ func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconc
 	return reconcile.Result{RequeueAfter: sooner(plan.Recheck, recheck)}, err
 }
 
-func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desired.View, changes []diff.Change, dropEndpointsObject bool) error {
+func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan desired.SlicePlan, changes []diff.Change) error {
 	for _, change := range changes {
-		if err := writeSlice(ctx, w, view, change); err != nil {
+		if err := writeSlice(ctx, w, view, plan, change); err != nil {
 			return err
 		}
 	}
 	if len(changes) > 0 && !w.Changed.IsZero() {
 		metrics.Propagation.Observe(time.Since(w.Changed).Seconds())
 	}
-	if dropEndpointsObject {
+	if plan.DropEndpointsObject {
 		if leftover := w.Snapshot.Infra.Endpoints.Get(client.ObjectKeyFromObject(view.Twin)); leftover != nil {
 			return w.ToInfra.Delete(ctx, leftover.DeepCopy())
 		}
@@ -68,18 +69,26 @@ func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desire
 	return nil
 }
 
-func writeSlice(ctx context.Context, w *engine.Work, view desired.View, change diff.Change) error {
+func writeSlice(ctx context.Context, w *engine.Work, view desired.View, plan desired.SlicePlan, change diff.Change) error {
 	ctx = w.Describe(ctx, func() []diff.Difference { return change.Differences(view.Written) })
 	slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
 	object := string(view.Twin.UID) + slice.Name
 	if change.Verb == diff.Delete {
-		return w.Write(object, nil, func() error { return w.ToInfra.Delete(ctx, slice) })
+		remove := w.ToInfra.DeleteUnchanged
+		if slice.ResourceVersion == "" { // the cache keeps only a summary of a selector's slice
+			remove = w.ToInfra.Delete
+		}
+		return w.Delete(object, slice.UID, func() error { return remove(ctx, slice) })
 	}
 	state, err := (&discoveryv1.EndpointSlice{Endpoints: slice.Endpoints, Ports: slice.Ports}).Marshal()
 	if err != nil {
 		return err
 	}
 	state = append(state, slice.Annotations[names.VMsAnnotation]...) // a change of policy undoes nothing
+	// A contested slice holds back the writes behind it, so any change of the endpoints ends the contest.
+	for _, family := range plan.Families {
+		state = fmt.Append(state, family.Endpoints)
+	}
 	send := w.ToInfra.Update
 	if change.Verb == diff.Create {
 		send = w.ToInfra.Create

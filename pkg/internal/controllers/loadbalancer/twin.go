@@ -99,7 +99,7 @@ func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan)
 // one wakes the next, so a release costs the same however many wait.
 func (r *twinReconciler) settleQuota(w *engine.Work, plan desired.TwinPlan, err error) {
 	quota := &w.Tenant.Quota
-	if !kube.MayHaveLanded(err) {
+	if _, heldBack := errors.AsType[*engine.Contested](err); heldBack || errors.Is(err, errNoRoom) || !kube.MayHaveLanded(err) {
 		quota.Creating.Forget(w.Key.Name)
 	}
 	if plan.Refusal.Reason == names.TooManyLoadBalancers {

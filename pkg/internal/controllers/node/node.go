@@ -67,10 +67,13 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 		return reconcile.Result{}, err
 	}
 
-	w.Tenant.Nodes.Set(node.Name, engine.NodeNote{Answered: plan.IPs, Told: plan.Problem.Reason})
 	if plan.Problem.Exists() && plan.Problem.Reason != note.Told {
 		err = warn(ctx, w, node, plan.Problem)
 	}
+	if err == nil {
+		note.Told = plan.Problem.Reason
+	}
+	w.Tenant.Nodes.Set(node.Name, engine.NodeNote{Answered: plan.IPs, Told: note.Told})
 	if node.Tainted(names.UninitializedTaint) && !plan.Node.Tainted(names.UninitializedTaint) {
 		note := desired.Findingf(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID)
 		err = errors.Join(err, tell(ctx, w, node, corev1.EventTypeNormal, note))
