@@ -35,6 +35,8 @@ func (t Target) String() string {
 
 func (t Target) matches(twin *corev1.Service) bool {
 	switch ip, err := netip.ParseAddr(t.Address); {
+	case t.Address == "" && names.IsParked(twin) && names.IsReserved(twin): // its labels may be those of a Service that borrowed it
+		return names.Stored(twin, names.ReservedAnnotation) == t.Service.String()
 	case t.Address == "":
 		return slices.Contains(model.TwinClaims(twin), model.NameClaim(t.Service))
 	case err == nil:
