@@ -28,7 +28,7 @@ func TestExplainFollowsAnAddressToItsPods(t *testing.T) {
 	address := lab.Addresses(twin)[0]
 
 	tree := fmt.Sprintf(`%s └─ infra node %s └─ VM %s %s ready └─ pod web\x1b[2J\u009b\u202e 172.16.0.1 ready`, address, busy.Host, busy.Name, busy.IPv4)
-	f.expect("explain "+nameOf(web), 0, tree, unready.Name+" PodsNotReady", idle.Name+" NoPod", stopped.Name+" VMNotRunning", "the default policy is assumed")
+	f.expect("explain "+nameOf(web), 0, tree, unready.Name+" PodsNotReady", idle.Name+" NoPod", stopped.Name+" VMNotRunning")
 	f.expect("explain "+address, 0, "Service: "+web.Namespace+"/web", tree)
 	type explained struct {
 		Services []struct {

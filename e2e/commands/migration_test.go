@@ -87,10 +87,11 @@ func TestHandbackKeepsItsSlicesUntilTheSelectorWorks(t *testing.T) {
 	uninterrupted := api.Uninterrupted()
 	replica.Stop()
 
-	f.expect("handback --timeout=8s "+tenant.ID(), 1, "finds no ready launcher Pod")
+	handback := "handback " + tenant.ID() + " " + f.Config("") // under this policy the twin is to have a selector
+	f.expect(handback+" --timeout=8s", 1, "finds no ready launcher Pod")
 	f.Must(api.RoutesTo(tenant.VMs...)())
 	tenant.VMs[0].CreateLauncherPod()
-	f.expect("handback "+tenant.ID(), 0, "is handed back")
+	f.expect(handback, 0, "is handed back")
 	f.Eventually(leftTo(selectorManager, api), api.RoutesTo(tenant.VMs...))
 	f.Must(uninterrupted())
 }

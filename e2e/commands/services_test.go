@@ -30,7 +30,7 @@ func TestServicesShowsWhatIsDarkAndWhatADrainTouches(t *testing.T) {
 	tenant.NewService("idle")
 	first.Delete()
 	f.Eventually(f.says("services --problems", 2, "/refused - <none> 0 <none> AddressNotAllowed", "NoEndpoints", "EndpointsSkipped", "4 Services with a problem"),
-		replica.Reports(1, "kvfleet_services_without_endpoints", "pods", "ready"), replica.Reports(1, "kvfleet_services_without_endpoints", "pods", "none"))
+		replica.Reports(1, "kvfleet_services_without_endpoints", "pods=ready"), replica.Reports(1, "kvfleet_services_without_endpoints", "pods=none"))
 	f.expect("services", 0, "3 Services, 3 with a problem")
 	got := decode[struct {
 		Services []struct {

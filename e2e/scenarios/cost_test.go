@@ -12,7 +12,8 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// costs requires that change leads to exactly these requests, Leases aside, and to no read.
+// costs requires that change leads to exactly these requests. It leaves out what comes by the clock:
+// Leases, and the look for a TenantPolicy CRD that the lab lacks.
 func (s *scene) costs(change func(), infra, tenant []string) {
 	s.T.Helper()
 	s.Infra.ResetRequests()
@@ -20,7 +21,7 @@ func (s *scene) costs(change func(), infra, tenant []string) {
 	change()
 	exactly := func() error {
 		return errors.Join(
-			lab.Equal("requests to the infra cluster", s.Infra.Requests().Without("leases").Summary(), infra),
+			lab.Equal("requests to the infra cluster", s.Infra.Requests().Without("leases", "tenantpolicies").Summary(), infra),
 			lab.Equal("requests to the tenant", s.tenant.Proxy.Requests().Summary(), tenant),
 		)
 	}
