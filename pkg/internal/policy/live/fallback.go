@@ -41,6 +41,15 @@ func (f *fallbacks) policy(s *policy.Settings, id tenant.ID) (*policy.Policy, er
 	return p, err
 }
 
+// known returns the tenants that have had a valid policy, sorted.
+func (f *fallbacks) known() []tenant.ID {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(f.tenants), func(a, b tenant.ID) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}
+
 // failures returns the tenants that will fall back under next. It forgets those that have left: the
 // others are asked for after every change.
 func (f *fallbacks) failures(last, next *policy.Settings) map[tenant.ID]error {

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
@@ -66,40 +65,64 @@ func readSpec(u *unstructured.Unstructured, path ...string) (v1alpha1.Override, 
 // verdict is what is in force of one object, and why.
 type verdict struct {
 	*object
-	// inForce is nil if the object has never been valid.
-	inForce   *policy.Object
-	condition metav1.Condition
+	// inForce and accepted, the last spec that was in force, are nil if the object has never been valid.
+	inForce, accepted *policy.Object
+	condition         metav1.Condition
 }
 
-// judge returns a verdict for each object and the specs in force, both by name. Of an invalid object,
-// the newer of the specs in its status and in before stays in force, since either may be behind.
-func judge(objects []*object, before *policy.Settings) (verdicts []verdict, inForce []policy.Object) {
-	known := map[types.UID]*policy.Object{}
+// judge returns a verdict for each object by itself, sorted by name. before may be nil.
+func judge(objects []*object, before *policy.Settings) (verdicts []verdict) {
+	known := map[string]*policy.Object{}
 	if before != nil {
 		for i, o := range before.Objects {
-			known[o.UID] = &before.Objects[i]
+			known[o.Name] = &before.Objects[i]
 		}
 	}
 	slices.SortFunc(objects, func(a, b *object) int { return cmp.Compare(a.Name, b.Name) })
 	for _, o := range objects {
-		v := verdict{object: o, inForce: &o.Object}
+		v := verdict{object: o, inForce: &o.Object, accepted: o.lastAccepted(known[o.Name])}
 		v.condition = metav1.Condition{Type: v1alpha1.ConditionAccepted, ObservedGeneration: o.Generation, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonInForce}
 		if o.invalid != nil {
-			v.inForce = known[o.UID]
-			if stored := o.status; stored.AcceptedSpec != nil && (v.inForce == nil || stored.AcceptedGeneration > v.inForce.Generation) {
-				v.inForce = &policy.Object{Name: o.Name, UID: o.UID, Generation: stored.AcceptedGeneration, Spec: *stored.AcceptedSpec}
-			}
-			instead := "nothing of it is in force"
-			if v.inForce != nil {
-				instead = fmt.Sprintf("the spec of generation %d stays in force", v.inForce.Generation)
-			}
-			v.refuse(v1alpha1.ReasonInvalid, fmt.Sprintf("%s; %s", text.Plain(o.invalid.Error(), maxMessage), instead))
+			v.invalidate(o.invalid)
 		}
-		if verdicts = append(verdicts, v); v.inForce != nil {
-			inForce = append(inForce, *v.inForce)
+		verdicts = append(verdicts, v)
+	}
+	return verdicts
+}
+
+// lastAccepted returns the newer of the spec in the status and known, since either may be behind. Both may be missing.
+func (o *object) lastAccepted(known *policy.Object) *policy.Object {
+	if known != nil && known.UID != o.UID {
+		// A restored object counts its generations anew, and this spec comes before them all.
+		known = &policy.Object{Name: o.Name, UID: o.UID, Spec: known.Spec}
+	}
+	if stored := o.status; stored.AcceptedSpec != nil && (known == nil || stored.AcceptedGeneration > known.Generation) {
+		return &policy.Object{Name: o.Name, UID: o.UID, Generation: stored.AcceptedGeneration, Spec: *stored.AcceptedSpec}
+	}
+	return known
+}
+
+func specsInForce(verdicts []verdict) (specs []policy.Object) {
+	for _, v := range verdicts {
+		if v.inForce != nil {
+			specs = append(specs, *v.inForce)
 		}
 	}
-	return verdicts, inForce
+	return specs
+}
+
+// invalidate leaves the last accepted spec in force.
+func (v *verdict) invalidate(cause error) {
+	own := *v.object // the table's is shared
+	own.invalid = cause
+	v.object, v.inForce = &own, v.accepted
+	instead := "nothing of it is in force"
+	if v.inForce != nil && v.inForce.Generation == 0 {
+		instead = "the spec of an earlier object of this name stays in force"
+	} else if v.inForce != nil {
+		instead = fmt.Sprintf("the spec of generation %d stays in force", v.inForce.Generation)
+	}
+	v.refuse(v1alpha1.ReasonInvalid, fmt.Sprintf("%s; %s", text.Plain(cause.Error(), maxMessage), instead))
 }
 
 func (v *verdict) refuse(reason, message string) {

@@ -183,7 +183,9 @@ func (s *Source) start(ctx context.Context, startFeeds func()) error {
 func (s *Source) update(ctx context.Context, before *policy.Settings) (err error) {
 	last, next := s.state.Load(), &state{settings: new(*s.Loaded)}
 	next.settings.File = s.files.good
-	next.verdicts, next.settings.Objects = judge(s.objects.All(), before)
+	next.verdicts = judge(s.objects.All(), before)
+	refuseConflicts(*next.settings, next.verdicts, s.fallbacks.known())
+	next.settings.Objects = specsInForce(next.verdicts)
 	next.settings.KeptVMNamespaces, err = s.namespaces.keep(ctx, before, next.settings)
 	switch {
 	case err != nil && last == nil:

@@ -204,14 +204,50 @@ func TestAnInvalidObjectKeepsItsLastValidSpec(t *testing.T) {
 
 func TestATenantKeepsItsPolicyWhenValidPartsAddUpToAnInvalidOne(t *testing.T) {
 	inRig(t, "defaults: "+quota(1), func(r *rig) {
+		r.put(1, "{vms: {workerLabels: {owner: blue}}}", "")
 		r.start()
-		for generation := range 2 {
-			r.put(generation+1, fmt.Sprintf("{vms: {workerLabels: {cluster.x-k8s.io/cluster-name: other%d}}, services: {maxLoadBalancers: 2}}", generation), "")
+		for i := range 2 {
+			r.write(r.sources.File, header+fmt.Sprintf("defaults: {vms: {labels: {owner: other%d}}, services: {maxLoadBalancers: 2}}", i))
 			r.want(1, PolicyInvalid)
 		}
 		r.wantCondition(v1alpha1.ReasonInvalid, "different values")
 		r.put(3, quota(3), "")
 		r.want(3)
+	})
+}
+
+func TestASpecThatIsInvalidOnceMergedIsNotAccepted(t *testing.T) {
+	for key, value := range map[string]string{"tenant": "team/blue", "namespace": "[s-u]e*"} {
+		inRig(t, "defaults: "+quota(9), func(r *rig) {
+			r.put(1, quota(1), "")
+			r.start()
+			object := r.put(2, "{vms: {workerLabels: {cluster.x-k8s.io/cluster-name: x}}, services: {maxLoadBalancers: 2}}", "").DeepCopy()
+			unstructured.RemoveNestedField(object.Object, "spec", "tenant")
+			_ = unstructured.SetNestedField(object.Object, value, "spec", key)
+			r.server.Put(object)
+			for range 2 {
+				r.want(1, TenantPolicyInvalid)
+				r.wantCondition(v1alpha1.ReasonInvalid, "different values")
+				r.wantCondition(v1alpha1.ReasonInvalid, "generation 1 stays")
+				r.start()
+			}
+			r.put(3, quota(3), "")
+			r.want(3)
+		})
+	}
+}
+
+func TestARestoredObjectKeepsThePublishedSpecOfItsName(t *testing.T) {
+	inRig(t, "defaults: "+quota(9), func(r *rig) {
+		r.put(7, quota(1), "")
+		r.start()
+		r.stop()
+		restored := r.put(1, "{typo: 1}", "").DeepCopy()
+		restored.SetUID("two")
+		r.server.Put(restored)
+		r.start()
+		r.want(1, TenantPolicyInvalid)
+		r.wantCondition(v1alpha1.ReasonInvalid, "an earlier object of this name stays")
 	})
 }
 
