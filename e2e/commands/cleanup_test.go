@@ -47,7 +47,8 @@ func TestCleanupLeavesNoLeaseAndNoFinalizer(t *testing.T) {
 	replica.Stop()
 	lost.Proxy.Down()
 	f.expect("cleanup", 2, "Cleaned 1 Service", "Skipped "+lost.ID(), "The Leases and twins stay")
-	f.Must(f.hasLeases(true)())
+	f.expect("cleanup --delete-twins", 2, "Kept 2 twins")
+	f.Must(lab.All(f.hasLeases(true), web.HasAddress)())
 	lost.Proxy.Up()
 	f.expect("cleanup", 0, "Kept 2 twins")
 	f.Must(lab.All(f.hasLeases(false), hasFinalizers(web, "example.com/dns"), hasFinalizers(blog), hasFinalizers(others, cleanupFinalizer),

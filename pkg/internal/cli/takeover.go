@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -38,6 +40,9 @@ func newTakeover(shared *sharedFlags) *cobra.Command {
 				return err
 			}
 			if *ifSafe {
+				if assumed := f.assumptions(); len(assumed) > 0 {
+					return fmt.Errorf("--if-safe cannot judge by assumed settings. Not seen: %s", strings.Join(assumed, "; "))
+				}
 				selection.DropUnsafe(ctx)
 			}
 			result := takenOver{Skipped: selection.Skipped}

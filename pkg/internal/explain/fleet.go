@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -77,6 +78,9 @@ func List(ctx context.Context, c *fleetclient.Client, filter Filter) (Listing, e
 		}
 		in.Twins, in.Slices = append(in.Twins, twins...), append(in.Slices, written...)
 	}
+	if errors.Is(unseen, fleetclient.ErrNoFleet) && !in.HasTwins() {
+		return Listing{}, unseen // an empty answer for a misspelt --instance would look like health
+	}
 	listing := in.List(filter)
 	if unseen != nil {
 		listing.Unseen = append(listing.Unseen, "refused and degraded Services, which the controller reports: "+unseen.Error())
@@ -100,6 +104,16 @@ type Inventory struct {
 	InfraIDOf func(tenant.ID) tenant.ID
 	Twins     []corev1.Service
 	Slices    []discoveryv1.EndpointSlice
+}
+
+// HasTwins reports whether a twin has the instance's mark, or there are only cloud-provider-kubevirt's,
+// as before a first installation.
+func (in Inventory) HasTwins() bool {
+	marks := map[string]bool{}
+	for _, twin := range in.Twins {
+		marks[twin.Labels[names.InstanceLabel]] = true
+	}
+	return marks[in.Instance] || marks[""] && len(marks) == 1
 }
 
 // namespaces returns where the tenants of a namespace have their twins. The empty name stands for all.

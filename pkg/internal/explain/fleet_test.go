@@ -90,3 +90,19 @@ func TestList(t *testing.T) {
 		})
 	}
 }
+
+func TestHasTwins(t *testing.T) {
+	for marks, want := range map[string]bool{"": false, "other": false, "other kccm": false, "kccm": true, "other kvfleet": true} {
+		in := explain.Inventory{Instance: "kvfleet"}
+		for mark := range strings.FieldsSeq(marks) {
+			var twin corev1.Service
+			if mark != "kccm" {
+				twin.Labels = map[string]string{names.InstanceLabel: mark}
+			}
+			in.Twins = append(in.Twins, twin)
+		}
+		if got := in.HasTwins(); got != want {
+			t.Errorf("with the twins of %q: got %v", marks, got)
+		}
+	}
+}

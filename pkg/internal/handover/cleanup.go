@@ -61,21 +61,21 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 			byService[servedBy{origin.InfraID.Namespace, names.FirstName(twin)}] = twin
 		}
 	}
-	cleaned := make([]int, len(s.tenants))
-	for i, err := range each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
-		cleaned[i], err = s.cleanTenant(ctx, t, byService, options)
-		return err
-	}) {
-		if done.Services += cleaned[i]; err != nil {
-			s.skip(s.tenants[i], err.Error())
-		}
+	// An address stays as long as its twin may, and that is known only once every tenant has answered.
+	first := options
+	first.DeleteTwins = options.DeleteTwins && options.IgnoreUnreachable
+	done.Services, _ = s.cleanTenants(ctx, byService, first)
+	twinsGo := options.DeleteTwins && (len(s.Skipped) == 0 || options.IgnoreUnreachable)
+	var lostSince map[tenant.ID]bool
+	if twinsGo && !first.DeleteTwins && !options.DryRun {
+		_, lostSince = s.cleanTenants(ctx, byService, options)
 	}
 	done.Skipped = s.Skipped
 	complete := len(s.Skipped) == 0 || options.IgnoreUnreachable
 	for _, twin := range twins {
-		switch {
+		switch origin, _ := names.OriginOf(twin); {
 		case twin.Labels[names.InstanceLabel] != s.Instance:
-		case !options.DeleteTwins || !complete:
+		case !twinsGo || lostSince[origin.InfraID]:
 			done.TwinsKept++
 		default:
 			if err := s.remove(ctx, twin, options); err != nil {
@@ -88,6 +88,21 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 		done.Leases, err = s.removeLeases(ctx, options)
 	}
 	return done, err
+}
+
+// cleanTenants counts the Services that it cleaned. It skips the tenants that fail, and returns their infra IDs.
+func (s *Selection) cleanTenants(ctx context.Context, twins map[servedBy]*corev1.Service, options CleanupOptions) (services int, failed map[tenant.ID]bool) {
+	cleaned, failed := make([]int, len(s.tenants)), map[tenant.ID]bool{}
+	for i, err := range each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
+		cleaned[i], err = s.cleanTenant(ctx, t, twins, options)
+		return err
+	}) {
+		if services += cleaned[i]; err != nil {
+			failed[s.tenants[i].InfraID] = true
+			s.skip(s.tenants[i], err.Error())
+		}
+	}
+	return services, failed
 }
 
 func (s *Selection) awaitShutdown(ctx context.Context) error {

@@ -6,9 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
-	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -78,20 +76,42 @@ func (s *Selection) plan(ctx context.Context, tenants fleetclient.Tenants) []pla
 	return results
 }
 
-// DropUnsafe skips each tenant whose plan has a risk or cannot be made, and the neighbours that would
-// only wait for it. It keeps those that kvfleet already serves.
+// DropUnsafe skips each tenant whose plan has a risk or cannot be made, and its neighbours: they would
+// wait for it, or their opt-in would release it. It keeps those that kvfleet already serves.
 func (s *Selection) DropUnsafe(ctx context.Context) {
-	candidates := slices.DeleteFunc(slices.Clone(s.tenants), func(t *fleetclient.Tenant) bool {
-		row := s.fleet.Tenant(t.ID)
-		return row != nil && !row.Stale && row.State == status.Engaged
-	})
-	unsafe := whyUnsafe(candidates, s.plan(ctx, candidates))
+	candidates := slices.DeleteFunc(slices.Clone(s.tenants), s.served)
+	plans, neighbours := s.plan(ctx, candidates), s.unservedNeighbours(candidates)
+	config := s.TenantConfig
+	s.TenantConfig = nil // it leads to the named tenant, not to its neighbours
+	plans = append(plans, s.plan(ctx, neighbours)...)
+	s.TenantConfig = config
+	unsafe := whyUnsafe(slices.Concat(candidates, neighbours), plans)
 	s.tenants = slices.DeleteFunc(s.tenants, func(t *fleetclient.Tenant) bool {
 		if why := unsafe[t.ID]; why != "" {
 			s.skip(t, why)
 		}
 		return unsafe[t.ID] != ""
 	})
+}
+
+func (s *Selection) served(t *fleetclient.Tenant) bool {
+	row := s.fleet.Tenant(t.ID)
+	return row != nil && !row.Stale && row.State == status.Engaged
+}
+
+// unservedNeighbours returns the fleet's tenants that are not selected and would move with one of these.
+func (s *Selection) unservedNeighbours(tenants fleetclient.Tenants) (neighbours fleetclient.Tenants) {
+	namespaces := map[string]bool{}
+	for _, t := range tenants {
+		namespaces[t.InfraID.Namespace] = true
+	}
+	for _, t := range s.known {
+		ofFleet := s.unseen != nil || s.fleet.Tenant(t.ID) != nil
+		if namespaces[t.InfraID.Namespace] && ofFleet && t.Invalid == "" && !s.includes(t.InfraID) && !s.served(t) {
+			neighbours = append(neighbours, t)
+		}
+	}
+	return neighbours
 }
 
 func whyUnsafe(tenants fleetclient.Tenants, plans []planned) map[tenant.ID]string {
@@ -102,14 +122,12 @@ func whyUnsafe(tenants fleetclient.Tenants, plans []planned) map[tenant.ID]strin
 			why[t.ID], blockers[t.InfraID.Namespace] = plan.err.Error(), t.ID
 		case plan.Risks() > 0:
 			why[t.ID] = fmt.Sprintf("its plan has the risks %s; see `kvfleet plan %s`", text.List(plan.RiskReasons(), 5), t.ID)
-			if slices.ContainsFunc(plan.Awaited, func(f desired.Finding) bool { return f.Reason == names.NotOptedIn }) {
-				blockers[t.InfraID.Namespace] = t.ID
-			}
+			blockers[t.InfraID.Namespace] = t.ID
 		}
 	}
 	for _, t := range tenants {
 		if blocker, blocked := blockers[t.InfraID.Namespace]; blocked && why[t.ID] == "" {
-			why[t.ID] = fmt.Sprintf("the tenants of a namespace are taken over together, and %s is skipped", blocker)
+			why[t.ID] = fmt.Sprintf("the tenants of a namespace are taken over together, and %s is not known to be safe; see `kvfleet plan %[1]s`", blocker)
 		}
 	}
 	return why

@@ -109,7 +109,23 @@ func (s *Selection) selectFleet(ctx context.Context) (err error) {
 			s.tenants = append(s.tenants, t)
 		}
 	}
+	s.skipUnfound()
 	return nil
+}
+
+// skipUnfound names the tenants that the controller finds and this command does not, or the others
+// would pass for the whole fleet.
+func (s *Selection) skipUnfound() {
+	seen := map[string]bool{}
+	for _, t := range s.known {
+		seen[t.ID.String()] = true
+	}
+	for _, row := range s.fleet.Tenants {
+		if row.State != status.Departed && !seen[row.ID] {
+			seen[row.ID] = true
+			s.Skipped = append(s.Skipped, Skipped{Tenant: row.ID, Why: "it is reported, but its Cluster or Secret is not found; does the controller run with --management-kubeconfig?"})
+		}
+	}
 }
 
 // RequireFleet fails if the selection is of every Cluster for want of the installation's Leases. A
