@@ -32,6 +32,7 @@ type contests struct {
 	sweeper *time.Timer
 	// until is when the latest write that was held back will be tried again.
 	until time.Time
+	ended bool
 }
 
 type lastWrite struct {
@@ -57,6 +58,9 @@ func (c *contests) write(object string, state []byte, send func() error) error {
 			delete(c.last, key)
 		}
 		return err
+	}
+	if c.ended {
+		return nil
 	}
 	if c.last == nil {
 		c.last, c.sweeper = map[uint64]lastWrite{}, time.AfterFunc(contestMemory, c.sweep)
@@ -112,4 +116,14 @@ func (c *contests) sweep() {
 	} else {
 		c.sweeper.Reset(contestMemory)
 	}
+}
+
+// end forgets all for good. The sweeper would keep the whole Tenant in memory for minutes.
+func (c *contests) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sweeper != nil {
+		c.sweeper.Stop()
+	}
+	c.last, c.sweeper, c.ended = nil, nil, true
 }

@@ -229,6 +229,7 @@ func (f *Fleet) remove(t *Tenant) {
 	delete(f.waiting, t)
 	f.indexVMLabel(t, t.Spec(), nil)
 	f.mu.Unlock()
+	t.contests.end()
 	f.wakeNeighbours(t)
 	f.Update(t.InfraID) // it may have departed
 }
