@@ -174,7 +174,12 @@ func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
 func (s *storm) start(r *replica) {
 	r.stopping.Wait()
 	r.Replica, r.infra = s.RunApart(shardsFlag, s.config)
-	r.infra.Inject(r.faults.apply)
+	// A process that cannot read the infra cluster at its start exits, and here no kubelet starts it again.
+	process, infra := r.Replica, r.infra
+	go func() {
+		_ = lab.Poll(s.Context(), 10*time.Second, process.Healthy)
+		infra.Inject(r.faults.apply)
+	}()
 	r.out = false
 }
 

@@ -57,5 +57,8 @@ func canList(ctx context.Context, c client.Client, kind schema.GroupVersionKind,
 		last = c.List(ctx, kube.MetadataList(kind), client.InNamespace(namespace), client.Limit(1))
 		return last // kept apart, since OnError returns nil for a deadline
 	})
+	if apierrors.IsTooManyRequests(last) { // a busy server is no mistake, and the watches wait for it
+		return nil
+	}
 	return last
 }
