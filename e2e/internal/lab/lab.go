@@ -79,10 +79,13 @@ type Lab struct {
 	processes []*Process
 }
 
+// silenceLibraries runs once, since labs may start side by side.
+var silenceLibraries = sync.OnceFunc(func() { ctrllog.SetLogger(logr.Discard()) })
+
 // Start returns a Lab whose servers are ready. Ending ctx aborts whatever the lab is waiting for;
 // only Stop frees it.
 func Start(ctx context.Context, options Options) (*Lab, error) {
-	ctrllog.SetLogger(logr.Discard())
+	silenceLibraries()
 	dir, err := os.MkdirTemp("", "kvfleet-lab-")
 	if err != nil {
 		return nil, err
