@@ -13,4 +13,8 @@ if [[ ! -x $prefix/bin/golangci-lint ]]; then
 		GOFLAGS='' GOBIN=$prefix/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
 	fi
 fi
+
+# Its cache goes by a package's content but holds findings by absolute path. Shared between checkouts, it
+# reports another's files, to which neither exclusions nor nolint comments are applied.
+export GOLANGCI_LINT_CACHE=${GOLANGCI_LINT_CACHE:-$prefix/cache$PWD}
 exec "$prefix/bin/golangci-lint" "$@"
