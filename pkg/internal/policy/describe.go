@@ -1,11 +1,12 @@
 package policy
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 
+	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -49,12 +50,8 @@ func (s Setting) Text() string {
 func (s *Settings) Faults() (faults []error) {
 	ids := map[string]tenant.ID{exampleTenant.String(): exampleTenant}
 	for _, o := range s.File.Overrides {
-		name := *cmp.Or(o.Tenant, o.Namespace)
-		if o.Tenant == nil {
-			name = strings.NewReplacer("*", "example", "?", "x").Replace(name) + "/" + exampleTenant.Name
-		}
-		if id, err := tenant.ParseID(name); err == nil {
-			ids[name] = id
+		if id, err := tenant.ParseID(Example(&o).String()); err == nil {
+			ids[id.String()] = id
 		}
 	}
 	for _, id := range sorted(ids) {
@@ -63,4 +60,17 @@ func (s *Settings) Faults() (faults []error) {
 		}
 	}
 	return faults
+}
+
+// globClass captures the first character of a class such as [a-z].
+var globClass = regexp.MustCompile(`\[(.)[^\]]*\]`)
+
+// Example returns the tenant that a checked override names, or makes one up from its namespace glob.
+func Example(o *v1alpha1.Override) tenant.ID {
+	if o.Namespace == nil {
+		id, _ := tenant.ParseID(*o.Tenant)
+		return id
+	}
+	namespace := strings.NewReplacer("*", "example", "?", "x").Replace(globClass.ReplaceAllString(*o.Namespace, "$1"))
+	return tenant.ID{Namespace: namespace, Name: exampleTenant.Name}
 }

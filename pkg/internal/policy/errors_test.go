@@ -140,6 +140,18 @@ overrides: [{tenant: team/fine}, {tenant: team/a.b}, {namespace: "trial-*", poli
 	wantError(t, faults[1], "the tenant trial-example/example would be refused: vms.labels and vms.workerLabels")
 }
 
+func TestFaultsUnderEveryKindOfGlob(t *testing.T) {
+	for glob, want := range map[string]string{"team-?": "team-x", "team-[ab]": "team-a", "team-[0-9]*": "team-0example"} {
+		faults := load(t, Sources{File: write(t, header+`defaults: {vms: {labels: {a: b}}}
+overrides: [{namespace: "`+glob+`", policy: {vms: {workerLabels: {a: c}}}}]`)}).Faults()
+		if len(faults) != 1 {
+			t.Errorf("%s: got %v, want one fault", glob, faults)
+			continue
+		}
+		wantError(t, faults[0], "the tenant "+want+"/example would be refused")
+	}
+}
+
 func TestNoErrorRepeatsACredential(t *testing.T) {
 	const token = "s3cret"
 	kubeconfig := "apiVersion: v1\nusers: [{user: {token: " + token + "}}]\n"

@@ -3,9 +3,7 @@ package live
 import (
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
@@ -45,16 +43,8 @@ func refuseConflicts(settings policy.Settings, verdicts []verdict, known []tenan
 	}
 }
 
-// globClass captures the first character of a class such as [a-z].
-var globClass = regexp.MustCompile(`\[(.)[^\]]*\]`)
-
-// triedOn returns the tenants that a spec matches. For a glob an example comes first, since no tenant is known at the start.
+// triedOn returns the tenants that a spec matches. An example comes first, since no tenant is known at the start.
 func triedOn(spec *v1alpha1.Override, known []tenant.ID) []tenant.ID {
-	if spec.Namespace == nil {
-		id, _ := tenant.ParseID(*spec.Tenant) // ParseSpec has checked it
-		return []tenant.ID{id}
-	}
-	namespace := strings.NewReplacer("*", "example", "?", "x").Replace(globClass.ReplaceAllString(*spec.Namespace, "$1"))
-	ids := append([]tenant.ID{{Namespace: namespace, Name: "example"}}, known...)
+	ids := append([]tenant.ID{policy.Example(spec)}, known...)
 	return slices.DeleteFunc(ids, func(id tenant.ID) bool { return !policy.Matches(spec, id) })
 }
