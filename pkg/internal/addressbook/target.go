@@ -35,10 +35,9 @@ func (t Target) String() string {
 
 func (t Target) matches(twin *corev1.Service) bool {
 	switch ip, err := netip.ParseAddr(t.Address); {
-	case t.Address == "" && names.IsParked(twin) && names.IsReserved(twin): // its labels may be those of a Service that borrowed it
-		return names.Stored(twin, names.ReservedAnnotation) == t.Service.String()
 	case t.Address == "":
-		return slices.Contains(model.TwinClaims(twin), model.NameClaim(t.Service))
+		name := model.NameClaim(t.Service)
+		return slices.Contains(model.TwinClaims(twin), name) && (!names.IsParked(twin) || !model.Borrowed(twin, name))
 	case err == nil:
 		return slices.Contains(model.HeldIPs(twin), ip.Unmap())
 	default:

@@ -23,19 +23,11 @@ type match struct {
 func newMatch(service *model.Service, twin *corev1.Service) match {
 	m, answered := match{service: service, twin: twin}, model.TwinClaims(twin)
 	for _, claim := range service.Claims() {
-		if slices.Contains(answered, claim) && !borrowed(twin, claim) {
+		if slices.Contains(answered, claim) && !model.Borrowed(twin, claim) {
 			m.claims |= claim.Kind
 		}
 	}
 	return m
-}
-
-// borrowed reports whether a reservation answers to the claim only by the name or address name of another
-// Service that had it. It keeps that Service's labels, since its finalizer waits for the slices by them.
-func borrowed(twin *corev1.Service, claim model.Claim) bool {
-	origin, _ := names.OriginOf(twin)
-	reserved := names.Stored(twin, names.ReservedAnnotation)
-	return reserved != "" && claim.Kind != model.ByAddress && reserved != origin.Service.String() && reserved != claim.Namespace+"/"+claim.Value
 }
 
 // compareMatches puts the better match first. Twins and Services choose by this one order, so they agree
@@ -72,7 +64,7 @@ func (t Tenant) twinsFor(service *model.Service) (matches []match) {
 	seen := map[string]bool{}
 	for _, claim := range service.Claims() {
 		for _, twin := range t.Inventory.TwinsWith(claim) {
-			if seen[twin.Name] || borrowed(twin, claim) {
+			if seen[twin.Name] || model.Borrowed(twin, claim) {
 				continue
 			}
 			if seen[twin.Name] = true; t.vacant(twin) {

@@ -117,6 +117,14 @@ func TwinClaims(twin *corev1.Service) []Claim {
 	return claims
 }
 
+// Borrowed reports whether a reservation answers to the claim only by the name or address name of another
+// Service that had it. It keeps that Service's labels, since its finalizer waits for the slices by them.
+func Borrowed(twin *corev1.Service, claim Claim) bool {
+	origin, _ := names.OriginOf(twin)
+	reserved := names.Stored(twin, names.ReservedAnnotation)
+	return reserved != "" && claim.Kind != ByAddress && reserved != origin.Service.String() && reserved != claim.Namespace+"/"+claim.Value
+}
+
 // HeldIPs returns the twin's addresses, or the one that a reservation is still waiting for.
 func HeldIPs(twin *corev1.Service) (ips []netip.Addr) {
 	add := func(address string) {
