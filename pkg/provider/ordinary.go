@@ -47,7 +47,7 @@ func (o *ordinaryConnector) Admit(status Status) (engage bool, recheck time.Time
 	return !status.Entry.Paused, time.Time{}
 }
 
-// Connect syncs the kinds that the controllers are known to watch, so that engaging does not wait for them.
+// Connect syncs the kinds that the controllers are known to watch or index, so that engaging does not wait for them.
 func (o *ordinaryConnector) Connect(ctx context.Context, config *rest.Config) (Connection, error) {
 	ctx, lose := context.WithCancelCause(ctx)
 	deadline := time.AfterFunc(syncTimeout, func() { lose(fmt.Errorf("not synced within %v", syncTimeout)) })
@@ -95,11 +95,16 @@ type notingCache struct {
 }
 
 func (c notingCache) GetInformer(ctx context.Context, object client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
+	c.provider.noteWatched(object)
+	return c.Cache.GetInformer(ctx, object, options...)
+}
+
+// noteWatched has later connections sync the object's kind.
+func (p *Provider) noteWatched(object client.Object) {
 	// Unstructured and metadata-only objects differ by their kind, and typed ones by their type.
 	type watch struct {
 		goType reflect.Type
 		kind   schema.GroupVersionKind
 	}
-	c.provider.watched.LoadOrStore(watch{reflect.TypeOf(object), object.GetObjectKind().GroupVersionKind()}, object.DeepCopyObject())
-	return c.Cache.GetInformer(ctx, object, options...)
+	p.watched.LoadOrStore(watch{reflect.TypeOf(object), object.GetObjectKind().GroupVersionKind()}, object.DeepCopyObject())
 }

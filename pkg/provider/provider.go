@@ -63,7 +63,7 @@ type Provider struct {
 	sources        []Source
 	directory      *Directory
 	joins, redials *rate.Limiter
-	// watched holds the kinds that the manager's controllers watch in ordinary clusters.
+	// watched holds the kinds that the manager's controllers watch or index in ordinary clusters.
 	watched sync.Map
 
 	mu sync.RWMutex
@@ -163,6 +163,8 @@ func (p *Provider) Get(_ context.Context, name multicluster.ClusterName) (cluste
 
 // IndexField adds the index to the cache of each cluster, those that are engaged later included.
 func (p *Provider) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) (err error) {
+	// An index starts an informer, and each watch of an engagement waits for all of the cluster's informers.
+	p.noteWatched(object)
 	var engaged []*connection
 	p.mu.Lock()
 	p.indexes = append(p.indexes, fieldIndex{object, field, extract})
