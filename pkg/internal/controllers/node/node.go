@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -25,7 +26,16 @@ import (
 // at once, and every moment that a slice is late is lost traffic.
 const slicesFirst = time.Second
 
-type reconciler struct{ nodes, slices *engine.Controller }
+// eventPatience outlasts the longest Retry-After. It also ends what a tenant that has left was owed.
+const eventPatience = 2 * time.Minute
+
+type reconciler struct {
+	nodes, slices *engine.Controller
+	// owed has the Events that tell of a finished write, which no later reconcile would come to again.
+	owed engine.Notes[string, func(context.Context, *engine.Work) error]
+}
+
+func owedKey(w *engine.Work) string { return w.Tenant.InfraID.String() + "/" + w.Key.Name }
 
 // Setup adds the controller to the manager. slices is the slice controller, or nil if that is off.
 func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, slices *engine.Controller) error {
@@ -38,6 +48,17 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	if w.Conn == nil {
 		return reconcile.Result{}, nil
 	}
+	result, err := r.sync(ctx, w)
+	if send, owed := r.owed.Get(owedKey(w)); owed {
+		failure := send(ctx, w)
+		if err = errors.Join(err, failure); !apierrors.IsTooManyRequests(failure) {
+			r.owed.Forget(owedKey(w))
+		}
+	}
+	return result, err
+}
+
+func (r *reconciler) sync(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
 	row := w.Conn.Nodes.Row(w.Key)
 	if row.Value == nil {
 		w.Tenant.Nodes.Forget(w.Key.Name)
@@ -52,7 +73,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 
 	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: row.Version}}
 	if plan.Delete {
-		return deleteNode(ctx, w, node, object)
+		return r.deleteNode(ctx, w, node, object)
 	}
 	if !equality.Semantic.DeepEqual(node.Addresses, plan.Node.Addresses) && !node.Tainted(names.UninitializedTaint) {
 		r.yieldToSlices(ctx, w)
@@ -75,8 +96,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	}
 	w.Tenant.Nodes.Set(node.Name, engine.NodeNote{Answered: plan.IPs, Told: note.Told})
 	if node.Tainted(names.UninitializedTaint) && !plan.Node.Tainted(names.UninitializedTaint) {
-		note := desired.Findingf(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID)
-		err = errors.Join(err, tell(ctx, w, node, corev1.EventTypeNormal, note))
+		r.owe(w, node, desired.Findingf(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID))
 	}
 	if plan.AwaitsVMs {
 		w.Tenant.NodesAwaitVMs.Store(true)
@@ -93,7 +113,7 @@ func (r *reconciler) yieldToSlices(ctx context.Context, w *engine.Work) {
 }
 
 // deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.
-func deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *corev1.Node) (reconcile.Result, error) {
+func (r *reconciler) deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *corev1.Node) (reconcile.Result, error) {
 	w.ToInfra.Made++ // a tenant can cause these reads, so they count against its budget
 	machines, err := infra.LiveMachines(ctx, w.ToInfra.Client, w.Tenant.InfraID.Namespace, node.ProviderVM())
 	if err != nil || len(machines) > 0 {
@@ -102,16 +122,25 @@ func deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *c
 	err = w.ToTenant.DeleteUnchanged(ctx, object)
 	engine.NoteOutcome(w.Conn.Nodes, w.Key, object.ResourceVersion, object, err)
 	if err == nil {
-		err = tell(ctx, w, node, corev1.EventTypeNormal, desired.Findingf(names.NodeDeleted, "the Node was deleted, since it is not ready and its VM %s no longer exists", node.ProviderVM()))
+		w.Conn.Nodes.Supersede(w.Key, object.ResourceVersion)
+		r.owe(w, node, desired.Findingf(names.NodeDeleted, "the Node was deleted, since it is not ready and its VM %s no longer exists", node.ProviderVM()))
 	}
 	return reconcile.Result{}, err
 }
 
-func warn(ctx context.Context, w *engine.Work, node *model.Node, finding desired.Finding) error {
-	return tell(ctx, w, node, corev1.EventTypeWarning, finding)
+// owe has a Normal Event sent at the end of the reconcile, and again while the tenant sheds it.
+func (r *reconciler) owe(w *engine.Work, node *model.Node, finding desired.Finding) {
+	key, about := owedKey(w), reference(node)
+	r.owed.Set(key, func(ctx context.Context, w *engine.Work) error {
+		return w.ToTenant.Event(ctx, about, corev1.EventTypeNormal, finding.Reason, finding.Message)
+	})
+	time.AfterFunc(eventPatience, func() { r.owed.Forget(key) })
 }
 
-func tell(ctx context.Context, w *engine.Work, node *model.Node, eventType string, finding desired.Finding) error {
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
-	return w.ToTenant.Event(ctx, about, eventType, finding.Reason, finding.Message)
+func warn(ctx context.Context, w *engine.Work, node *model.Node, finding desired.Finding) error {
+	return w.ToTenant.Event(ctx, reference(node), corev1.EventTypeWarning, finding.Reason, finding.Message)
+}
+
+func reference(node *model.Node) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
 }

@@ -2,11 +2,12 @@ package node
 
 import (
 	"context"
-	"encoding/json"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,65 +16,32 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 )
 
-// nodePatch is a JSON merge patch: a strategic one would merge the addresses by their type.
-type nodePatch struct {
-	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion,omitempty"`
-		Labels          map[string]*string `json:"labels,omitempty"`
-	} `json:"metadata"`
-	Spec struct {
-		ProviderID string          `json:"providerID,omitempty"`
-		Taints     *[]corev1.Taint `json:"taints,omitempty"`
-	} `json:"spec,omitzero"`
-	Status struct {
-		Addresses []corev1.NodeAddress `json:"addresses"`
-	} `json:"status,omitzero"`
-}
-
-// patchNode writes the addresses first, so that a Node has them by the time its taint goes.
+// patchNode writes the addresses first, so that a Node has them by the time its taint goes. It sends
+// JSON merge patches: a strategic one would merge the addresses by their type.
 func patchNode(ctx context.Context, w *engine.Work, node, want *model.Node, object *corev1.Node) error {
 	ctx = w.Describe(ctx, func() []diff.Difference {
 		return diff.Compare("Node/"+node.Name, diff.NodeFields(node), diff.NodeFields(want))
 	})
-	write := func(part string, patch nodePatch, send func(context.Context, client.Object, client.Patch) error) error {
-		state, _ := json.Marshal(patch) // it holds only strings and times
-		patch.Metadata.ResourceVersion = object.ResourceVersion
-		data, _ := json.Marshal(patch)
+	write := func(part string, before, after *corev1.Node, send func(context.Context, client.Object, client.Patch) error) error {
+		state, _ := client.MergeFrom(before).Data(after) // they hold only strings and times
+		after.ResourceVersion = object.ResourceVersion
+		data, _ := client.MergeFrom(before).Data(after)
 		return w.Write(string(node.UID)+part, state, func() error { return send(ctx, object, client.RawPatch(types.MergePatchType, data)) })
 	}
 	if !slices.Equal(node.Addresses, want.Addresses) {
-		var patch nodePatch
-		patch.Status.Addresses = want.Addresses
-		if err := write("/status", patch, w.ToTenant.PatchStatus); err != nil {
+		if err := write("/status", &corev1.Node{}, &corev1.Node{Status: corev1.NodeStatus{Addresses: want.Addresses}}, w.ToTenant.PatchStatus); err != nil {
 			return err
 		}
 	}
-	var patch nodePatch
-	patch.Metadata.Labels = labelPatch(node.Labels, want.Labels)
-	if want.ProviderID != node.ProviderID {
-		patch.Spec.ProviderID = want.ProviderID
-	}
-	if !equality.Semantic.DeepEqual(node.Taints, want.Taints) {
-		patch.Spec.Taints = &want.Taints
-	}
-	if len(patch.Metadata.Labels) == 0 && patch.Spec.ProviderID == "" && patch.Spec.Taints == nil {
+	if maps.Equal(node.Labels, want.Labels) && node.ProviderID == want.ProviderID && equality.Semantic.DeepEqual(node.Taints, want.Taints) {
 		return nil
 	}
-	return write("", patch, w.ToTenant.Patch)
+	return write("", labelsAndSpec(node), labelsAndSpec(want), w.ToTenant.Patch)
 }
 
-// labelPatch has nil for each label to remove.
-func labelPatch(have, want map[string]string) map[string]*string {
-	patch := map[string]*string{}
-	for key := range have {
-		if _, kept := want[key]; !kept {
-			patch[key] = nil
-		}
-	}
-	for key, value := range want {
-		if old, had := have[key]; !had || old != value {
-			patch[key] = &value
-		}
-	}
-	return patch
+func labelsAndSpec(node *model.Node) *corev1.Node {
+	// The cache has only some of a Node's labels, and a patch to an empty map would remove them all.
+	labels := map[string]string{"": "stands for the others"}
+	maps.Copy(labels, node.Labels)
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.NodeSpec{ProviderID: node.ProviderID, Taints: node.Taints}}
 }
