@@ -1,6 +1,7 @@
 package resilience
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -67,4 +68,12 @@ func TestInfraOutageLongerThanTheLeases(t *testing.T) {
 	took := timed(f, recovery, f.Infra.Up, o.converged)
 	f.Must(uninterrupted())
 	t.Logf("figure: converged %v after an outage of 17 s", took)
+}
+
+func TestAReplicaThatStartsBesideABusyInfraClusterWaitsForIt(t *testing.T) {
+	f := newWaitingFleet(t)
+	s := newSite(f)
+	f.Infra.Inject(lab.Status(http.StatusTooManyRequests).Times(6).On("list", "virtualmachineinstances"))
+	f.Run()
+	f.Eventually(s.served)
 }

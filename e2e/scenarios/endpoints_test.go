@@ -158,9 +158,3 @@ func TestVMsAreFollowedWhileTheTenantIsDownEvenAcrossARestart(t *testing.T) {
 	s.Eventually(s.web.RoutesTo(c))
 	s.Must(uninterrupted())
 }
-
-func TestAReplicaThatStartsBesideABusyInfraClusterWaitsForIt(t *testing.T) {
-	s := newScene(t)
-	s.Infra.Inject(lab.Status(http.StatusTooManyRequests).Times(6).On("list", "virtualmachineinstances"))
-	s.serve().Eventually(s.web.HasAddress)
-}
