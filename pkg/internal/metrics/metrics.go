@@ -34,4 +34,22 @@ var (
 	ShardsOwned = register.NewGauge(prometheus.GaugeOpts{
 		Name: "kvfleet_shards_owned", Help: "Shards that this replica serves.",
 	})
+	ConfigProblems = register.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "kvfleet_config_problems", Help: "Files, TenantPolicies and keys that are not in force, by reason.",
+	}, []string{"reason"})
 )
+
+// The faults that a server does not report. Their target is "infra", which includes the management
+// cluster, or "tenant".
+var (
+	SilentWatches = byTarget("kvfleet_silent_watches_total", "Watches that went silent and were replaced.")
+	Restores      = byTarget("kvfleet_restores_total", "Times that resource versions went back, as after a restore from a backup.")
+)
+
+// byTarget starts both series at 0, or increase() would miss the first fault.
+func byTarget(name, help string) *prometheus.CounterVec {
+	counters := register.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"target"})
+	counters.WithLabelValues("infra")
+	counters.WithLabelValues("tenant")
+	return counters
+}

@@ -58,9 +58,7 @@ const (
 )
 
 // Reasons of Normal Events on a tenant Node, beside NodeDeleted.
-const (
-	NodeInitialized Reason = "NodeInitialized"
-)
+const NodeInitialized Reason = "NodeInitialized"
 
 // Reasons for the state of a tenant.
 const (
@@ -80,6 +78,7 @@ const (
 	VMsRemain          Reason = "VMsRemain"
 	InGrace            Reason = "InGrace"
 	DepartureNotProven Reason = "DepartureNotProven"
+	AddressesParked    Reason = "AddressesParked"
 )
 
 // Reasons of Events on a Cluster or Secret.
@@ -89,4 +88,63 @@ const (
 	TenantLost      Reason = "TenantLost"
 	TenantStandby   Reason = "TenantStandby"
 	TenantThrottled Reason = "TenantThrottled"
+)
+
+// Reasons for an engaged tenant whose cache was behind its server with no error to show for it.
+const (
+	WatchSilent    Reason = "WatchSilent"
+	ServerRestored Reason = "ServerRestored"
+)
+
+// Reasons of the Events that say who had an address when. AddressReturned also goes to the tenant's Service.
+const (
+	AddressAssigned Reason = "AddressAssigned"
+	AddressParked   Reason = "AddressParked"
+	AddressReturned Reason = "AddressReturned"
+	AddressReleased Reason = "AddressReleased"
+)
+
+// Reasons for what goes wrong with a kept address.
+const (
+	AddressNotReturned Reason = "AddressNotReturned"
+	AddressNameShared  Reason = "AddressNameShared"
+	InvalidRetention   Reason = "InvalidRetention"
+	AwaitingUpgrade    Reason = "AwaitingUpgrade"
+	ParkingDamaged     Reason = "ParkingDamaged"
+)
+
+// Reasons that only `kvfleet explain` gives for leaving a VM out.
+const (
+	NoPod         Reason = "NoPod"
+	NoNode        Reason = "NoNode"
+	NotSelected   Reason = "NotSelected"
+	NotWritten    Reason = "NotWritten"
+	VMNotLabelled Reason = "VMNotLabelled"
+)
+
+// Problems that only `kvfleet explain` finds.
+const (
+	NotServed           Reason = "NotServed"
+	BlackHole           Reason = "BlackHole"
+	Orphan              Reason = "Orphan"
+	ClientNotAllowed    Reason = "ClientNotAllowed"
+	WrongFamily         Reason = "WrongFamily"
+	NotAnnounced        Reason = "NotAnnounced"
+	HostNotReady        Reason = "HostNotReady"
+	HostWithoutEndpoint Reason = "HostWithoutEndpoint"
+)
+
+// Risks, notes and obstacles that only `kvfleet plan` reports.
+const (
+	SourceRangesEnforced Reason = "SourceRangesEnforced"
+	AnnotationsWithheld  Reason = "AnnotationsWithheld"
+	LabelsNotForced      Reason = "LabelsNotForced"
+	WrongClusterName     Reason = "WrongClusterName"
+	TrafficPolicyChanges Reason = "TrafficPolicyChanges"
+	SlicesUnkept         Reason = "SlicesUnkept"
+	ForeignSlices        Reason = "ForeignSlices"
+	NodeDeleted          Reason = "NodeDeleted"
+	NodeAddressChanges   Reason = "NodeAddressChanges"
+	NoLease              Reason = "NoLease"
+	Paused               Reason = "Paused"
 )

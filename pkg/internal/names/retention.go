@@ -1,9 +1,11 @@
 package names
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -43,26 +45,6 @@ const (
 // AddressAnnotations are the keys with which MetalLB and Cilium are asked for an address.
 var AddressAnnotations = []string{"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"}
 
-// Reasons of the Events that say who had an address when. AddressReturned also goes to the tenant's Service.
-const (
-	AddressAssigned Reason = "AddressAssigned"
-	AddressParked   Reason = "AddressParked"
-	AddressReturned Reason = "AddressReturned"
-	AddressReleased Reason = "AddressReleased"
-)
-
-// Reasons for what goes wrong with a kept address.
-const (
-	AddressNotReturned Reason = "AddressNotReturned"
-	AddressNameShared  Reason = "AddressNameShared"
-	InvalidRetention   Reason = "InvalidRetention"
-	AwaitingUpgrade    Reason = "AwaitingUpgrade"
-	ParkingDamaged     Reason = "ParkingDamaged"
-)
-
-// AddressesParked is the reason of a departed tenant that has only parked twins left.
-const AddressesParked Reason = "AddressesParked"
-
 // Stored returns one of kvfleet's annotations on a twin. Without the mark it may be a tenant's own, which
 // cloud-provider-kubevirt has copied, and is not believed.
 func Stored(twin *corev1.Service, annotation string) string {
@@ -93,12 +75,7 @@ func HolderOf(service *corev1.Service) (origin Origin, found bool) {
 // FirstName returns the name that follows from the UID of the twin's Service. It is the twin's own,
 // unless the twin was inherited or has a second name.
 func FirstName(twin *corev1.Service) string {
-	if uid := Stored(twin, ServiceUIDAnnotation); uid != "" {
-		if name := TwinPrefix("a" + strings.ReplaceAll(uid, "-", "")); name != "" {
-			return name
-		}
-	}
-	return twin.Name
+	return cmp.Or(Twin(types.UID(Stored(twin, ServiceUIDAnnotation))), twin.Name)
 }
 
 // OtherName turns a twin's first name into its second, and back, by inverting each digit. No UID that an
