@@ -77,47 +77,14 @@ func List(ctx context.Context, c *fleetclient.Client, tenants ...tenant.ID) ([]E
 }
 
 // read returns the twins of List that have this installation's mark.
-func read(ctx context.Context, c *fleetclient.Client, tenants ...tenant.ID) (found []*corev1.Service, err error) {
-	namespaces, err := infraNamespaces(ctx, c, tenants)
-	if err != nil {
-		return nil, err
+func read(ctx context.Context, c *fleetclient.Client, tenants ...tenant.ID) ([]*corev1.Service, error) {
+	twins, err := c.ListHeld(ctx, c.InfraNamespaces(tenants...)...)
+	if apierrors.IsForbidden(err) && len(tenants) == 0 {
+		return nil, fmt.Errorf("name a namespace with -n: %w", err)
 	}
-	for _, namespace := range namespaces {
-		twins, err := c.ListHeld(ctx, namespace)
-		if apierrors.IsForbidden(err) && namespace == "" {
-			return nil, fmt.Errorf("name a namespace with -n: %w", err)
-		} else if err != nil {
-			return nil, err
-		}
-		for i := range twins {
-			id, _ := names.TenantOf(&twins[i]) // the zero ID is no tenant that can be named
-			named := func(t tenant.ID) bool { return t == id || t.Name == "" && t.Namespace == id.Namespace }
-			if twins[i].Labels[names.InstanceLabel] == c.Instance && (len(tenants) == 0 || slices.ContainsFunc(tenants, named)) {
-				found = append(found, &twins[i])
-			}
-		}
-	}
-	return found, nil
-}
-
-// infraNamespaces returns where the tenants have their twins. The empty name stands for all.
-func infraNamespaces(ctx context.Context, c *fleetclient.Client, tenants []tenant.ID) (namespaces []string, err error) {
-	if len(tenants) == 0 {
-		return []string{""}, nil
-	}
-	for _, id := range tenants {
-		if namespaces = append(namespaces, c.InfraIDOf(id).Namespace); id.Name != "" {
-			continue
-		}
-		fleet, _, err := c.FleetIfAny(ctx)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range fleet.Tenants {
-			if reported, err := tenant.ParseID(row.ID); err == nil && reported.Namespace == id.Namespace {
-				namespaces = append(namespaces, c.InfraIDOf(reported).Namespace)
-			}
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(namespaces))), nil
+	return slices.DeleteFunc(twins, func(twin *corev1.Service) bool {
+		id, _ := names.TenantOf(twin) // the zero ID is no tenant that can be named
+		named := len(tenants) == 0 || slices.Contains(tenants, id) || slices.Contains(tenants, tenant.ID{Namespace: id.Namespace})
+		return !named || twin.Labels[names.InstanceLabel] != c.Instance
+	}), err
 }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -25,18 +26,16 @@ func Release(ctx context.Context, c *fleetclient.Client, target Target) (Outcome
 	if err != nil {
 		return done, err
 	}
-	if len(parked) == 0 {
-		return done, target.notParked(served)
-	}
 	for _, twin := range parked {
 		if err := ReleaseTwin(ctx, c, twin, "the operator has run `kvfleet addresses release`"); err != nil {
 			return done, err
 		}
-		done.Addresses = append(done.Addresses, Describe(twin))
+		e := Describe(twin)
+		e.Problems = []desired.Finding{} // they went with the twin
+		done.Addresses = append(done.Addresses, e)
 	}
 	for _, twin := range served {
-		e := Describe(twin)
-		done.Warnings = append(done.Warnings, fmt.Sprintf("the load balancer of the Service %s is served, and stays", e.Service))
+		done.Warnings = append(done.Warnings, fmt.Sprintf("the load balancer of the Service %s is served, and stays", Describe(twin).Service))
 	}
 	return done, nil
 }

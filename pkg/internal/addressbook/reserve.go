@@ -24,12 +24,9 @@ const pollInterval = 200 * time.Millisecond
 
 // ReserveParked keeps a parked address for the Service that had it last.
 func ReserveParked(ctx context.Context, c *fleetclient.Client, target Target) (Outcome, error) {
-	parked, served, err := target.find(ctx, c)
+	parked, _, err := target.find(ctx, c)
 	if err != nil {
 		return Outcome{}, err
-	}
-	if len(parked) == 0 {
-		return Outcome{}, target.notParked(served)
 	}
 	done := Outcome{Warnings: []string{}}
 	for _, twin := range parked {
@@ -130,11 +127,7 @@ func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired.
 
 // announced keeps a mistyped tenant from holding an address for ever.
 func announced(ctx context.Context, c *fleetclient.Client, id tenant.ID) (*fleetclient.Tenant, error) {
-	fleet, _, err := c.FleetIfAny(ctx)
-	if err != nil {
-		return nil, err
-	}
-	tenants, err := c.Tenants(ctx, fleet, id)
+	tenants, err := c.Tenants(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -152,9 +145,9 @@ func checkFree(ctx context.Context, c *fleetclient.Client, r desired.Reservation
 		return nil
 	}
 	twins, _ := c.ListHeld(ctx, "")
-	for i := range twins {
-		if slices.Contains(model.HeldIPs(&twins[i]), r.Address) {
-			e := Describe(&twins[i])
+	for _, twin := range twins {
+		if slices.Contains(model.HeldIPs(twin), r.Address) {
+			e := Describe(twin)
 			return fmt.Errorf("the address %s is %s for the Service %s of the tenant %s", r.Address, e.State, e.Service, e.Tenant)
 		}
 	}

@@ -45,8 +45,8 @@ func (t Target) matches(twin *corev1.Service) bool {
 	}
 }
 
-// find reads the target's twins. Separate networks can give two tenants the same address, and then it is
-// not enough to go by.
+// find reads the target's twins, and fails unless one is parked. Separate networks can give two tenants
+// the same address, and then it is not enough to go by.
 func (t Target) find(ctx context.Context, c *fleetclient.Client) (parked, served []*corev1.Service, err error) {
 	var scope []tenant.ID
 	if t.Tenant != (tenant.ID{}) {
@@ -65,6 +65,9 @@ func (t Target) find(ctx context.Context, c *fleetclient.Client) (parked, served
 	}
 	if tenants = slices.Compact(slices.Sorted(slices.Values(tenants))); len(tenants) > 1 {
 		return nil, nil, fmt.Errorf("%s is parked for the tenants %s; name a TENANT and a NAMESPACE/NAME instead", t, text.List(tenants, 5))
+	}
+	if err == nil && len(parked) == 0 {
+		err = t.notParked(served)
 	}
 	return parked, served, err
 }

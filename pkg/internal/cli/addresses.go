@@ -29,39 +29,35 @@ type addressList struct {
 }
 
 func newAddresses(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "addresses [TENANT]",
 		Short: "List who holds which address, served, parked or reserved, and until when",
 		Long: "List who holds which address, served, parked or reserved, and until when, from the infra cluster\n" +
 			"alone. Exits with 2 if a parked address has a damaged time, or a reservation has no address.",
 		Example: "  kvfleet addresses\n  kvfleet addresses team-a/shop -o json",
 		Args:    wantArgs(0, 1),
-	}
-	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
-	output.register(cmd)
+	})
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			tenants, err := f.tenantIDs(c, args)
-			if err != nil {
-				return err
-			}
-			if len(tenants) == 0 && f.namespace != "" && !*all {
-				tenants = []tenant.ID{{Namespace: f.namespace}}
-			}
-			entries, err := addressbook.List(ctx, c, tenants...)
-			if err != nil {
-				return err
-			}
-			return output.show(cmd.OutOrStdout(), addressList{entries}, anyProblem(entries), func(p printer) { p.addressList(entries) })
-		})
-	}
+	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, args []string) error {
+		tenants, err := cmd.tenantIDs(c, args)
+		if err != nil {
+			return err
+		}
+		if len(tenants) == 0 && cmd.namespace != "" && !*all {
+			tenants = []tenant.ID{{Namespace: cmd.namespace}}
+		}
+		entries, err := addressbook.List(ctx, c, tenants...)
+		if err != nil {
+			return err
+		}
+		return cmd.show(addressList{entries}, anyProblem(entries), func(p printer) { p.addressList(entries) })
+	})
 	cmd.AddCommand(newReserve(shared), newRelease(shared))
-	return cmd
+	return cmd.Command
 }
 
 func newReserve(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "reserve" + targetArgs,
 		Short: "Keep an address for a name, until it is released by hand",
 		Long: "Keep a parked ADDRESS for the Service that had it, or keep one for a name whose Service need not\n" +
@@ -69,29 +65,28 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 			"--timeout; the reservation stays.",
 		Example: "  kvfleet addresses reserve team-a/shop default/web --address 192.0.2.10\n  kvfleet addresses reserve 192.0.2.11",
 		Args:    wantArgs(1, 2),
-	}
-	f, output, r := newClientFlags(shared, cmd, 30*time.Second), new(format), desired.Reservation{}
-	output.register(cmd)
+	})
+	var r desired.Reservation
 	flags := cmd.Flags()
 	address := flags.String("address", "", "the `IP` to ask the allocator for, or a parked one of the tenant")
 	families := flags.StringSlice("ip-family", nil, "IPv4, IPv6, or both in the Service's order (default: the infra cluster's first)")
 	flags.StringVar(&r.Pool, "pool", "", "the MetalLB pool that the Service will ask for (default: the policy's)")
 	flags.StringVar(&r.Class, "class", "", "the loadBalancerClass that the Service will have")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if len(args) == 1 && *address+r.Pool+r.Class+strings.Join(*families, "") != "" {
 			return errors.New("--address, --pool, --class and --ip-family need a TENANT and a NAMESPACE/NAME")
 		}
 		if err := readPlacement(&r, *address, *families); err != nil {
 			return err
 		}
-		return f.withTarget(cmd, args, output, "Reserved", func(ctx context.Context, c *fleetclient.Client, target addressbook.Target) (addressbook.Outcome, error) {
+		return cmd.withTarget(args, "Reserved", func(ctx context.Context, c *fleetclient.Client, target addressbook.Target) (addressbook.Outcome, error) {
 			if r.Name = target.Service; target.Address != "" {
 				return addressbook.ReserveParked(ctx, c, target)
 			}
-			return addressbook.Reserve(ctx, c, target.Tenant, r, f.timeout/2)
+			return addressbook.Reserve(ctx, c, target.Tenant, r, cmd.timeout/2)
 		})
 	}
-	return cmd
+	return cmd.Command
 }
 
 func readPlacement(r *desired.Reservation, address string, families []string) (err error) {
@@ -118,33 +113,25 @@ func readPlacement(r *desired.Reservation, address string, families []string) (e
 }
 
 func newRelease(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:     "release" + targetArgs,
 		Short:   "Give a parked or reserved address back to the allocator",
 		Long:    "Give a parked or reserved address back to the allocator. A served one is never touched.",
 		Example: "  kvfleet addresses release 192.0.2.10\n  kvfleet addresses release team-a/shop default/web",
 		Args:    wantArgs(1, 2),
+	})
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		return cmd.withTarget(args, "Released", addressbook.Release)
 	}
-	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
-	output.register(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.withTarget(cmd, args, output, "Released", func(ctx context.Context, c *fleetclient.Client, target addressbook.Target) (addressbook.Outcome, error) {
-			done, err := addressbook.Release(ctx, c, target)
-			for i := range done.Addresses {
-				done.Addresses[i].Problems = []desired.Finding{} // they went with the twin
-			}
-			return done, err
-		})
-	}
-	return cmd
+	return cmd.Command
 }
 
 type addressAction func(context.Context, *fleetclient.Client, addressbook.Target) (addressbook.Outcome, error)
 
 // withTarget acts on what the arguments name, and prints the outcome under the heading.
-func (f *clientFlags) withTarget(cmd *cobra.Command, args []string, output *format, heading string, act addressAction) error {
-	return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-		target, err := f.target(c, args)
+func (cmd *clientCommand) withTarget(args []string, heading string, act addressAction) error {
+	return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
+		target, err := cmd.target(c, args)
 		if err != nil {
 			return err
 		}
@@ -152,29 +139,29 @@ func (f *clientFlags) withTarget(cmd *cobra.Command, args []string, output *form
 		if err != nil {
 			return err
 		}
-		return output.show(cmd.OutOrStdout(), done, anyProblem(done.Addresses), func(p printer) {
+		return cmd.show(done, anyProblem(done.Addresses), func(p printer) {
 			for _, e := range done.Addresses {
 				p.linef(good, "%s %s: %s of the tenant %s", heading, addressesOf(e), cmp.Or(e.ReservedFor, e.Service), e.Tenant)
 			}
 			p.addressProblems(done.Addresses)
-			p.section("Warnings", rowsOf(done.Warnings, warning, oneCell))
+			p.list("Warnings", warning, done.Warnings)
 		})
 	})
 }
 
-func (f *clientFlags) target(c *fleetclient.Client, args []string) (target addressbook.Target, err error) {
+func (cmd *clientCommand) target(c *fleetclient.Client, args []string) (target addressbook.Target, err error) {
 	if len(args) == 1 {
 		if _, err := netip.ParseAddr(args[0]); err != nil && len(validation.IsDNS1123Subdomain(args[0])) > 0 {
 			return target, fmt.Errorf("%q is not an address: want an IP, a host name, or a TENANT and a NAMESPACE/NAME", args[0])
 		}
-		return addressbook.Target{Address: args[0], Tenant: tenant.ID{Namespace: f.namespace}}, nil
+		return addressbook.Target{Address: args[0], Tenant: tenant.ID{Namespace: cmd.namespace}}, nil
 	}
 	namespace, name, _ := strings.Cut(args[1], "/")
 	if len(validation.IsDNS1123Label(namespace)) > 0 || name == "" || len(validation.IsValidLabelValue(name)) > 0 {
 		return target, fmt.Errorf("%q is not a Service: want NAMESPACE/NAME, with its name or its address name", args[1])
 	}
 	target.Service = types.NamespacedName{Namespace: namespace, Name: name}
-	target.Tenant, err = f.tenantID(c, args[0])
+	target.Tenant, err = cmd.tenantID(c, args[0])
 	return target, err
 }
 
@@ -208,7 +195,7 @@ func (p printer) addressList(entries []addressbook.Entry) {
 	if len(entries) > 0 {
 		p.table("", rows)
 		p.addressProblems(entries)
-		p.linef(normal, "")
+		p.blank()
 	}
 	p.linef(normal, "%d served, %d parked, %d reserved; a rollback or a handback would lose %d",
 		byState[desired.AddressServed], byState[desired.AddressParked], byState[desired.AddressReserved], lost)

@@ -11,7 +11,7 @@ import (
 )
 
 func newCleanup(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, fleetTimeout, &cobra.Command{
 		Use:   "cleanup",
 		Short: "Remove the finalizers, conditions and Leases that a stopped kvfleet leaves behind",
 		Long: "Remove kvfleet's finalizer and conditions from every tenant's Services, and then its Leases. Scale\n" +
@@ -19,35 +19,35 @@ func newCleanup(shared *sharedFlags) *cobra.Command {
 			"--delete-twins is given. Exits with 2 if a tenant could not be cleaned; run it again then.",
 		Example: "  kvfleet cleanup --dry-run\n  kvfleet cleanup",
 		Args:    cobra.NoArgs,
-	}
-	f, output, options := newClientFlags(shared, cmd, fleetTimeout), new(format), handover.CleanupOptions{}
-	output.register(cmd)
+	})
+	var options handover.CleanupOptions
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cobra.CheckErr(cmd.Flags().MarkHidden("namespace"))
 	cmd.Flags().BoolVar(&options.DeleteTwins, "delete-twins", false, "also delete the load balancers, which ends their traffic and frees their addresses")
 	cmd.Flags().BoolVar(&options.IgnoreUnreachable, "ignore-unreachable", false, "finish even if some tenants cannot be cleaned")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "count what would be removed, and write nothing")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if f.namespace != "" {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if cmd.namespace != "" {
 			return errors.New("cleanup is for the whole installation, and takes no -n")
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			selection, err := handover.Select(ctx, c, nil, logTo(cmd))
-			if err != nil {
-				return err
-			}
-			if err := selection.RequireFleet(); err != nil {
-				return err
-			}
-			done, err := selection.Cleanup(ctx, options)
-			if err != nil {
-				return err
-			}
-			unfinished := len(done.Skipped) > 0 && !options.IgnoreUnreachable
-			return output.show(cmd.OutOrStdout(), done, unfinished, func(p printer) { p.cleaned(done, options.DryRun, unfinished) })
-		})
+		return nil
 	}
-	return cmd
+	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, _ []string) error {
+		selection, err := handover.Select(ctx, c, nil, cmd.logf)
+		if err != nil {
+			return err
+		}
+		if err := selection.RequireFleet(); err != nil {
+			return err
+		}
+		done, err := selection.Cleanup(ctx, options)
+		if err != nil {
+			return err
+		}
+		unfinished := len(done.Skipped) > 0 && !options.IgnoreUnreachable
+		return cmd.show(done, unfinished, func(p printer) { p.cleaned(done, options.DryRun, unfinished) })
+	})
+	return cmd.Command
 }
 
 func (p printer) cleaned(done handover.Cleaned, dryRun, unfinished bool) {
@@ -60,7 +60,7 @@ func (p printer) cleaned(done handover.Cleaned, dryRun, unfinished bool) {
 	}
 	p.skipped(done.Skipped)
 	if unfinished {
-		p.linef(normal, "")
+		p.blank()
 		p.linef(bad, "The Leases and twins stay. Run cleanup again once these tenants answer, or with --ignore-unreachable.")
 	}
 }

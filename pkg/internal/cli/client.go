@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -20,93 +19,105 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// clientFlags are those of the commands that people run against an installation.
-type clientFlags struct {
+// clientCommand is a command that people run against an installation, with its flags.
+type clientCommand struct {
+	*cobra.Command
 	*sharedFlags
+	output                                      format
 	namespace, leaseNamespace, tenantKubeconfig string
 	controllers                                 []string
 	timeout                                     time.Duration
 	// withoutSettings is set by commands that need no policy, and so need not read the published one.
 	withoutSettings bool
-	// published is nil if the controller's settings were not found. unseen says what is assumed.
+	// published is nil if the controller's settings were not found.
 	published *live.Published
-	unseen    []string
+	// assumed says where the answer may not rest on the controller's settings.
+	assumed []string
 }
 
-func newClientFlags(shared *sharedFlags, cmd *cobra.Command, timeout time.Duration) *clientFlags {
-	f := &clientFlags{sharedFlags: shared, controllers: allControllers}
+// usualTimeout is the default --timeout of a command that reads little.
+const usualTimeout = 30 * time.Second
+
+func newClientCommand(shared *sharedFlags, timeout time.Duration, base *cobra.Command) *clientCommand {
+	cmd := &clientCommand{Command: base, sharedFlags: shared, controllers: allControllers}
+	cmd.output.register(base)
 	flags := cmd.Flags()
-	flags.StringVarP(&f.namespace, "namespace", "n", "", "namespace of the tenant's Cluster or Secret")
-	flags.StringVar(&f.leaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases (default: found by their labels)")
-	flags.DurationVar(&f.timeout, "timeout", timeout, "give up after this long")
-	cmd.ValidArgsFunction = f.completeTenants
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("namespace", f.completeNamespaces))
-	return f
+	flags.StringVarP(&cmd.namespace, "namespace", "n", "", "namespace of the tenant's Cluster or Secret")
+	flags.StringVar(&cmd.leaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases (default: found by their labels)")
+	flags.DurationVar(&cmd.timeout, "timeout", timeout, "give up after this long")
+	cmd.ValidArgsFunction = cmd.completeTenants
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("namespace", cmd.completeNamespaces))
+	return cmd
 }
 
 // registerTenant adds the flag of the commands that read the tenant itself.
-func (f *clientFlags) registerTenant(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.tenantKubeconfig, "tenant-kubeconfig", "", "kubeconfig that reaches the tenant from here (default: the one in its Secret)")
+func (cmd *clientCommand) registerTenant() {
+	cmd.Flags().StringVar(&cmd.tenantKubeconfig, "tenant-kubeconfig", "", "kubeconfig that reaches the tenant from here (default: the one in its Secret)")
 }
 
 // registerCore adds the flags of the commands that run the controller's core.
-func (f *clientFlags) registerCore(cmd *cobra.Command) {
-	f.registerTenant(cmd)
-	cmd.Flags().StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers that kvfleet runs with; the published ones replace the default")
+func (cmd *clientCommand) registerCore() {
+	cmd.registerTenant()
+	cmd.Flags().StringSliceVar(&cmd.controllers, "controllers", allControllers, "the controllers that kvfleet runs with; the published ones replace the default")
+}
+
+// runFunc is the type of cobra's RunE.
+type runFunc = func(*cobra.Command, []string) error
+
+// connected makes a RunE of work.
+func (cmd *clientCommand) connected(work func(ctx context.Context, c *fleetclient.Client, args []string) error) runFunc {
+	return func(_ *cobra.Command, args []string) error {
+		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error { return work(ctx, c, args) })
+	}
+}
+
+func (cmd *clientCommand) show(value any, troubled bool, asText func(printer)) error {
+	return cmd.output.show(cmd.OutOrStdout(), value, troubled, asText)
 }
 
 // with runs work against the installation, for no longer than --timeout.
-func (f *clientFlags) with(cmd *cobra.Command, work func(context.Context, *fleetclient.Client) error) error {
-	c, err := f.open()
+func (cmd *clientCommand) with(work func(context.Context, *fleetclient.Client) error) error {
+	c, err := cmd.open()
 	if err != nil {
 		return err
 	}
 	ctrllog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
-	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), cmd.timeout)
 	defer cancel()
-	if !f.withoutSettings {
-		err = f.adoptPublished(ctx, cmd, c)
+	if !cmd.withoutSettings {
+		err = cmd.adoptPublished(ctx, c)
 	}
 	if err == nil {
 		err = work(ctx, c)
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("gave up after --timeout=%v: %w", f.timeout, err)
+		return fmt.Errorf("gave up after --timeout=%v: %w", cmd.timeout, err)
 	}
 	return err
 }
 
-func (f *clientFlags) open() (*fleetclient.Client, error) {
-	if err := f.check(); err != nil {
+func (cmd *clientCommand) open() (*fleetclient.Client, error) {
+	if cmd.timeout <= 0 {
+		return nil, fmt.Errorf("--timeout %v: must be positive", cmd.timeout)
+	}
+	if err := cmp.Or(checkNamespace("namespace", cmd.namespace), checkNamespace("lease-namespace", cmd.leaseNamespace), checkControllers(cmd.controllers)); err != nil {
 		return nil, err
 	}
-	env, err := f.load(asPerson)
+	env, err := cmd.load(asPerson)
 	if err != nil {
 		return nil, err
 	}
 	options := fleetclient.Options{
-		Config: env.config, Namespace: env.namespace, LeaseNamespace: f.leaseNamespace, TenantTimeout: f.timeout / 3,
-		Installation: env.installation(f.controllers),
+		Config: env.config, Namespace: env.namespace, LeaseNamespace: cmd.leaseNamespace, TenantTimeout: cmd.timeout / 3,
+		Installation: cmd.installation(env.config, cmd.controllers),
 	}
-	if f.tenantKubeconfig != "" {
-		if options.TenantConfig, err = loadTenantKubeconfig(f.tenantKubeconfig); err != nil {
+	if cmd.tenantKubeconfig != "" {
+		if options.TenantConfig, err = loadTenantKubeconfig(cmd.tenantKubeconfig); err != nil {
 			return nil, fmt.Errorf("--tenant-kubeconfig: %w", err)
 		}
 	}
 	return fleetclient.New(env.infra, env.management, options)
-}
-
-func (f *clientFlags) check() error {
-	for _, flag := range [][2]string{{"namespace", f.namespace}, {"lease-namespace", f.leaseNamespace}} {
-		if flag[1] != "" && len(validation.IsDNS1123Label(flag[1])) > 0 {
-			return fmt.Errorf("--%s: %q is not the name of a namespace", flag[0], flag[1])
-		}
-	}
-	if f.timeout <= 0 {
-		return fmt.Errorf("--timeout %v: must be positive", f.timeout)
-	}
-	return checkControllers(f.controllers)
 }
 
 // loadTenantKubeconfig trusts the user's own file, but refuses what a tenant connection would ignore.
@@ -119,21 +130,21 @@ func loadTenantKubeconfig(path string) (*rest.Config, error) {
 }
 
 // tenantID reads NAMESPACE/NAME, or a NAME in the namespace of -n or of the kubeconfig's context.
-func (f *clientFlags) tenantID(c *fleetclient.Client, arg string) (tenant.ID, error) {
+func (cmd *clientCommand) tenantID(c *fleetclient.Client, arg string) (tenant.ID, error) {
 	if !strings.Contains(arg, "/") {
-		arg = cmp.Or(f.namespace, c.Namespace) + "/" + arg
+		arg = cmp.Or(cmd.namespace, c.Namespace) + "/" + arg
 	}
 	id, err := tenant.ParseID(arg)
-	if err == nil && f.namespace != "" && id.Namespace != f.namespace {
-		return id, fmt.Errorf("the tenant %s is not in the namespace of -n %s", id, f.namespace)
+	if err == nil && cmd.namespace != "" && id.Namespace != cmd.namespace {
+		return id, fmt.Errorf("the tenant %s is not in the namespace of -n %s", id, cmd.namespace)
 	}
 	return id, err
 }
 
-func (f *clientFlags) tenantIDs(c *fleetclient.Client, args []string) (ids []tenant.ID, err error) {
+func (cmd *clientCommand) tenantIDs(c *fleetclient.Client, args []string) (ids []tenant.ID, err error) {
 	ids = make([]tenant.ID, len(args))
 	for i, arg := range args {
-		if ids[i], err = f.tenantID(c, arg); err != nil {
+		if ids[i], err = cmd.tenantID(c, arg); err != nil {
 			return nil, err
 		}
 	}

@@ -16,9 +16,9 @@ import (
 const completionTimeout = 3 * time.Second
 
 // complete offers what find returns. A shell has no place for an error, so one gives no offers.
-func (f *clientFlags) complete(cmd *cobra.Command, typed string, find func(context.Context, *fleetclient.Client) ([]string, error)) (offers []string, _ cobra.ShellCompDirective) {
-	f.timeout = completionTimeout
-	_ = f.with(cmd, func(ctx context.Context, c *fleetclient.Client) (err error) {
+func (cmd *clientCommand) complete(typed string, find func(context.Context, *fleetclient.Client) ([]string, error)) (offers []string, _ cobra.ShellCompDirective) {
+	cmd.timeout = completionTimeout
+	_ = cmd.with(func(ctx context.Context, c *fleetclient.Client) (err error) {
 		offers, err = find(ctx, c)
 		return err
 	})
@@ -26,15 +26,11 @@ func (f *clientFlags) complete(cmd *cobra.Command, typed string, find func(conte
 	return slices.Compact(slices.Sorted(slices.Values(offers))), cobra.ShellCompDirectiveNoFileComp
 }
 
-// completeFromFleet goes by the reports, which takes one request and no right to read Secrets.
-func (f *clientFlags) completeFromFleet(cmd *cobra.Command, typed string, offer func(tenant.ID) string) ([]string, cobra.ShellCompDirective) {
-	return f.complete(cmd, typed, func(ctx context.Context, c *fleetclient.Client) (offers []string, err error) {
-		fleet, err := c.Fleet(ctx)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range fleet.Tenants {
-			if id, err := tenant.ParseID(row.ID); err == nil && offer(id) != "" {
+// completeFromFleet goes by the reports, which takes no right to read Secrets.
+func (cmd *clientCommand) completeFromFleet(typed string, offer func(tenant.ID) string) ([]string, cobra.ShellCompDirective) {
+	return cmd.complete(typed, func(_ context.Context, c *fleetclient.Client) (offers []string, err error) {
+		for _, id := range c.Fleet.IDs() {
+			if offer(id) != "" {
 				offers = append(offers, offer(id))
 			}
 		}
@@ -42,16 +38,16 @@ func (f *clientFlags) completeFromFleet(cmd *cobra.Command, typed string, offer 
 	})
 }
 
-func (f *clientFlags) completeNamespaces(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return f.completeFromFleet(cmd, typed, func(id tenant.ID) string { return id.Namespace })
+func (cmd *clientCommand) completeNamespaces(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return cmd.completeFromFleet(typed, func(id tenant.ID) string { return id.Namespace })
 }
 
-func (f *clientFlags) completeTenants(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (cmd *clientCommand) completeTenants(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if cmd.ValidateArgs(append(args, typed)) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return f.completeFromFleet(cmd, typed, func(id tenant.ID) string {
-		switch f.namespace {
+	return cmd.completeFromFleet(typed, func(id tenant.ID) string {
+		switch cmd.namespace {
 		case "":
 			return id.String()
 		case id.Namespace:
@@ -63,19 +59,19 @@ func (f *clientFlags) completeTenants(cmd *cobra.Command, args []string, typed s
 }
 
 // completeServices offers a tenant, and then its Services that have a twin.
-func (f *clientFlags) completeServices(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (cmd *clientCommand) completeServices(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if len(args) != 1 {
-		return f.completeTenants(cmd, args, typed)
+		return cmd.completeTenants(cmd.Command, args, typed)
 	}
-	return f.complete(cmd, typed, func(ctx context.Context, c *fleetclient.Client) (offers []string, err error) {
-		id, err := f.tenantID(c, args[0])
+	return cmd.complete(typed, func(ctx context.Context, c *fleetclient.Client) (offers []string, err error) {
+		id, err := cmd.tenantID(c, args[0])
 		if err != nil {
 			return nil, err
 		}
 		infraID := c.InfraIDOf(id)
 		twins, err := c.ListTwins(ctx, infraID.Namespace)
-		for i := range twins {
-			if origin, _ := names.OriginOf(&twins[i]); origin.InfraID == infraID {
+		for _, twin := range twins {
+			if origin, _ := names.OriginOf(twin); origin.InfraID == infraID {
 				offers = append(offers, origin.Service.String())
 			}
 		}

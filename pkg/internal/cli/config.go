@@ -65,7 +65,7 @@ func newConfigCheck(shared *sharedFlags) *cobra.Command {
 		Example: "  kvfleet config check config.yaml",
 		Args:    wantArgs(1, 1),
 	}
-	output := new(format)
+	var output format
 	output.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sources := shared.sources
@@ -94,44 +94,40 @@ type shownPolicy struct {
 }
 
 func newConfigShow(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "show TENANT",
 		Short: "Show a tenant's policy, and where each key comes from",
 		Long: "Show a tenant's policy, and where each key comes from. The tenant need not exist yet.\n" +
 			"Exits with 2 if its policy is not valid, or a setting is not in force.",
 		Example: "  kvfleet config show team-a/shop",
 		Args:    wantArgs(1, 1),
-	}
-	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
-	output.register(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.with(cmd, func(_ context.Context, c *fleetclient.Client) error {
-			id, err := f.tenantID(c, args[0])
-			if err == nil {
-				err = f.requireSettings()
-			}
-			if err != nil {
-				return err
-			}
-			shown := f.show(c.Config, id)
-			return output.show(cmd.OutOrStdout(), shown, len(shown.Problems) > 0, func(p printer) { p.shownPolicy(shown) })
-		})
-	}
-	return cmd
+	})
+	cmd.RunE = cmd.connected(func(_ context.Context, c *fleetclient.Client, args []string) error {
+		id, err := cmd.tenantID(c, args[0])
+		if err == nil {
+			err = cmd.requireSettings()
+		}
+		if err != nil {
+			return err
+		}
+		shown := cmd.policyOf(c.Config, id)
+		return cmd.show(shown, len(shown.Problems) > 0, func(p printer) { p.shownPolicy(shown) })
+	})
+	return cmd.Command
 }
 
 // requireSettings keeps the built-in policy from passing for the controller's.
-func (f *clientFlags) requireSettings() error {
-	if f.published == nil && f.sources.File == "" {
+func (cmd *clientCommand) requireSettings() error {
+	if cmd.published == nil && cmd.sources.File == "" {
 		return errors.New("found no published settings: `kvfleet status` shows whether the controller is found; or pass its --config")
 	}
 	return nil
 }
 
-func (f *clientFlags) show(settings *policy.Settings, id tenant.ID) shownPolicy {
-	shown := shownPolicy{Tenant: id.String(), Settings: []policy.Setting{}, Problems: []live.Problem{}, Unseen: append([]string{}, f.assumptions()...)}
-	if f.published != nil && f.sources.File == "" {
-		shown.Problems = append(shown.Problems, f.published.Problems...)
+func (cmd *clientCommand) policyOf(settings *policy.Settings, id tenant.ID) shownPolicy {
+	shown := shownPolicy{Tenant: id.String(), Settings: []policy.Setting{}, Problems: []live.Problem{}, Unseen: append([]string{}, cmd.assumed...)}
+	if cmd.published != nil && cmd.sources.File == "" {
+		shown.Problems = append(shown.Problems, cmd.published.Problems...)
 	}
 	if described, err := settings.Describe(id); err != nil {
 		shown.Problems = append(shown.Problems, live.Problem{Reason: live.PolicyInvalid, Message: err.Error()})
@@ -146,7 +142,7 @@ func (p printer) shownPolicy(shown shownPolicy) {
 		return []string{s.Key, s.Source, s.Text()}
 	})))
 	p.configProblems(shown.Problems)
-	p.section("Not seen", rowsOf(shown.Unseen, normal, oneCell))
+	p.list("Not seen", normal, shown.Unseen)
 }
 
 func (p printer) configProblems(problems []live.Problem) {
@@ -162,41 +158,39 @@ type fileDiff struct {
 }
 
 func newConfigDiff(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, time.Minute, &cobra.Command{
 		Use:   "diff FILE",
 		Short: "Show which tenants and twins a config file would change",
 		Long: "Show which tenants and twins a config file would change in place of the one in force, and write nothing.\n" +
 			"Exits with 2 if it is not valid, an override matches no tenant, or a key or a Service would be refused.",
 		Example: "  kvfleet config diff config.yaml",
 		Args:    wantArgs(1, 1),
-	}
-	f, output := newClientFlags(shared, cmd, time.Minute), new(format)
+	})
 	cmd.ValidArgsFunction = nil // the shell completes file names
-	output.register(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		proposed, checked, err := loadFile(policy.Sources{File: args[0]})
 		if err != nil {
 			return err
 		} else if proposed == nil {
-			return output.show(cmd.OutOrStdout(), checked, true, func(p printer) { p.checkedFile(checked) })
+			return cmd.show(checked, true, func(p printer) { p.checkedFile(checked) })
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			if err := f.requireSettings(); err != nil {
+		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
+			if err := cmd.requireSettings(); err != nil {
 				return err
 			}
 			var scope live.Flags
-			if f.published != nil {
-				scope = f.published.Flags
+			if cmd.published != nil {
+				scope = cmd.published.Flags
 			}
-			change, err := explain.ReadConfigChange(ctx, c, proposed.File, scope, f.namespace)
+			change, err := explain.ReadConfigChange(ctx, c, proposed.File, scope, cmd.namespace)
 			if err != nil {
 				return err
 			}
-			change.Unseen = append(change.Unseen, f.assumptions()...)
-			return output.show(cmd.OutOrStdout(), fileDiff{checked, change}, change.Troubled(), func(p printer) { p.configChange(change) })
+			change.Unseen = append(change.Unseen, cmd.assumed...)
+			return cmd.show(fileDiff{checked, change}, change.Troubled(), func(p printer) { p.configChange(change) })
 		})
 	}
-	return cmd
+	return cmd.Command
 }
 
 func (p printer) configChange(change explain.ConfigChange) {
@@ -213,10 +207,10 @@ func (p printer) configChange(change explain.ConfigChange) {
 			}
 			p.table("    ", slices.Concat(rowsOf(twin.Changes, normal, changeCells), rowsOf(twin.Refusals, bad, findingCells), rowsOf(twin.Notes, warning, findingCells)))
 		}
-		p.linef(normal, "")
+		p.blank()
 	}
 	p.linef(normal, "%s would change, and %d would not.", count(len(change.Tenants), "tenant"), change.Unchanged)
-	p.section("Overrides that match nothing", rowsOf(change.Unmatched, bad, oneCell))
-	p.section("Needs a restart", rowsOf(change.NeedsRestart, warning, oneCell))
-	p.section("Not seen", rowsOf(change.Unseen, normal, oneCell))
+	p.list("Overrides that match nothing", bad, change.Unmatched)
+	p.list("Needs a restart", warning, change.NeedsRestart)
+	p.list("Not seen", normal, change.Unseen)
 }

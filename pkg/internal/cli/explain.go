@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -29,46 +28,44 @@ type explanations struct {
 }
 
 func newExplain(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "explain (TENANT NAMESPACE/SERVICE | ADDRESS)",
 		Short: "Show the way from a Service's address to its pods, and what is in the way",
 		Long: "Show the way from a Service's address through infra nodes and VMs to its pods, each VM left out\n" +
 			"with its reason, and what differs between wanted and written. Exits with 2 if something is wrong.",
 		Example: "  kvfleet explain team-a/shop default/web\n  kvfleet explain 203.0.113.7 --from 198.51.100.20",
 		Args:    wantArgs(1, 2),
-	}
-	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
-	f.registerCore(cmd)
-	output.register(cmd)
-	cmd.ValidArgsFunction = f.completeServices
+	})
+	cmd.registerCore()
+	cmd.ValidArgsFunction = cmd.completeServices
 	from := cmd.Flags().String("from", "", "the client's `IP`, to check it against the source ranges and the address's family")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		source, err := netip.ParseAddr(*from)
 		if err != nil && cmd.Flags().Changed("from") {
 			return fmt.Errorf("--from: %q is no IP address", *from)
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			found, err := f.explain(ctx, explain.Question{Client: c, From: source.Unmap().WithZone("")}, args)
+		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
+			found, err := cmd.explain(ctx, explain.Question{Client: c, From: source.Unmap().WithZone("")}, args)
 			if err != nil {
 				return err
 			}
 			for i := range found {
-				found[i].Unseen = append(found[i].Unseen, f.assumptions()...)
+				found[i].Unseen = append(found[i].Unseen, cmd.assumed...)
 			}
-			return output.show(cmd.OutOrStdout(), explanations{found}, slices.ContainsFunc(found, explain.Explanation.Troubled), func(p printer) {
+			return cmd.show(explanations{found}, slices.ContainsFunc(found, explain.Explanation.Troubled), func(p printer) {
 				for i, e := range found {
 					if i > 0 {
-						p.linef(normal, "")
+						p.blank()
 					}
 					p.explanation(e)
 				}
 			})
 		})
 	}
-	return cmd
+	return cmd.Command
 }
 
-func (f *clientFlags) explain(ctx context.Context, q explain.Question, args []string) ([]explain.Explanation, error) {
+func (cmd *clientCommand) explain(ctx context.Context, q explain.Question, args []string) ([]explain.Explanation, error) {
 	if len(args) == 1 {
 		address := args[0]
 		if ip, err := netip.ParseAddr(address); err == nil {
@@ -76,9 +73,9 @@ func (f *clientFlags) explain(ctx context.Context, q explain.Question, args []st
 		} else if !strings.Contains(address, ".") || len(validation.IsDNS1123Subdomain(address)) > 0 {
 			return nil, fmt.Errorf("%q is no IP address or host name; after a tenant, name its NAMESPACE/SERVICE", address)
 		}
-		return q.Address(ctx, f.namespace, address)
+		return q.Address(ctx, cmd.namespace, address)
 	}
-	id, err := f.tenantID(q.Client, args[0])
+	id, err := cmd.tenantID(q.Client, args[0])
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +110,7 @@ func (p printer) explanation(e explain.Explanation) {
 	}
 	p.table("", head)
 	for _, root := range routeTrees(e) {
-		p.linef(normal, "")
+		p.blank()
 		p.tree(root, "", "")
 	}
 	p.section("Left out", rowsOf(e.LeftOut, normal, func(l explain.LeftOut) []string {
@@ -126,7 +123,7 @@ func (p printer) explanation(e explain.Explanation) {
 		return append([]string{string(problem.Hop)}, findingCells(problem.Finding)...)
 	}))
 	p.section("Written -> wanted", rowsOf(e.Differences, warning, changeCells))
-	p.section("Not seen", rowsOf(e.Unseen, normal, oneCell))
+	p.list("Not seen", normal, e.Unseen)
 }
 
 func findingCells(f desired.Finding) []string { return []string{string(f.Reason), f.Message} }

@@ -27,64 +27,61 @@ type handedBack struct {
 }
 
 func newHandback(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newMoveCommand(shared, &cobra.Command{
 		Use:   "handback" + moveArgs,
 		Short: "Stop serving tenants, and leave them as cloud-provider-kubevirt needs them",
 		Long: "Stop serving tenants, restore selectors or slices in cloud-provider-kubevirt's shape, and remove\n" +
 			"kvfleet's marks. No traffic is cut, and it is safe to run again. If parked or inherited addresses\n" +
 			"would be lost, it names them, writes nothing and exits with 2.",
 		Example: "  kvfleet handback team-a/shop --dry-run\n  kvfleet handback --all -n team-a",
-	}
-	f := newMoveFlags(shared, cmd)
-	f.registerTenant(cmd)
+	})
+	cmd.registerTenant()
 	shapes := []string{string(handover.Selector), string(handover.Slices)}
 	local := cmd.Flags().String("local", "", "`shape` for Local Services: selector, or slices for enableEPSController (default: as before the takeover)")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("local", cobra.FixedCompletions(shapes, cobra.ShellCompDirectiveNoFileComp)))
 	dryRun := cmd.Flags().Bool("dry-run", false, "show the outcome and write nothing")
 	lose := cmd.Flags().Bool("lose-addresses", false, "go on although cloud-provider-kubevirt will not keep the parked and inherited addresses")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *local != "" && !slices.Contains(shapes, *local) {
 			return fmt.Errorf("--local %q: want selector or slices", *local)
 		}
-		return f.withSelection(cmd, args, func(ctx context.Context, selection *handover.Selection) error {
-			if err := f.checkScope(selection); err != nil {
-				return err
-			}
-			results, err := selection.HandBack(ctx, handover.HandBackOptions{Local: handover.Shape(*local), LoseAddresses: *lose, DryRun: *dryRun})
-			stopped := errors.Is(err, handover.ErrWouldLoseAddresses)
-			if err != nil && !stopped {
-				return err
-			}
-			all := handedBack{Tenants: results, Skipped: selection.Skipped, Stopped: stopped}
-			sum := &all.Summary
-			sum.Tenants, sum.Skipped = len(results), len(all.Skipped)
-			for _, result := range results {
-				sum.Twins, sum.Warnings = sum.Twins+len(result.Twins), sum.Warnings+len(result.Warnings)
-			}
-			return f.output.show(cmd.OutOrStdout(), all, sum.Skipped > 0 || stopped, func(p printer) {
-				if stopped {
-					p.linef(bad, "Nothing is handed back: cloud-provider-kubevirt knows a twin only by its Service's UID. --lose-addresses goes on all the same.")
-					for _, result := range results {
-						p.lost(result)
-					}
-					return
-				}
-				for i, result := range results {
-					if i > 0 {
-						p.linef(normal, "")
-					}
-					p.handedBack(result, *dryRun)
-				}
-				p.section("Not seen", rowsOf(f.assumptions(), normal, oneCell))
-				p.skipped(all.Skipped)
-				if f.several(args) {
-					p.linef(normal, "")
-					p.linef(bold, "%s with %s: %s, %d skipped", count(sum.Tenants, "tenant"), count(sum.Twins, "twin"), count(sum.Warnings, "warning"), sum.Skipped)
-				}
-			})
-		})
+		return nil
 	}
-	return cmd
+	cmd.RunE = cmd.writing(func(ctx context.Context, selection *handover.Selection, args []string) error {
+		results, err := selection.HandBack(ctx, handover.HandBackOptions{Local: handover.Shape(*local), LoseAddresses: *lose, DryRun: *dryRun})
+		stopped := errors.Is(err, handover.ErrWouldLoseAddresses)
+		if err != nil && !stopped {
+			return err
+		}
+		all := handedBack{Tenants: results, Skipped: selection.Skipped, Stopped: stopped}
+		sum := &all.Summary
+		sum.Tenants, sum.Skipped = len(results), len(all.Skipped)
+		for _, result := range results {
+			sum.Twins, sum.Warnings = sum.Twins+len(result.Twins), sum.Warnings+len(result.Warnings)
+		}
+		return cmd.show(all, sum.Skipped > 0 || stopped, func(p printer) {
+			if stopped {
+				p.linef(bad, "Nothing is handed back: cloud-provider-kubevirt knows a twin only by its Service's UID. --lose-addresses goes on all the same.")
+				for _, result := range results {
+					p.lost(result)
+				}
+				return
+			}
+			for i, result := range results {
+				if i > 0 {
+					p.blank()
+				}
+				p.handedBack(result, *dryRun)
+			}
+			p.list("Not seen", normal, cmd.assumed)
+			p.skipped(all.Skipped)
+			if cmd.several(args) {
+				p.blank()
+				p.linef(bold, "%s with %s: %s, %d skipped", count(sum.Tenants, "tenant"), count(sum.Twins, "twin"), count(sum.Warnings, "warning"), sum.Skipped)
+			}
+		})
+	})
+	return cmd.Command
 }
 
 func (p printer) handedBack(r handover.Result, dryRun bool) {
@@ -94,14 +91,14 @@ func (p printer) handedBack(r handover.Result, dryRun bool) {
 		p.linef(good, "%s is handed back", r.Tenant)
 	}
 	p.table("  ", rowsOf(r.Twins, normal, func(t handover.Shaped) []string { return []string{t.Service, t.Twin, string(t.Shape)} }))
-	p.section("Start its cloud-provider-kubevirt with --cluster-name="+r.ClusterName+", and this in its cloud config", rowsOf([]string{
+	p.list("Start its cloud-provider-kubevirt with --cluster-name="+r.ClusterName+", and this in its cloud config", normal, []string{
 		"namespace: " + r.Namespace,
 		"loadBalancer:",
 		fmt.Sprint("  enableEPSController: ", r.EnableEPSController),
 		fmt.Sprint("  selectorless: ", r.Selectorless),
-	}, normal, oneCell))
+	})
 	p.lost(r)
-	p.section("Warnings", rowsOf(r.Warnings, warning, oneCell))
+	p.list("Warnings", warning, r.Warnings)
 }
 
 func (p printer) lost(r handover.Result) {

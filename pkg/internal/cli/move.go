@@ -16,54 +16,52 @@ import (
 // fleetTimeout is the default --timeout of a command that visits every tenant.
 const fleetTimeout = 10 * time.Minute
 
-// moveFlags are those of plan, takeover and handback, which take tenants, a namespace or the fleet.
-type moveFlags struct {
-	*clientFlags
-	output     format
+// moveCommand is plan, takeover or handback, which take tenants, a namespace or the fleet.
+type moveCommand struct {
+	*clientCommand
 	all, fleet bool
 }
 
 const moveArgs = " (TENANT... | --all -n NAMESPACE | -A)"
 
-func newMoveFlags(shared *sharedFlags, cmd *cobra.Command) *moveFlags {
-	f := &moveFlags{clientFlags: newClientFlags(shared, cmd, time.Minute)}
-	f.output.register(cmd)
-	cmd.Flags().BoolVar(&f.all, "all", false, "every tenant in the namespace of -n")
-	cmd.Flags().BoolVarP(&f.fleet, "all-namespaces", "A", false, "every tenant of the fleet; the default --timeout is then "+fleetTimeout.String())
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
+func newMoveCommand(shared *sharedFlags, base *cobra.Command) *moveCommand {
+	cmd := &moveCommand{clientCommand: newClientCommand(shared, time.Minute, base)}
+	cmd.Flags().BoolVar(&cmd.all, "all", false, "every tenant in the namespace of -n")
+	cmd.Flags().BoolVarP(&cmd.fleet, "all-namespaces", "A", false, "every tenant of the fleet; the default --timeout is then "+fleetTimeout.String())
+	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch {
-		case f.fleet && (len(args) > 0 || f.namespace != ""):
+		case cmd.fleet && (len(args) > 0 || cmd.namespace != ""):
 			return errors.New("-A takes no tenant and no -n")
-		case !f.fleet && !f.all:
-			return wantArgs(1, math.MaxInt)(cmd, args)
-		case !f.fleet && (len(args) > 0 || f.namespace == ""):
+		case !cmd.fleet && !cmd.all:
+			return wantArgs(1, math.MaxInt)(base, args)
+		case !cmd.fleet && (len(args) > 0 || cmd.namespace == ""):
 			return errors.New("--all takes no tenant, and needs -n NAMESPACE; -A is the whole fleet")
 		}
 		return nil
 	}
-	return f
+	return cmd
 }
 
 // several reports whether the command line can stand for more than one tenant.
-func (f *moveFlags) several(args []string) bool { return f.all || f.fleet || len(args) > 1 }
+func (cmd *moveCommand) several(args []string) bool { return cmd.all || cmd.fleet || len(args) > 1 }
 
 // withSelection runs work on the tenants that the command line names.
-func (f *moveFlags) withSelection(cmd *cobra.Command, args []string, work func(context.Context, *handover.Selection) error) error {
-	if f.tenantKubeconfig != "" && f.several(args) {
+func (cmd *moveCommand) withSelection(args []string, work func(context.Context, *handover.Selection) error) error {
+	if cmd.tenantKubeconfig != "" && cmd.several(args) {
 		return errors.New("--tenant-kubeconfig leads to one tenant, so name only that one")
 	}
-	if f.fleet && !cmd.Flags().Changed("timeout") {
-		f.timeout = fleetTimeout
+	if cmd.fleet && !cmd.Flags().Changed("timeout") {
+		cmd.timeout = fleetTimeout
 	}
-	return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-		ids, err := f.tenantIDs(c, args)
+	return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
+		ids, err := cmd.tenantIDs(c, args)
 		if err != nil {
 			return err
 		}
-		if f.all && !f.fleet {
-			ids = []tenant.ID{{Namespace: f.namespace}}
+		if cmd.all && !cmd.fleet {
+			ids = []tenant.ID{{Namespace: cmd.namespace}}
 		}
-		selection, err := handover.Select(ctx, c, ids, logTo(cmd))
+		selection, err := handover.Select(ctx, c, ids, cmd.logf)
 		if err != nil {
 			return err
 		}
@@ -71,16 +69,20 @@ func (f *moveFlags) withSelection(cmd *cobra.Command, args []string, work func(c
 	})
 }
 
-// checkScope keeps a command that writes from taking every Cluster for the fleet.
-func (f *moveFlags) checkScope(selection *handover.Selection) error {
-	if f.fleet {
-		return selection.RequireFleet()
+// writing makes a RunE of work that writes, and so must not take every Cluster for the fleet.
+func (cmd *moveCommand) writing(work func(ctx context.Context, selection *handover.Selection, args []string) error) runFunc {
+	return func(_ *cobra.Command, args []string) error {
+		return cmd.withSelection(args, func(ctx context.Context, selection *handover.Selection) error {
+			if err := selection.RequireFleet(); err != nil && cmd.fleet {
+				return err
+			}
+			return work(ctx, selection, args)
+		})
 	}
-	return nil
 }
 
-func logTo(cmd *cobra.Command) func(string, ...any) {
-	return func(format string, args ...any) { newPrinter(cmd.ErrOrStderr()).linef(normal, format, args...) }
+func (cmd *clientCommand) logf(format string, args ...any) {
+	newPrinter(cmd.ErrOrStderr()).linef(normal, format, args...)
 }
 
 func (p printer) skipped(skipped []handover.Skipped) {

@@ -75,11 +75,18 @@ func (p printer) table(indent string, rows []row) {
 // section prints a titled table, or nothing if it has no rows.
 func (p printer) section(title string, rows []row) {
 	if len(rows) > 0 {
-		p.linef(normal, "")
+		p.blank()
 		p.linef(bold, "%s", title)
 		p.table("  ", rows)
 	}
 }
+
+// list is a section with one item in each row.
+func (p printer) list(title string, t tone, items []string) {
+	p.section(title, rowsOf(items, t, oneCell))
+}
+
+func (p printer) blank() { fmt.Fprintln(p.out) }
 
 func rowsOf[T any](items []T, t tone, cells func(T) []string) []row {
 	rows := make([]row, len(items))

@@ -17,23 +17,22 @@ import (
 )
 
 func newPlan(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newMoveCommand(shared, &cobra.Command{
 		Use:   "plan" + moveArgs,
 		Short: "Show what taking tenants over from cloud-provider-kubevirt would change",
 		Long: "Show what taking tenants over from cloud-provider-kubevirt would change, and write nothing.\n" +
 			"Several tenants get a line each. Exits with 2 if something can hurt.",
 		Example: "  kvfleet plan team-a/shop\n  kvfleet plan -A",
-	}
-	f := newMoveFlags(shared, cmd)
-	f.registerCore(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if f.several(args) {
-			return f.withSelection(cmd, args, func(ctx context.Context, selection *handover.Selection) error {
-				return f.showPlans(cmd, selection.Plan(ctx))
+	})
+	cmd.registerCore()
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if cmd.several(args) {
+			return cmd.withSelection(args, func(ctx context.Context, selection *handover.Selection) error {
+				return cmd.showPlans(selection.Plan(ctx))
 			})
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			id, err := f.tenantID(c, args[0])
+		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
+			id, err := cmd.tenantID(c, args[0])
 			if err != nil {
 				return err
 			}
@@ -41,19 +40,19 @@ func newPlan(shared *sharedFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan.Unseen = append(plan.Unseen, f.assumptions()...)
-			return f.output.show(cmd.OutOrStdout(), plan, plan.Risks() > 0, func(p printer) { p.plan(plan) })
+			plan.Unseen = append(plan.Unseen, cmd.assumed...)
+			return cmd.show(plan, plan.Risks() > 0, func(p printer) { p.plan(plan) })
 		})
 	}
-	return cmd
+	return cmd.Command
 }
 
 // showPlans fails if a tenant is missing, since the other plans would look like the whole answer.
-func (f *moveFlags) showPlans(cmd *cobra.Command, plans handover.Plans) error {
+func (cmd *moveCommand) showPlans(plans handover.Plans) error {
 	for i := range plans.Tenants {
-		plans.Tenants[i].Unseen = append(plans.Tenants[i].Unseen, f.assumptions()...)
+		plans.Tenants[i].Unseen = append(plans.Tenants[i].Unseen, cmd.assumed...)
 	}
-	err := f.output.show(cmd.OutOrStdout(), plans, plans.Summary.Risky > 0, func(p printer) { p.plans(plans) })
+	err := cmd.show(plans, plans.Summary.Risky > 0, func(p printer) { p.plans(plans) })
 	if plans.Summary.Skipped > 0 && (err == nil || errors.Is(err, errFinding)) {
 		return fmt.Errorf("%s could not be planned", count(plans.Summary.Skipped, "tenant"))
 	}
@@ -82,9 +81,9 @@ func (p printer) plans(plans handover.Plans) {
 	p.table("", rows)
 	p.section("Risks", risks)
 	p.skipped(plans.Skipped)
-	p.section("Not seen", rowsOf(slices.Compact(slices.Sorted(slices.Values(unseen))), normal, oneCell))
+	p.list("Not seen", normal, slices.Compact(slices.Sorted(slices.Values(unseen))))
 	s := plans.Summary
-	p.linef(normal, "")
+	p.blank()
 	p.linef(bold, "%s: %d safe, %d with a risk, %d skipped. `kvfleet plan TENANT` shows the changes.", count(s.Safe+s.Risky+s.Skipped, "tenant"), s.Safe, s.Risky, s.Skipped)
 }
 
@@ -92,7 +91,7 @@ func (p printer) plan(plan handover.Plan) {
 	p.linef(normal, "Taking over %s", plan.Tenant)
 	changes := 0
 	for _, step := range plan.Steps {
-		p.linef(normal, "")
+		p.blank()
 		p.linef(bold, "%s", step.Subject)
 		for i, change := range step.Changes {
 			if i == 0 || change.Object != step.Changes[i-1].Object {
@@ -106,13 +105,13 @@ func (p printer) plan(plan handover.Plan) {
 		p.table("  ", slices.Concat(rowsOf(step.Risks, bad, labelled("RISK")), rowsOf(step.Notes, warning, labelled("note"))))
 		changes += len(step.Changes)
 	}
-	p.section("Neighbours, which must be taken over with it", rowsOf(plan.Neighbours, normal, oneCell))
+	p.list("Neighbours, which must be taken over with it", normal, plan.Neighbours)
 	p.section("Awaited", rowsOf(plan.Awaited, normal, findingCells))
-	p.section("Not seen", rowsOf(plan.Unseen, normal, oneCell))
+	p.list("Not seen", normal, plan.Unseen)
 	verdict := good
 	if plan.Risks() > 0 {
 		verdict = bad
 	}
-	p.linef(normal, "")
+	p.blank()
 	p.linef(verdict, "%s, %s. Services and Nodes that stay as they are: %d.", count(plan.Risks(), "risk"), count(changes, "change"), plan.Unchanged)
 }

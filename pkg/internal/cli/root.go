@@ -37,7 +37,7 @@ func Execute(ctx context.Context, version string, args []string, stdout, stderr 
 	case errors.Is(err, errFinding):
 		return exitFinding
 	default:
-		fmt.Fprintln(stderr, "kvfleet:", text.Plain(err.Error(), 2000))
+		fmt.Fprintln(stderr, "kvfleet:", text.Plain(err.Error(), maxLine))
 		return exitFailure
 	}
 }

@@ -54,7 +54,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := f.complete(env); err != nil {
+			if err := f.complete(shared, env); err != nil {
 				return err
 			}
 			log := setUpLogging(f.logging, cmd.ErrOrStderr())
@@ -116,8 +116,6 @@ func (f *runFlags) check() (err error) {
 		return fmt.Errorf("--shards %d: want 1 to %d", f.Shards, maxShards)
 	case f.Grace < 0:
 		return fmt.Errorf("--offboard-grace %v: must not be negative", f.Grace)
-	case f.LeaseNamespace != "" && len(validation.IsDNS1123Label(f.LeaseNamespace)) > 0:
-		return fmt.Errorf("--lease-namespace: %q is not the name of a namespace", f.LeaseNamespace)
 	case f.MetricsCertDir != "" && !f.SecureMetrics:
 		return errors.New("--metrics-cert-dir has no effect without --metrics-secure")
 	case f.MetricsCertDir != "": // controller-runtime would fall back to a self-signed certificate, silently
@@ -125,12 +123,12 @@ func (f *runFlags) check() (err error) {
 			return fmt.Errorf("--metrics-cert-dir: %w", err)
 		}
 	}
-	return checkControllers(f.controllers)
+	return cmp.Or(checkNamespace("lease-namespace", f.LeaseNamespace), checkControllers(f.controllers))
 }
 
 // complete fills in the defaults, and applies the cloud config, which only ever restricts.
-func (f *runFlags) complete(env environment) (err error) {
-	f.Installation, f.Config, f.Infra, f.Management = env.installation(f.controllers), env.config, env.infra, env.management
+func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
+	f.Installation, f.Config, f.Infra, f.Management = shared.installation(env.config, f.controllers), env.config, env.infra, env.management
 	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)
 	if f.Replica == "" {
 		if f.Replica, err = os.Hostname(); err != nil {
@@ -147,6 +145,6 @@ func (f *runFlags) complete(env environment) (err error) {
 		f.Namespaces = []string{only}
 	}
 	f.Namespaces = slices.Compact(slices.Sorted(slices.Values(f.Namespaces)))
-	f.Sources, f.Flags = env.sources, live.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
+	f.Sources, f.Flags = shared.sources, live.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
 	return nil
 }

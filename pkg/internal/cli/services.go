@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -17,36 +16,36 @@ import (
 )
 
 func newServices(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "services",
 		Short: "List every load balancer of the fleet, with its address and where it leads",
 		Long: "List every load balancer of the fleet, with its address, ready VMs and their hosts, from the infra\n" +
 			"cluster alone. With --problems it exits with 2 if it lists any.",
 		Example: "  kvfleet services --problems\n  kvfleet services --host infra-7",
 		Args:    cobra.NoArgs,
-	}
-	f, output, filter := newClientFlags(shared, cmd, 30*time.Second), new(format), explain.Filter{}
-	output.register(cmd)
+	})
+	var filter explain.Filter
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
 	cmd.Flags().BoolVar(&filter.Problems, "problems", false, "only those with no address or no endpoint, and the Services that are refused or degraded")
 	cmd.Flags().StringVar(&filter.Host, "host", "", "only those with an endpoint on this infra `node`: what draining it will touch")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if cmd.Flags().Changed("host") && len(validation.IsDNS1123Subdomain(filter.Host)) > 0 {
 			return fmt.Errorf("--host: %q is not the name of a node", filter.Host)
 		}
 		if !*all {
-			filter.Namespace = f.namespace
+			filter.Namespace = cmd.namespace
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			listing, err := explain.List(ctx, c, filter)
-			if err != nil {
-				return err
-			}
-			return output.show(cmd.OutOrStdout(), listing, filter.Problems && len(listing.Services) > 0, func(p printer) { p.services(listing, filter) })
-		})
+		return nil
 	}
-	return cmd
+	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, _ []string) error {
+		listing, err := explain.List(ctx, c, filter)
+		if err != nil {
+			return err
+		}
+		return cmd.show(listing, filter.Problems && len(listing.Services) > 0, func(p printer) { p.services(listing, filter) })
+	})
+	return cmd.Command
 }
 
 func (p printer) services(listing explain.Listing, filter explain.Filter) {
@@ -74,7 +73,7 @@ func (p printer) services(listing explain.Listing, filter explain.Filter) {
 		if filter.Problems {
 			p.section("Why", why)
 		}
-		p.linef(normal, "")
+		p.blank()
 	}
 	switch total := count(len(listing.Services), "Service"); {
 	case filter.Host != "":
@@ -84,5 +83,5 @@ func (p printer) services(listing explain.Listing, filter explain.Filter) {
 	default:
 		p.linef(normal, "%s, %d with a problem", total, troubled)
 	}
-	p.section("Not seen", rowsOf(listing.Unseen, normal, oneCell))
+	p.list("Not seen", normal, listing.Unseen)
 }

@@ -35,9 +35,7 @@ func (f *sharedFlags) register(flags *pflag.FlagSet) {
 
 // environment is what the shared flags lead to.
 type environment struct {
-	instance string
-	sources  policy.Sources
-	config   *policy.Settings
+	config *policy.Settings
 	// management is nil if it is the infra cluster.
 	infra, management *rest.Config
 	// namespace is that of the kubeconfig's context, or the Pod's.
@@ -56,7 +54,6 @@ func (f *sharedFlags) load(as caller) (env environment, err error) {
 	if len(validation.IsDNS1123Label(f.instance)) > 0 {
 		return env, fmt.Errorf("--instance %q: want at most 63 lower-case letters, digits and dashes", f.instance)
 	}
-	env.instance, env.sources = f.instance, f.sources
 	if env.config, err = policy.Load(f.sources); err != nil {
 		return env, err
 	}
@@ -78,6 +75,14 @@ func (f *sharedFlags) load(as caller) (env environment, err error) {
 	return env, nil
 }
 
+// checkNamespace lets a flag that is not set pass.
+func checkNamespace(flag, value string) error {
+	if value != "" && len(validation.IsDNS1123Label(value)) > 0 {
+		return fmt.Errorf("--%s: %q is not the name of a namespace", flag, value)
+	}
+	return nil
+}
+
 var allControllers = []string{"loadbalancer", "endpoints", "node"}
 
 func checkControllers(controllers []string) error {
@@ -90,12 +95,12 @@ func checkControllers(controllers []string) error {
 }
 
 // installation applies the cloud config, which can only turn controllers off.
-func (env environment) installation(controllers []string) desired.Installation {
+func (f *sharedFlags) installation(config *policy.Settings, controllers []string) desired.Installation {
 	return desired.Installation{
-		Instance: env.instance,
-		Twins:    slices.Contains(controllers, "loadbalancer") && !env.config.LoadBalancersDisabled,
-		Slices:   slices.Contains(controllers, "endpoints") && !env.config.LoadBalancersDisabled,
-		Nodes:    slices.Contains(controllers, "node") && !env.config.NodesDisabled,
+		Instance: f.instance,
+		Twins:    slices.Contains(controllers, "loadbalancer") && !config.LoadBalancersDisabled,
+		Slices:   slices.Contains(controllers, "endpoints") && !config.LoadBalancersDisabled,
+		Nodes:    slices.Contains(controllers, "node") && !config.NodesDisabled,
 	}
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,8 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
 	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -27,82 +30,79 @@ const (
 )
 
 func newStatus(shared *sharedFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "status [TENANT...]",
 		Short: "Show each tenant's state, shard and Services",
 		Long: "Show each tenant's state, shard and Services, from the Leases in the infra cluster.\n" +
 			"Exits with 2 if a shard is not served or its replica cannot watch a resource, a setting is not in force,\n" +
 			"or a tenant shown is unreachable, refused, or has another fault that an operator must mend.",
 		Example: "  kvfleet status\n  kvfleet status --wait\n  kvfleet status -n team-a -o json",
-	}
-	f, output := newClientFlags(shared, cmd, 30*time.Second), new(format)
-	output.register(cmd)
-	f.withoutSettings = true
+	})
+	cmd.withoutSettings = true
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
-	wait := cmd.Flags().Bool("wait", false, "wait until nothing is wrong and no tenant is connecting; the default --timeout is then "+waitTimeout.String())
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	untilSettled := cmd.Flags().Bool("wait", false, "wait until nothing is wrong and no tenant is connecting; the default --timeout is then "+waitTimeout.String())
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *all {
-			f.namespace = ""
+			cmd.namespace = ""
 		}
-		if *wait && !cmd.Flags().Changed("timeout") {
-			f.timeout = waitTimeout
+		if *untilSettled && !cmd.Flags().Changed("timeout") {
+			cmd.timeout = waitTimeout
 		}
-		return f.with(cmd, func(ctx context.Context, c *fleetclient.Client) error {
-			ids, err := f.tenantIDs(c, args)
-			if err != nil {
-				return err
-			}
-			read := func() (*status.Fleet, error) {
-				fleet, err := c.Fleet(ctx)
-				if err == nil {
-					err = narrow(fleet, f.namespace, ids)
-				}
-				if err == nil {
-					fleet.ConfigProblems, err = readConfigProblems(ctx, c, fleet)
-				}
-				return fleet, err
-			}
-			fleet, err := read()
-			// A user who may not read the Leases would wait in vain.
-			for *wait && (err != nil || !settled(fleet)) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && sleep(ctx, waitInterval) {
-				if next, failure := read(); ctx.Err() == nil {
+		return nil
+	}
+	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, args []string) error {
+		ids, err := cmd.tenantIDs(c, args)
+		if err != nil {
+			return err
+		}
+		fleet, err := readStatus(ctx, c, cmd.namespace, ids)
+		// A user who may not read the Leases would wait in vain.
+		done := func() bool {
+			return err == nil && settled(fleet) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
+		}
+		if *untilSettled && !done() {
+			_ = wait.PollUntilContextCancel(ctx, waitInterval, false, func(ctx context.Context) (bool, error) {
+				if next, failure := readStatus(ctx, c, cmd.namespace, ids); ctx.Err() == nil {
 					fleet, err = next, failure
 				}
-			}
-			if err != nil {
-				return err
-			}
-			return output.show(cmd.OutOrStdout(), fleet, fleet.Troubled() || *wait && !settled(fleet), func(p printer) { p.fleet(fleet) })
-		})
-	}
-	return cmd
+				return done(), nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+		return cmd.show(fleet, fleet.Troubled() || *untilSettled && !settled(fleet), func(p printer) { p.fleet(fleet) })
+	})
+	return cmd.Command
 }
 
 func settled(fleet *status.Fleet) bool {
 	return !fleet.Troubled() && !slices.ContainsFunc(fleet.Tenants, func(t status.ReportedTenant) bool { return t.State == status.Connecting })
 }
 
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
+// readStatus keeps the rows of the namespace and of the tenants, if any are named.
+func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, ids []tenant.ID) (*status.Fleet, error) {
+	fleet, unseen, err := c.ReadFleet(ctx)
+	if err := cmp.Or(err, unseen); err != nil {
+		return nil, err
 	}
-}
-
-func narrow(fleet *status.Fleet, namespace string, ids []tenant.ID) error {
 	named := map[string]bool{}
 	for _, id := range ids {
 		if named[id.String()] = true; fleet.Tenant(id) == nil {
-			return fmt.Errorf("no replica has reported a tenant %s", id)
+			return nil, fmt.Errorf("no replica has reported a tenant %s", id)
 		}
 	}
 	fleet.Tenants = slices.DeleteFunc(fleet.Tenants, func(t status.ReportedTenant) bool {
 		return len(ids) > 0 && !named[t.ID] || namespace != "" && !strings.HasPrefix(t.ID, namespace+"/")
 	})
-	return nil
+	published, err := live.Read(ctx, c.Infra, fleet.LeaseNamespace, c.Instance)
+	if err != nil && !errors.Is(err, live.ErrDamaged) { // the controller soon writes a damaged one again
+		return nil, err
+	}
+	if published != nil && !published.Stale(fleet.Time) {
+		fleet.ConfigProblems = published.Problems
+	}
+	return fleet, nil
 }
 
 func (p printer) fleet(f *status.Fleet) {
@@ -120,7 +120,7 @@ func (p printer) fleet(f *status.Fleet) {
 	if len(f.Tenants) > 0 {
 		p.table("", rows)
 		p.section("Why", notes)
-		p.linef(normal, "")
+		p.blank()
 	}
 	p.linef(normal, "%s, %s, %s; Leases in %s", count(len(f.Tenants), "tenant"), count(len(f.Shards), "shard"), count(len(f.Replicas), "live replica"), f.LeaseNamespace)
 

@@ -116,29 +116,20 @@ func ReadConfigChange(ctx context.Context, c *fleetclient.Client, file policy.Fi
 // findTenants makes do with the controller's reports if the Clusters and Secrets are forbidden, or if
 // the controller serves only some of them.
 func (change *ConfigChange) findTenants(ctx context.Context, c *fleetclient.Client, scope live.Flags) ([]tenant.ID, error) {
-	fleet, unseen, err := c.FleetIfAny(ctx)
-	if err != nil {
-		return nil, err
-	}
 	var namespaces []tenant.ID
 	for _, namespace := range scope.Namespaces {
 		namespaces = append(namespaces, tenant.ID{Namespace: namespace})
 	}
-	found, err := c.Tenants(ctx, fleet, namespaces...)
-	if apierrors.IsForbidden(err) && unseen == nil {
+	found, err := c.Tenants(ctx, namespaces...)
+	if apierrors.IsForbidden(err) && c.FleetUnseen == nil {
 		change.Unseen = append(change.Unseen, "tenants that the controller has not reported: "+err.Error())
 	} else if err != nil {
 		return nil, err
 	}
-	ids := sets.New[tenant.ID]()
+	ids := sets.New(c.Fleet.IDs()...)
 	for _, t := range found {
 		if scope.ClusterSelector == "" {
 			ids.Insert(t.ID)
-		}
-	}
-	for _, row := range fleet.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil {
-			ids.Insert(id)
 		}
 	}
 	return slices.SortedFunc(maps.Keys(ids), func(a, b tenant.ID) int { return cmp.Compare(a.String(), b.String()) }), nil
@@ -176,14 +167,11 @@ func valuesOf(s *policy.Settings, id tenant.ID) diff.Fields {
 
 // readTwins compares the twins of the first tenants, and only names those of the others.
 func (change *ConfigChange) readTwins(ctx context.Context, c *fleetclient.Client, namespaces []string) error {
-	unreached, compared := make([]error, len(change.Tenants)), make([]bool, len(change.Tenants))
+	unreached := make([]error, len(change.Tenants))
 	var reading sync.WaitGroup
 	for i := range min(len(change.Tenants), maxCompared) {
 		if t := &change.Tenants[i]; len(t.Keys) > 0 {
-			reading.Go(func() {
-				t.Twins, unreached[i] = compareTwins(ctx, c, t.id, t.after)
-				compared[i] = unreached[i] == nil
-			})
+			reading.Go(func() { t.Twins, unreached[i] = compareTwins(ctx, c, t.id, t.after) })
 		}
 	}
 	reading.Wait()
@@ -194,7 +182,7 @@ func (change *ConfigChange) readTwins(ctx context.Context, c *fleetclient.Client
 		if unreached[i] != nil {
 			change.Unseen = append(change.Unseen, fmt.Sprintf("the Services of %s: %v", t.Tenant, unreached[i]))
 		}
-		if !compared[i] && len(t.Keys) > 0 {
+		if unreached[i] != nil || i >= maxCompared && len(t.Keys) > 0 {
 			uncompared[c.InfraIDOf(t.id)] = t
 		}
 	}
@@ -206,19 +194,14 @@ func (change *ConfigChange) readTwins(ctx context.Context, c *fleetclient.Client
 	} else if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
-	for _, namespace := range namespaces {
-		twins, err := c.ListTwins(ctx, namespace)
-		if err != nil {
-			return err
-		}
-		for i := range twins {
-			if origin, _ := names.OriginOf(&twins[i]); uncompared[origin.InfraID] != nil {
-				t := uncompared[origin.InfraID]
-				t.Twins = append(t.Twins, TwinChange{Service: origin.Service.String(), Twin: twins[i].Name})
-			}
+	twins, err := c.ListTwins(ctx, namespaces...)
+	for _, twin := range twins {
+		origin, _ := names.OriginOf(twin)
+		if t := uncompared[origin.InfraID]; t != nil {
+			t.Twins = append(t.Twins, TwinChange{Service: origin.Service.String(), Twin: twin.Name})
 		}
 	}
-	return nil
+	return err
 }
 
 // compareTwins runs the core over each of a tenant's Services under both policies.

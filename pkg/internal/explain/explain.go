@@ -38,9 +38,7 @@ type Subject struct {
 	// Report is the controller's row for the tenant, if there is one.
 	Report      *status.ReportedTenant
 	ReportsSeen bool
-	// Published is what that report says of single Services, if anything.
-	Published *status.Services
-	Unseen    []string
+	Unseen      []string
 
 	nodesByVM map[string][]*model.Node
 }

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -59,31 +58,25 @@ type Filter struct {
 }
 
 // List reads the fleet's load balancers from the infra cluster alone.
-func List(ctx context.Context, c *fleetclient.Client, filter Filter) (Listing, error) {
-	fleet, unseen, err := c.FleetIfAny(ctx)
-	if err != nil {
+func List(ctx context.Context, c *fleetclient.Client, filter Filter) (_ Listing, err error) {
+	in, namespaces := Inventory{Instance: c.Instance, Fleet: c.Fleet, InfraIDOf: c.InfraIDOf}, []string{""}
+	if filter.Namespace != "" {
+		namespaces = c.InfraNamespaces(tenant.ID{Namespace: filter.Namespace})
+	}
+	if in.Twins, err = c.ListTwins(ctx, namespaces...); apierrors.IsForbidden(err) && filter.Namespace == "" {
+		return Listing{}, fmt.Errorf("name a namespace with -n: %w", err)
+	} else if err != nil {
 		return Listing{}, err
 	}
-	in := Inventory{Instance: c.Instance, Fleet: fleet, Published: c.Published(), InfraIDOf: c.InfraIDOf}
-	for _, namespace := range in.namespaces(filter.Namespace) {
-		twins, err := c.ListTwins(ctx, namespace)
-		if apierrors.IsForbidden(err) && namespace == "" {
-			return Listing{}, fmt.Errorf("name a namespace with -n: %w", err)
-		} else if err != nil {
-			return Listing{}, err
-		}
-		written, err := c.ListSlices(ctx, namespace)
-		if err != nil {
-			return Listing{}, err
-		}
-		in.Twins, in.Slices = append(in.Twins, twins...), append(in.Slices, written...)
+	if in.Slices, err = c.ListSlices(ctx, namespaces...); err != nil {
+		return Listing{}, err
 	}
-	if errors.Is(unseen, fleetclient.ErrNoFleet) && !in.HasTwins() {
-		return Listing{}, unseen // an empty answer for a misspelt --instance would look like health
+	if errors.Is(c.FleetUnseen, fleetclient.ErrNoFleet) && !in.HasTwins() {
+		return Listing{}, c.FleetUnseen // an empty answer for a misspelt --instance would look like health
 	}
 	listing := in.List(filter)
-	if unseen != nil {
-		listing.Unseen = append(listing.Unseen, "refused and degraded Services, which the controller reports: "+unseen.Error())
+	if c.FleetUnseen != nil {
+		listing.Unseen = append(listing.Unseen, "refused and degraded Services, which the controller reports: "+c.FleetUnseen.Error())
 	}
 	// An empty answer for a misspelt host would look like leave to drain.
 	if filter.Host != "" && len(listing.Services) == 0 {
@@ -100,9 +93,8 @@ func List(ctx context.Context, c *fleetclient.Client, filter Filter) (Listing, e
 type Inventory struct {
 	Instance  string
 	Fleet     *status.Fleet
-	Published map[string]*status.Services
 	InfraIDOf func(tenant.ID) tenant.ID
-	Twins     []corev1.Service
+	Twins     []*corev1.Service
 	Slices    []discoveryv1.EndpointSlice
 }
 
@@ -114,31 +106,6 @@ func (in Inventory) HasTwins() bool {
 		marks[twin.Labels[names.InstanceLabel]] = true
 	}
 	return marks[in.Instance] || marks[""] && len(marks) == 1
-}
-
-// namespaces returns where the tenants of a namespace have their twins. The empty name stands for all.
-func (in Inventory) namespaces(ofTenants string) []string {
-	if ofTenants == "" {
-		return []string{""}
-	}
-	found := []string{in.InfraIDOf(tenant.ID{Namespace: ofTenants}).Namespace}
-	for infraID, row := range in.reported() {
-		if strings.HasPrefix(row.ID, ofTenants+"/") {
-			found = append(found, infraID.Namespace)
-		}
-	}
-	return distinct(found)
-}
-
-// reported returns the tenants' rows by infra ID.
-func (in Inventory) reported() map[tenant.ID]*status.ReportedTenant {
-	rows := map[tenant.ID]*status.ReportedTenant{}
-	for i, row := range in.Fleet.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil {
-			rows[in.InfraIDOf(id)] = &in.Fleet.Tenants[i]
-		}
-	}
-	return rows
 }
 
 // List sorts the Services by tenant and name.
@@ -162,28 +129,30 @@ func (in Inventory) List(filter Filter) Listing {
 }
 
 func (in Inventory) summaries() (all []Summary) {
-	written := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
+	written := map[client.ObjectKey][]*discoveryv1.EndpointSlice{}
 	for i, slice := range in.Slices {
-		twin := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		twin := client.ObjectKey{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 		written[twin] = append(written[twin], &in.Slices[i])
 	}
-	rows, served, listed := in.reported(), map[string]bool{}, map[*status.Service]bool{}
-	for infraID := range rows {
-		served[infraID.Namespace] = true
+	rows, served, listed := map[tenant.ID]status.ReportedTenant{}, map[string]bool{}, map[*status.Service]bool{}
+	for _, row := range in.Fleet.Tenants {
+		if id, err := tenant.ParseID(row.ID); err == nil {
+			infraID := in.InfraIDOf(id)
+			rows[infraID], served[infraID.Namespace] = row, true
+		}
 	}
-	for i := range in.Twins {
-		twin := &in.Twins[i]
-		origin, isTwin := names.OriginOf(twin)
+	for _, twin := range in.Twins {
+		origin, _ := names.OriginOf(twin)
 		// A twin with no mark is cloud-provider-kubevirt's. It counts unless the fleet serves only other namespaces.
-		if mark := twin.Labels[names.InstanceLabel]; !isTwin || mark != in.Instance && (mark != "" || len(in.Fleet.Shards) > 0 && !served[twin.Namespace]) {
+		if mark := twin.Labels[names.InstanceLabel]; mark != in.Instance && (mark != "" || len(in.Fleet.Shards) > 0 && !served[twin.Namespace]) {
 			continue
 		}
 		s := summarize(twin, written[client.ObjectKeyFromObject(twin)])
-		if row := rows[origin.InfraID]; row != nil {
+		if row, reported := rows[origin.InfraID]; reported {
 			if twin.Labels[names.InstanceLabel] == "" {
 				s.Tenant = row.ID
 			}
-			if published := in.Published[row.ID].Find(s.Service, twin.Name); published != nil {
+			if published := row.Services.Find(s.Service, twin.Name); published != nil {
 				listed[published], s.Problems = true, slices.Concat(published.Problems, unexplained(s.Problems, published.Problems))
 			}
 		}
@@ -191,7 +160,7 @@ func (in Inventory) summaries() (all []Summary) {
 		all = append(all, s)
 	}
 	for _, row := range in.Fleet.Tenants {
-		services := cmp.Or(in.Published[row.ID], &status.Services{})
+		services := cmp.Or(row.Services, &status.Services{})
 		for i := range services.Items {
 			if published := &services.Items[i]; !listed[published] {
 				all = append(all, Summary{Tenant: row.ID, Service: published.Name, Addresses: []string{}, Hosts: []string{}, Problems: published.Problems})
@@ -247,7 +216,7 @@ func (in Inventory) missing(namespace string) []string {
 	unseen := []string{}
 	var unreported []string
 	for _, row := range in.Fleet.Tenants {
-		switch services := in.Published[row.ID]; {
+		switch services := row.Services; {
 		case namespace != "" && !strings.HasPrefix(row.ID, namespace+"/"):
 		case row.Stale || services == nil:
 			unreported = append(unreported, row.ID)
@@ -257,7 +226,7 @@ func (in Inventory) missing(namespace string) []string {
 	}
 	if len(unreported) > 0 {
 		unseen = append(unseen, fmt.Sprintf("refused and degraded Services of %s, on which there is no current report; see `kvfleet status`", text.List(unreported, 5)))
-	} else if slices.ContainsFunc(in.Fleet.Shards, func(s status.Shard) bool { return s.Problem != "" }) {
+	} else if in.Fleet.AnyShardTroubled() {
 		unseen = append(unseen, "refused and degraded Services of the shards that have no current report; see `kvfleet status`")
 	}
 	return unseen

@@ -20,7 +20,7 @@ func TestList(t *testing.T) {
 	type list = []string
 	web := "default/web 1 [host-a]"
 	publish := func(in *explain.Inventory, name, twin string, reason names.Reason) {
-		in.Published["infra/shop"].Items = []status.Service{{Name: name, Twin: twin, Problems: []desired.Finding{{Reason: reason}}}}
+		in.Fleet.Tenants[0].Services.Items = []status.Service{{Name: name, Twin: twin, Problems: []desired.Finding{{Reason: reason}}}}
 	}
 	addSlice := func(in *explain.Inventory, family discoveryv1.AddressType, address, host string, ready bool) {
 		in.Slices = append(in.Slices, discoveryv1.EndpointSlice{ObjectMeta: in.Slices[0].ObjectMeta, AddressType: family, Endpoints: []discoveryv1.Endpoint{
@@ -61,15 +61,14 @@ func TestList(t *testing.T) {
 			delete(in.Twins[0].Labels, names.InstanceLabel)
 			in.Twins[0].Namespace = "elsewhere"
 		}},
-		{name: "a report that is cut short", edit: func(in *explain.Inventory) { in.Published["infra/shop"].Omitted = 3 }, want: list{web}, unseen: 1},
-		{name: "a controller that does not report Services", edit: func(in *explain.Inventory) { in.Published = nil }, want: list{web}, unseen: 1},
+		{name: "a report that is cut short", edit: func(in *explain.Inventory) { in.Fleet.Tenants[0].Services.Omitted = 3 }, want: list{web}, unseen: 1},
+		{name: "a controller that does not report Services", edit: func(in *explain.Inventory) { in.Fleet.Tenants[0].Services = nil }, want: list{web}, unseen: 1},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := testworld.New()
 			in := explain.Inventory{
-				Instance: w.Instance, InfraIDOf: func(id tenant.ID) tenant.ID { return id }, Twins: []corev1.Service{*w.Twin}, Slices: []discoveryv1.EndpointSlice{*w.Written[0]},
-				Fleet:     &status.Fleet{Shards: []status.Shard{{}}, Tenants: []status.ReportedTenant{{ID: w.ID.String()}}},
-				Published: map[string]*status.Services{"infra/shop": {}},
+				Instance: w.Instance, InfraIDOf: func(id tenant.ID) tenant.ID { return id }, Twins: []*corev1.Service{w.Twin}, Slices: []discoveryv1.EndpointSlice{*w.Written[0]},
+				Fleet: &status.Fleet{Shards: []status.Shard{{}}, Tenants: []status.ReportedTenant{{ID: w.ID.String(), Services: &status.Services{}}}},
 			}
 			if test.edit != nil {
 				test.edit(&in)
@@ -99,7 +98,7 @@ func TestHasTwins(t *testing.T) {
 			if mark != "kccm" {
 				twin.Labels = map[string]string{names.InstanceLabel: mark}
 			}
-			in.Twins = append(in.Twins, twin)
+			in.Twins = append(in.Twins, &twin)
 		}
 		if got := in.HasTwins(); got != want {
 			t.Errorf("with the twins of %q: got %v", marks, got)

@@ -173,7 +173,7 @@ func TestTheReportStandsInForTheTenant(t *testing.T) {
 				test.services.Items[i].Name, test.services.Items[i].Twin = w.Key.String(), w.Twin.Name
 			}
 			w.Service, w.Pods, w.PodSlices, w.TenantSeen = nil, nil, nil, false
-			w.Report, w.Published = &status.ReportedTenant{State: status.Engaged, Stale: test.stale}, &test.services
+			w.Report = &status.ReportedTenant{State: status.Engaged, Stale: test.stale, Services: &test.services}
 			e := explain.Explain(w.Subject)
 			problems, leftOut := inWords(e)
 			testworld.Check(t, "problems", problems, test.problems)

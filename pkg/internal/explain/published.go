@@ -14,7 +14,7 @@ func (s Subject) reportedServices() *status.Services {
 	if s.TenantSeen || s.Report == nil || s.Report.Stale {
 		return nil
 	}
-	return s.Published
+	return s.Report.Services
 }
 
 // published returns the Service's entry in that report, or nil.

@@ -46,13 +46,13 @@ func (q Question) Address(ctx context.Context, namespace, address string) (expla
 	}
 	var ids []tenant.ID
 	targets := map[tenant.ID][]target{}
-	for i := range twins {
-		if id, err := names.TenantOf(&twins[i]); err == nil && slices.Contains(desired.Addresses(twins[i].Status.LoadBalancer.Ingress), address) {
+	for _, twin := range twins {
+		if id, err := names.TenantOf(twin); err == nil && slices.Contains(desired.Addresses(twin.Status.LoadBalancer.Ingress), address) {
 			if targets[id] == nil {
 				ids = append(ids, id)
 			}
-			origin, _ := names.OriginOf(&twins[i])
-			targets[id] = append(targets[id], target{origin.Service, twins[i].Name})
+			origin, _ := names.OriginOf(twin)
+			targets[id] = append(targets[id], target{origin.Service, twin.Name})
 		}
 	}
 	if len(ids) == 0 {
@@ -79,9 +79,9 @@ func (q Question) explain(ctx context.Context, id tenant.ID, targets ...target) 
 	}
 	for _, t := range targets {
 		s := Subject{
-			Key: t.service, Client: q.From, TenantSeen: r.Conn != nil, Unseen: slices.Clone(r.Unseen), Report: r.Fleet.Tenant(id), ReportsSeen: r.ReportsSeen,
+			Key: t.service, Client: q.From, TenantSeen: r.Conn != nil, Unseen: slices.Clone(r.Unseen), Report: q.Fleet.Tenant(id),
 			VMIs: r.Infra.VMIsIn(r.InfraID().Namespace), VMs: r.Infra.VMsIn(r.InfraID().Namespace), Hosts: hosts,
-			Published: q.Published()[id.String()], Namesakes: r.Infra.TwinsOf(r.InfraID(), t.service),
+			ReportsSeen: !apierrors.IsForbidden(q.FleetUnseen), Namesakes: r.Infra.TwinsOf(r.InfraID(), t.service),
 		}
 		if t.twin != "" {
 			s.View = r.View(t.twin)

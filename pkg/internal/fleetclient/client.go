@@ -50,9 +50,11 @@ type Client struct {
 	// Dynamic reads the infra cluster's kinds that the controller has no use for.
 	Dynamic dynamic.Interface
 
+	// Fleet and FleetUnseen are what ReadFleet returned when the command began.
+	Fleet       *status.Fleet
+	FleetUnseen error
+
 	host string
-	// own are the installation's, as Fleet last read them.
-	own []coordinationv1.Lease
 	// date is that of the infra API server's last answer. A laptop's clock may be too far off to
 	// tell whether a Lease has expired.
 	date atomic.Pointer[time.Time]
@@ -94,12 +96,12 @@ func (c *Client) noteDate(next http.RoundTripper) http.RoundTripper {
 // ErrNoFleet says that the installation has no Leases.
 var ErrNoFleet = errors.New("no kvfleet found")
 
-// Fleet reads the installation's Leases. With ErrNoFleet, or if they are forbidden, it also returns
-// an empty fleet.
-func (c *Client) Fleet(ctx context.Context) (*status.Fleet, error) {
+// ReadFleet reads the installation's Leases. If there are none or they are forbidden, the fleet is empty
+// and unseen says why.
+func (c *Client) ReadFleet(ctx context.Context) (fleet *status.Fleet, unseen, err error) {
 	found, err := c.leases(ctx)
 	if err != nil && !apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("cannot read the infra cluster at %s: %w", c.host, err)
+		return nil, nil, fmt.Errorf("cannot read the infra cluster at %s: %w", c.host, err)
 	}
 	var own []coordinationv1.Lease
 	var namespaces, others []string
@@ -110,36 +112,22 @@ func (c *Client) Fleet(ctx context.Context) (*status.Fleet, error) {
 			others = append(others, instance)
 		}
 	}
-	c.own = own
-	fleet := status.NewFleet(own, *c.date.Load())
+	fleet = status.NewFleet(own, *c.date.Load())
 	switch namespaces = distinct(namespaces); {
 	case err != nil:
-		return fleet, fmt.Errorf("cannot read kvfleet's Leases; if you may in their namespace, name it with --lease-namespace: %w", err)
+		return fleet, fmt.Errorf("cannot read kvfleet's Leases; if you may in their namespace, name it with --lease-namespace: %w", err), nil
 	case len(namespaces) > 1:
-		return nil, fmt.Errorf("the instance %s has Leases in the namespaces %s; choose one with --lease-namespace", c.Instance, text.List(namespaces, 5))
+		return nil, nil, fmt.Errorf("the instance %s has Leases in the namespaces %s; choose one with --lease-namespace", c.Instance, text.List(namespaces, 5))
 	case len(own) == 0 && len(others) > 0:
-		return fleet, fmt.Errorf("%w with --instance=%s, but there is: %s", ErrNoFleet, c.Instance, text.List(distinct(others), 5))
+		return fleet, fmt.Errorf("%w with --instance=%s, but there is: %s", ErrNoFleet, c.Instance, text.List(distinct(others), 5)), nil
 	case len(own) == 0 && c.LeaseNamespace != "":
-		return fleet, fmt.Errorf("%w in the namespace %s of the cluster at %s; check --lease-namespace and --context", ErrNoFleet, c.LeaseNamespace, c.host)
+		return fleet, fmt.Errorf("%w in the namespace %s of the cluster at %s; check --lease-namespace and --context", ErrNoFleet, c.LeaseNamespace, c.host), nil
 	case len(own) == 0:
-		return fleet, fmt.Errorf("%w in the cluster at %s: it has never run there, or only with --dry-run; check --context", ErrNoFleet, c.host)
+		return fleet, fmt.Errorf("%w in the cluster at %s: it has never run there, or only with --dry-run; check --context", ErrNoFleet, c.host), nil
 	}
-	if c.LeaseNamespace == "" { // later calls may be concurrent
-		c.LeaseNamespace = namespaces[0]
-	}
+	c.LeaseNamespace = namespaces[0]
 	fleet.Instance, fleet.LeaseNamespace = c.Instance, c.LeaseNamespace
-	return fleet, nil
-}
-
-// Published returns, by tenant ID, what the Leases that Fleet last read say of single Services.
-func (c *Client) Published() map[string]*status.Services { return status.ReadServices(c.own) }
-
-// FleetIfAny is Fleet for callers that can do without. unseen then says why the fleet is empty.
-func (c *Client) FleetIfAny(ctx context.Context) (fleet *status.Fleet, unseen, err error) {
-	if fleet, err = c.Fleet(ctx); fleet != nil {
-		return fleet, err, nil
-	}
-	return nil, nil, err
+	return fleet, nil, nil
 }
 
 // leases tries the likely namespaces for a user who may not list all. Finding none there proves

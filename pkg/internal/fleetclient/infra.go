@@ -3,13 +3,13 @@ package fleetclient
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/feed"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -24,36 +24,62 @@ func (c *Client) InfraIDOf(id tenant.ID) tenant.ID {
 	return id
 }
 
+// InfraNamespaces returns where the tenants have their twins. An ID with no name stands for the tenants
+// of its namespace. For no ID it returns the empty name, which stands for all.
+func (c *Client) InfraNamespaces(ids ...tenant.ID) (namespaces []string) {
+	if len(ids) == 0 {
+		return []string{""}
+	}
+	for _, id := range slices.Concat(ids, c.Fleet.IDs()) {
+		if slices.Contains(ids, id) || slices.Contains(ids, tenant.ID{Namespace: id.Namespace}) {
+			namespaces = append(namespaces, c.InfraIDOf(id).Namespace)
+		}
+	}
+	return distinct(namespaces)
+}
+
 // Watch fills the controller's cache for one infra namespace, and keeps it current until ctx ends.
 func (c *Client) Watch(ctx context.Context, namespace string) (*infra.Cache, error) {
 	cache := infra.NewCache(c.Infra, []string{namespace})
-	if err := fill(ctx, cache.Feeds); err != nil {
+	go cache.Feeds.Start(ctx) //nolint:errcheck // Wait returns the failures
+	if err := cache.Feeds.Wait(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the infra namespace %s: %w", namespace, err)
 	}
 	return cache, nil
 }
 
-func fill(ctx context.Context, feeds feed.Feeds) error {
-	go feeds.Start(ctx) //nolint:errcheck // Wait returns the failures
-	return feeds.Wait(ctx, time.Time{})
+// ListHeld lists the twins of the namespaces, parked ones too. The empty name stands for all.
+func (c *Client) ListHeld(ctx context.Context, namespaces ...string) (twins []*corev1.Service, err error) {
+	for _, namespace := range namespaces {
+		var list corev1.ServiceList
+		if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{names.ServiceNameLabel, names.ServiceNamespaceLabel}); err != nil {
+			return nil, fmt.Errorf("list the infra Services: %w", err)
+		}
+		for i := range list.Items {
+			if _, held := names.HolderOf(&list.Items[i]); held {
+				twins = append(twins, &list.Items[i])
+			}
+		}
+	}
+	return twins, nil
 }
 
-// ListTwins lists the twins of a namespace, or of all if it is empty, sorted.
-func (c *Client) ListTwins(ctx context.Context, namespace string) ([]corev1.Service, error) {
-	var list corev1.ServiceList
-	if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{names.ClusterLabel, names.ServiceNameLabel, names.ServiceNamespaceLabel}); err != nil {
-		return nil, fmt.Errorf("list the infra Services: %w", err)
-	}
-	return list.Items, nil
+// ListTwins is ListHeld without the parked twins.
+func (c *Client) ListTwins(ctx context.Context, namespaces ...string) ([]*corev1.Service, error) {
+	twins, err := c.ListHeld(ctx, namespaces...)
+	return slices.DeleteFunc(twins, names.IsParked), err
 }
 
-// ListSlices lists the EndpointSlices of a namespace, or of all if it is empty.
-func (c *Client) ListSlices(ctx context.Context, namespace string) ([]discoveryv1.EndpointSlice, error) {
-	var list discoveryv1.EndpointSliceList
-	if err := c.Infra.List(ctx, &list, client.InNamespace(namespace)); err != nil {
-		return nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
+// ListSlices lists the EndpointSlices of the namespaces. The empty name stands for all.
+func (c *Client) ListSlices(ctx context.Context, namespaces ...string) (found []discoveryv1.EndpointSlice, err error) {
+	for _, namespace := range namespaces {
+		var list discoveryv1.EndpointSliceList
+		if err := c.Infra.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+			return nil, fmt.Errorf("list the infra EndpointSlices: %w", err)
+		}
+		found = append(found, list.Items...)
 	}
-	return list.Items, nil
+	return found, nil
 }
 
 // Hosts returns the Ready condition of each infra node. It is empty for a node that has none.

@@ -6,22 +6,19 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
-	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // Reading is all that the user may read about one tenant. It stays current until its context ends.
 type Reading struct {
-	Snapshot
+	engine.Snapshot
 	// Found is the tenant. Others has its neighbours too, if the Clusters and Secrets may be read.
 	Found  *Tenant
 	Others Tenants
-	// Fleet is empty if there are no Leases, or if ReportsSeen is false because they are forbidden.
-	Fleet       *status.Fleet
-	ReportsSeen bool
 	// Conn is nil if the tenant is out of reach, and Unreached then says why.
 	Conn      *remote.Connection
 	Unreached error
@@ -31,13 +28,9 @@ type Reading struct {
 
 // Read fails only if the infra side of the tenant cannot be shown.
 func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
-	fleet, unseen, err := c.FleetIfAny(ctx)
-	if err != nil {
-		return nil, err
-	}
-	r := &Reading{Fleet: fleet, ReportsSeen: !apierrors.IsForbidden(unseen)}
-	if unseen != nil {
-		r.Unseen = append(r.Unseen, "the controller's report: "+unseen.Error())
+	r := &Reading{}
+	if c.FleetUnseen != nil {
+		r.Unseen = append(r.Unseen, "the controller's report: "+c.FleetUnseen.Error())
 	}
 	rules, err := c.Config.Policy(id)
 	if err != nil {
@@ -47,12 +40,13 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Others, r.Unreached = c.Tenants(ctx, fleet, id); r.Unreached == nil {
+	if r.Others, r.Unreached = c.Tenants(ctx, id); r.Unreached == nil {
 		r.Found, r.Unreached = r.Others.Find(id)
 	}
 	if r.Unreached != nil {
 		// A tenant that has departed, or whose Secret is forbidden, still has its twins.
-		if r.Found = Unannounced(id, rules); !apierrors.IsForbidden(r.Unreached) && cache.CountHeld(r.Found.InfraID) == 0 {
+		r.Found = &Tenant{Spec: &engine.Spec{ID: id, InfraID: c.InfraIDOf(id), Policy: rules}}
+		if !apierrors.IsForbidden(r.Unreached) && cache.CountHeld(r.Found.InfraID) == 0 {
 			return nil, r.Unreached
 		}
 	}
@@ -69,7 +63,7 @@ func (c *Client) Reach(ctx context.Context, r *Reading, cache *infra.Cache) {
 	if r.Conn != nil {
 		known = &r.Conn.Cache
 	}
-	r.Snapshot = r.Found.Snapshot(c.Installation, cache, known)
+	r.Snapshot = engine.NewSnapshot(c.Installation, r.Found.Spec, cache, known)
 }
 
 // ViewOf returns the view of a tenant Service, even one that has lost its twin's name to another.

@@ -7,11 +7,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/engine"
-	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
-	"github.com/kvfleet/kvfleet/pkg/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -29,8 +26,8 @@ type Tenants []*Tenant
 
 // Tenants finds the tenants in the namespaces of ids, or all if there are no ids. It adds their
 // neighbours: the tenants in the fleet's reports whose VMs share a namespace with theirs.
-func (c *Client) Tenants(ctx context.Context, reported *status.Fleet, ids ...tenant.ID) (found Tenants, err error) {
-	directory := engine.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(reported, ids)}, c.Config, nil).Directory()
+func (c *Client) Tenants(ctx context.Context, ids ...tenant.ID) (found Tenants, err error) {
+	directory := engine.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(ids)}, c.Config, nil).Directory()
 	go directory.Start(ctx) //nolint:errcheck // failures come out of Synced
 	if err := directory.Synced(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the Clusters and Secrets: %w", err)
@@ -41,13 +38,13 @@ func (c *Client) Tenants(ctx context.Context, reported *status.Fleet, ids ...ten
 	return found, nil
 }
 
-func (c *Client) withNeighbours(reported *status.Fleet, ids []tenant.ID) (namespaces []string) {
+func (c *Client) withNeighbours(ids []tenant.ID) (namespaces []string) {
 	ofVMs := map[string]bool{}
 	for _, id := range ids {
 		namespaces, ofVMs[c.InfraIDOf(id).Namespace] = append(namespaces, id.Namespace), true
 	}
-	for _, row := range reported.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil && ofVMs[c.InfraIDOf(id).Namespace] {
+	for _, id := range c.Fleet.IDs() {
+		if ofVMs[c.InfraIDOf(id).Namespace] {
 			namespaces = append(namespaces, id.Namespace)
 		}
 	}
@@ -71,11 +68,6 @@ func (ts Tenants) Find(id tenant.ID) (*Tenant, error) {
 		return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; its namespace has %s", id, text.List(others, 5))
 	}
 	return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; does the controller run with a --config or --management-kubeconfig?", id)
-}
-
-// Unannounced stands in for a tenant whose Cluster or Secret is gone, or may not be read.
-func Unannounced(id tenant.ID, rules *policy.Policy) *Tenant {
-	return &Tenant{Spec: &engine.Spec{ID: id, InfraID: tenant.ID{Namespace: rules.VMs.Namespace, Name: id.Name}, Policy: rules}}
 }
 
 // Announced reports whether the tenant's Cluster or Secret was read.
@@ -112,12 +104,4 @@ func (c *Client) Connect(ctx context.Context, t *Tenant) (*remote.Connection, er
 	timer := time.AfterFunc(c.TenantTimeout, func() { cancel(fmt.Errorf("not read within %v, a third of --timeout", c.TenantTimeout)) })
 	defer timer.Stop()
 	return remote.Connect(ctx, config, t.ID, &rules, c.Twins || c.Nodes)
-}
-
-// Snapshot is a tenant as the controller's caches would show it.
-type Snapshot = engine.Snapshot
-
-// Snapshot takes nil for known if the tenant is out of reach.
-func (t *Tenant) Snapshot(installation desired.Installation, cache *infra.Cache, known *remote.Cache) Snapshot {
-	return engine.NewSnapshot(installation, t.Spec, cache, known)
 }

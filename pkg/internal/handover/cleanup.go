@@ -1,6 +1,7 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,10 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy/live"
@@ -51,7 +54,11 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 			return done, err
 		}
 	}
-	twins, err := s.twins(ctx)
+	namespaces := sets.New[string]() // of all reported tenants, departed ones too
+	for _, id := range s.Fleet.IDs() {
+		namespaces.Insert(s.InfraIDOf(id).Namespace)
+	}
+	twins, err := s.ListHeld(ctx, sets.List(namespaces)...)
 	if err != nil {
 		return done, err
 	}
@@ -61,7 +68,8 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 			byService[servedBy{origin.InfraID.Namespace, names.FirstName(twin)}] = twin
 		}
 	}
-	// An address stays as long as its twin may, and that is known only once every tenant has answered.
+	// A Service shows its address for as long as its twin stays. Whether the twins go is known only once
+	// every tenant has answered, so the addresses may need a second round.
 	first := options
 	first.DeleteTwins = options.DeleteTwins && options.IgnoreUnreachable
 	done.Services, _ = s.cleanTenants(ctx, byService, first)
@@ -72,20 +80,21 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 	}
 	done.Skipped = s.Skipped
 	complete := len(s.Skipped) == 0 || options.IgnoreUnreachable
+	writer := &kube.Writer{Client: s.Infra, Target: kube.Infra, DryRun: options.DryRun}
 	for _, twin := range twins {
 		switch origin, _ := names.OriginOf(twin); {
 		case twin.Labels[names.InstanceLabel] != s.Instance:
 		case !twinsGo || lostSince[origin.InfraID]:
 			done.TwinsKept++
 		default:
-			if err := s.remove(ctx, twin, options); err != nil {
+			if err := writer.Delete(ctx, twin); err != nil {
 				return done, err
 			}
 			done.TwinsDeleted++
 		}
 	}
 	if complete {
-		done.Leases, err = s.removeLeases(ctx, options)
+		done.Leases, err = s.removeLeases(ctx, writer)
 	}
 	return done, err
 }
@@ -108,8 +117,8 @@ func (s *Selection) cleanTenants(ctx context.Context, twins map[servedBy]*corev1
 func (s *Selection) awaitShutdown(ctx context.Context) error {
 	var running []string
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, shutdownWait, true, func(context.Context) (bool, error) {
-		fleet, err := s.Fleet(ctx)
-		if err != nil {
+		fleet, unseen, err := s.ReadFleet(ctx)
+		if err := cmp.Or(err, unseen); err != nil {
 			return false, err
 		}
 		running = nil
@@ -126,26 +135,6 @@ func (s *Selection) awaitShutdown(ctx context.Context) error {
 
 // servedBy finds a Service's twin, whatever that is called.
 type servedBy struct{ namespace, firstName string }
-
-// twins returns those in the namespaces of all reported tenants, parked twins and departed tenants included.
-func (s *Selection) twins(ctx context.Context) (map[client.ObjectKey]*corev1.Service, error) {
-	namespaces, twins := map[string]bool{}, map[client.ObjectKey]*corev1.Service{}
-	for _, row := range s.fleet.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil {
-			namespaces[s.InfraIDOf(id).Namespace] = true
-		}
-	}
-	for namespace := range namespaces {
-		found, err := s.ListHeld(ctx, namespace)
-		if err != nil {
-			return nil, err
-		}
-		for i := range found {
-			twins[client.ObjectKeyFromObject(&found[i])] = &found[i]
-		}
-	}
-	return twins, nil
-}
 
 func (s *Selection) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twins map[servedBy]*corev1.Service, options CleanupOptions) (cleaned int, err error) {
 	conn, err := s.Connect(ctx, t)
@@ -209,30 +198,19 @@ func objectOf(service *model.Service) *corev1.Service {
 	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Key.Namespace, Name: service.Key.Name}}
 }
 
-func (s *Selection) removeLeases(ctx context.Context, options CleanupOptions) (removed int, err error) {
-	var leases coordinationv1.LeaseList
-	if err := s.Infra.List(ctx, &leases, client.InNamespace(s.LeaseNamespace), client.MatchingLabels{names.InstanceLabel: s.Instance}); err != nil {
-		return 0, fmt.Errorf("list the Leases: %w", err)
+func (s *Selection) removeLeases(ctx context.Context, writer *kube.Writer) (removed int, err error) {
+	var all []coordinationv1.Lease
+	for _, which := range []client.ListOption{client.MatchingLabels{names.InstanceLabel: s.Instance}, client.MatchingFields{"metadata.name": live.LeaseName(s.Instance)}} {
+		var list coordinationv1.LeaseList
+		if err := s.Infra.List(ctx, &list, client.InNamespace(s.LeaseNamespace), which); err != nil {
+			return 0, fmt.Errorf("list the Leases: %w", err)
+		}
+		all = append(all, list.Items...)
 	}
-	var settings coordinationv1.LeaseList
-	if err := s.Infra.List(ctx, &settings, client.InNamespace(s.LeaseNamespace), client.MatchingFields{"metadata.name": live.LeaseName(s.Instance)}); err != nil {
-		return 0, fmt.Errorf("list the Leases: %w", err)
-	}
-	leases.Items = append(leases.Items, settings.Items...)
-	for i := range leases.Items {
-		if err := s.remove(ctx, &leases.Items[i], options); err != nil {
+	for i := range all {
+		if err := writer.Delete(ctx, &all[i]); err != nil {
 			return i, err
 		}
 	}
-	return len(leases.Items), nil
-}
-
-func (s *Selection) remove(ctx context.Context, object client.Object, options CleanupOptions) error {
-	if options.DryRun {
-		return nil
-	}
-	if err := s.Infra.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("delete %s: %w", client.ObjectKeyFromObject(object), err)
-	}
-	return nil
+	return len(all), nil
 }

@@ -34,13 +34,12 @@ type HandBackOptions struct {
 // HandBack stops kvfleet's writes for the tenants and leaves their twins as KCCM needs them. It can be run
 // again at any point.
 func (s *Selection) HandBack(ctx context.Context, options HandBackOptions) (results []Result, err error) {
-	fleet, err := s.fleetOrNone(ctx)
-	if err != nil {
+	if err := unreadable(s.FleetUnseen); err != nil {
 		return nil, err
 	}
 	results = make([]Result, len(s.tenants))
 	if err := firstOf(each(s.tenants, func(i int, t *fleetclient.Tenant) (err error) {
-		if results[i], err = s.check(ctx, t, options.Local, fleet.Tenant(t.ID)); err != nil {
+		if results[i], err = s.check(ctx, t, options.Local); err != nil {
 			return fmt.Errorf("%s: %w", t.ID, err)
 		}
 		return nil
@@ -80,23 +79,14 @@ func (s *Selection) HandBack(ctx context.Context, options HandBackOptions) (resu
 	return results, nil
 }
 
-// fleetOrNone treats having no Leases as "kvfleet does not run". Leases that cannot be read are an error.
-func (s *Selection) fleetOrNone(ctx context.Context) (*status.Fleet, error) {
-	fleet, err := s.Fleet(ctx)
-	if errors.Is(err, fleetclient.ErrNoFleet) {
-		err = nil
-	}
-	return fleet, err
-}
-
 // check finds, before anything is written, what would make the handback wrong.
-func (s *Selection) check(ctx context.Context, t *fleetclient.Tenant, local Shape, row *status.ReportedTenant) (Result, error) {
+func (s *Selection) check(ctx context.Context, t *fleetclient.Tenant, local Shape) (Result, error) {
 	h, others, err := s.read(ctx, t)
 	if err != nil {
 		return Result{}, err
 	}
 	result := h.result(local)
-	if len(h.twins) == 0 && row != nil && !row.Stale && row.Served > 0 {
+	if row := s.Fleet.Tenant(t.ID); len(h.twins) == 0 && row != nil && !row.Stale && row.Served > 0 {
 		return result, fmt.Errorf("the controller reports load balancers, but the namespace %s has none of the tenant's; pass the controller's --config", result.Namespace)
 	}
 	if moved := h.movedBySelector(cmp.Or(local, h.localShape())); len(moved) > 0 {
@@ -134,12 +124,13 @@ func (s *Selection) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTw
 		name := infra.TwinOf(&written[i])
 		byTwin[name] = append(byTwin[name], &written[i])
 	}
-	for i := range services {
-		if found := (twin{&services[i], byTwin[services[i].Name]}); h.Keeps(found.Service) {
+	for _, service := range services {
+		switch found := (twin{service, byTwin[service.Name]}); {
+		case h.Keeps(service):
 			h.twins = append(h.twins, found)
-		} else if h.Parks(found.Service) {
-			h.parked = append(h.parked, found.Service)
-		} else if !names.IsParked(found.Service) {
+		case h.Parks(service):
+			h.parked = append(h.parked, service)
+		case !names.IsParked(service):
 			others = append(others, found)
 		}
 	}
@@ -149,8 +140,8 @@ func (s *Selection) read(ctx context.Context, t *fleetclient.Tenant) (h tenantTw
 func (s *Selection) awaitLastWrite(ctx context.Context) error {
 	annotated, writing := time.Now(), errors.New("the Leases were not read")
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		fleet, err := s.fleetOrNone(ctx)
-		if err != nil {
+		fleet, unseen, err := s.ReadFleet(ctx)
+		if err := cmp.Or(err, unreadable(unseen)); err != nil {
 			return false, err
 		}
 		for _, t := range s.tenants {
@@ -173,7 +164,7 @@ func stoppedWriting(row *status.ReportedTenant, owner status.Shard, waited time.
 	switch {
 	case row != nil && row.Replica == "", row == nil && owner.Replica == "":
 		return true
-	case row == nil: // its owner leaves it alone, or is about to report it
+	case row == nil: // the shard's owner does not serve the tenant, or is about to report it
 		return owner.Problem == "" && waited > reportDelay
 	default:
 		return !row.Stale && (row.State == status.HandedBack || row.State == status.Paused)

@@ -161,7 +161,7 @@ func (s *Step) risk(reason names.Reason, format string, args ...any) {
 func (c Candidate) tenantStep() Step {
 	step := Step{Subject: "Tenant"}
 	if len(c.Inventory.Nodes()) > 0 && !c.hasVM(nil) {
-		step.risk(names.NoVMs, "no VM in the namespace %s has the labels %s; set vms.namespace or vms.labels", c.Policy.VMs.Namespace, selectorOf(c.Policy.VMs.Labels))
+		step.risk(names.NoVMs, "no VM in the namespace %s has the labels %s; set vms.namespace or vms.labels", c.Policy.VMs.Namespace, labels.Set(c.Policy.VMs.Labels))
 	}
 	unadopted := func(twin *corev1.Service) bool { return c.Keeps(twin) && twin.Labels[names.InstanceLabel] == "" }
 	if c.Twins && !c.HasLease && slices.ContainsFunc(c.NamespaceTwins, unadopted) {

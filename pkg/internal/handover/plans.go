@@ -60,9 +60,9 @@ func (s *Selection) plan(ctx context.Context, tenants fleetclient.Tenants) []pla
 	each(slices.Sorted(maps.Keys(byNamespace)), func(_ int, namespace string) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		cache, unreadable := s.Watch(ctx, namespace)
+		cache, err := s.Watch(ctx, namespace)
 		each(byNamespace[namespace], func(_, i int) error {
-			if results[i].err = unreadable; unreadable == nil {
+			if results[i].err = err; err == nil {
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
 				r := &fleetclient.Reading{Found: tenants[i], Others: s.known}
@@ -95,7 +95,7 @@ func (s *Selection) DropUnsafe(ctx context.Context) {
 }
 
 func (s *Selection) served(t *fleetclient.Tenant) bool {
-	row := s.fleet.Tenant(t.ID)
+	row := s.Fleet.Tenant(t.ID)
 	return row != nil && !row.Stale && row.State == status.Engaged
 }
 
@@ -106,7 +106,7 @@ func (s *Selection) unservedNeighbours(tenants fleetclient.Tenants) (neighbours 
 		namespaces[t.InfraID.Namespace] = true
 	}
 	for _, t := range s.known {
-		ofFleet := s.unseen != nil || s.fleet.Tenant(t.ID) != nil
+		ofFleet := s.FleetUnseen != nil || s.Fleet.Tenant(t.ID) != nil
 		if namespaces[t.InfraID.Namespace] && ofFleet && t.Invalid == "" && !s.includes(t.InfraID) && !s.served(t) {
 			neighbours = append(neighbours, t)
 		}

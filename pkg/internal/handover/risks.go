@@ -17,8 +17,6 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
 
-func selectorOf(entries map[string]string) string { return labels.Set(entries).String() }
-
 func (c Candidate) serviceStep(v desired.View, o diff.Outcome) Step {
 	step := Step{Subject: "Service " + v.Service.Key.String(), Changes: o.Differences}
 	step.Notes = append(step.Notes, o.Twin.Notes...)
@@ -61,7 +59,7 @@ func (c Candidate) judgeTwin(s *Step, before, after desired.View) {
 		s.risk(names.TrafficPolicyChanges, "the twin goes from %s to %s, which changes the nodes that take traffic and the client IP that pods see", old.ExternalTrafficPolicy, want.ExternalTrafficPolicy)
 	}
 	if len(want.Selector) > 0 && !maps.Equal(old.Selector, want.Selector) && !c.hasVM(want.Selector) {
-		s.risk(names.NoEndpoints, "the selector %s matches none of the tenant's VMs; see vms.workerLabels", selectorOf(want.Selector))
+		s.risk(names.NoEndpoints, "the selector %s matches none of the tenant's VMs; see vms.workerLabels", labels.Set(want.Selector))
 	}
 	if !c.Twins || before.Twin.Labels[names.InstanceLabel] != "" {
 		return
@@ -72,7 +70,7 @@ func (c Candidate) judgeTwin(s *Step, before, after desired.View) {
 		return forced || key == names.ClusterLabel || key == names.ServiceNameLabel || key == names.ServiceNamespaceLabel
 	})
 	if len(extra) > 0 {
-		s.Notes = append(s.Notes, desired.Findingf(names.LabelsNotForced, "the twin keeps %s, but new twins would lack it; see services.labels", selectorOf(extra)))
+		s.Notes = append(s.Notes, desired.Findingf(names.LabelsNotForced, "the twin keeps %s, but new twins would lack it; see services.labels", labels.Set(extra)))
 	}
 }
 

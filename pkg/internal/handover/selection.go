@@ -32,9 +32,6 @@ type Selection struct {
 	tenants fleetclient.Tenants
 	// known also has the tenants' neighbours.
 	known fleetclient.Tenants
-	fleet *status.Fleet
-	// unseen says why fleet is empty, if it is.
-	unseen error
 }
 
 // Skipped is a tenant that a command left out. Scripts read its JSON, so fields may be added but not changed.
@@ -46,9 +43,6 @@ type Skipped struct {
 // Select finds tenants. An ID with no name stands for all of its namespace, and no ID for the fleet.
 func Select(ctx context.Context, c *fleetclient.Client, ids []tenant.ID, logf func(string, ...any)) (s *Selection, err error) {
 	s = &Selection{Client: c, Logf: logf, Skipped: []Skipped{}}
-	if s.fleet, s.unseen, err = c.FleetIfAny(ctx); err != nil {
-		return nil, err
-	}
 	if len(ids) == 0 {
 		err = s.selectFleet(ctx)
 	} else {
@@ -61,7 +55,7 @@ func Select(ctx context.Context, c *fleetclient.Client, ids []tenant.ID, logf fu
 }
 
 func (s *Selection) selectNamed(ctx context.Context, ids []tenant.ID) (err error) {
-	if s.known, err = s.Tenants(ctx, s.fleet, ids...); err != nil {
+	if s.known, err = s.Tenants(ctx, ids...); err != nil {
 		return err
 	}
 	for _, id := range expand(ids, s.known) {
@@ -82,27 +76,22 @@ func (s *Selection) selectNamed(ctx context.Context, ids []tenant.ID) (err error
 // selectFleet takes the tenants that the controller reports, since the other Clusters may be another
 // installation's. Only before the controller has ever run does it take them all.
 func (s *Selection) selectFleet(ctx context.Context) (err error) {
-	if s.unseen != nil && !errors.Is(s.unseen, fleetclient.ErrNoFleet) {
-		return s.unseen
+	if err := unreadable(s.FleetUnseen); err != nil {
+		return err
 	}
-	var reported []tenant.ID
-	for _, row := range s.fleet.Tenants {
-		if id, err := tenant.ParseID(row.ID); err == nil {
-			reported = append(reported, id)
-		}
-	}
-	if s.known, err = s.Tenants(ctx, s.fleet); apierrors.IsForbidden(err) && len(reported) > 0 {
-		s.known, err = s.Tenants(ctx, s.fleet, reported...)
+	reported := s.Fleet.IDs()
+	if s.known, err = s.Tenants(ctx); apierrors.IsForbidden(err) && len(reported) > 0 {
+		s.known, err = s.Tenants(ctx, reported...)
 	}
 	if err != nil {
 		return err
 	}
-	if len(s.fleet.Replicas) > 0 && slices.ContainsFunc(s.fleet.Shards, func(one status.Shard) bool { return one.Problem != "" }) {
+	if len(s.Fleet.Replicas) > 0 && s.Fleet.AnyShardTroubled() {
 		s.Logf("Some shards have no current report, so tenants that came since their last one are left out.")
 	}
 	for _, t := range s.known {
 		switch {
-		case s.unseen == nil && !slices.Contains(reported, t.ID):
+		case s.FleetUnseen == nil && !slices.Contains(reported, t.ID):
 		case t.Invalid != "":
 			s.skip(t, "it cannot be served: "+t.Invalid)
 		default:
@@ -113,6 +102,14 @@ func (s *Selection) selectFleet(ctx context.Context) (err error) {
 	return nil
 }
 
+// unreadable lets having no Leases pass, since kvfleet then does not run. Forbidden ones prove nothing.
+func unreadable(unseen error) error {
+	if errors.Is(unseen, fleetclient.ErrNoFleet) {
+		return nil
+	}
+	return unseen
+}
+
 // skipUnfound names the tenants that the controller finds and this command does not, or the others
 // would pass for the whole fleet.
 func (s *Selection) skipUnfound() {
@@ -120,7 +117,7 @@ func (s *Selection) skipUnfound() {
 	for _, t := range s.known {
 		seen[t.ID.String()] = true
 	}
-	for _, row := range s.fleet.Tenants {
+	for _, row := range s.Fleet.Tenants {
 		if row.State != status.Departed && !seen[row.ID] {
 			seen[row.ID] = true
 			s.Skipped = append(s.Skipped, Skipped{Tenant: row.ID, Why: "it is reported, but its Cluster or Secret is not found; does the controller run with --management-kubeconfig?"})
@@ -130,7 +127,7 @@ func (s *Selection) skipUnfound() {
 
 // RequireFleet fails if the selection is of every Cluster for want of the installation's Leases. A
 // misspelt --instance must not make a command write to other installations' tenants.
-func (s *Selection) RequireFleet() error { return s.unseen }
+func (s *Selection) RequireFleet() error { return s.FleetUnseen }
 
 func (s *Selection) skip(t *fleetclient.Tenant, why string) {
 	s.Skipped = append(s.Skipped, Skipped{Tenant: t.ID.String(), Why: why})
@@ -163,6 +160,7 @@ func firstOf(errs []error) error {
 	}
 }
 
+// expand replaces each ID with no name by the tenants of its namespace.
 func expand(ids []tenant.ID, found fleetclient.Tenants) (named []tenant.ID) {
 	for _, id := range ids {
 		if id.Name != "" {

@@ -16,13 +16,13 @@ import (
 func report(s *Selection, namespace, name string, state status.State) *fleetclient.Tenant {
 	id := tenant.ID{Namespace: namespace, Name: name}
 	found := &fleetclient.Tenant{Spec: &engine.Spec{ID: id, InfraID: id}}
-	s.fleet.Tenants = append(s.fleet.Tenants, status.ReportedTenant{ID: id.String(), State: state})
+	s.Fleet.Tenants = append(s.Fleet.Tenants, status.ReportedTenant{ID: id.String(), State: state})
 	s.known = append(s.known, found)
 	return found
 }
 
 func TestAReportedTenantThatIsNotFoundIsSkipped(t *testing.T) {
-	s := &Selection{fleet: &status.Fleet{}}
+	s := &Selection{Client: &fleetclient.Client{Fleet: &status.Fleet{}}}
 	report(s, "a", "departed", status.Departed)
 	report(s, "a", "elsewhere", status.Engaged)
 	s.known = fleetclient.Tenants{report(s, "a", "found", status.Engaged)}
@@ -32,7 +32,7 @@ func TestAReportedTenantThatIsNotFoundIsSkipped(t *testing.T) {
 }
 
 func TestARiskyNeighbourBlocksThoughOptedInAndNotNamed(t *testing.T) {
-	s := &Selection{fleet: &status.Fleet{}}
+	s := &Selection{Client: &fleetclient.Client{Fleet: &status.Fleet{}}}
 	named, risky := report(s, "a", "named", status.Standby), report(s, "a", "risky", status.Standby)
 	report(s, "a", "served", status.Engaged)
 	apart := report(s, "b", "apart", status.Standby)

@@ -58,7 +58,7 @@ func (s *Selection) TakeOver(ctx context.Context, untilServed bool) (progress []
 	}
 	annotated := time.Now()
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		fleet, unseen, err := s.FleetIfAny(ctx)
+		fleet, unseen, err := s.ReadFleet(ctx)
 		if err != nil {
 			return false, err
 		}

@@ -3,9 +3,15 @@
 package leases
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -90,3 +96,26 @@ func Read(lease *coordinationv1.Lease) Lease {
 
 // Replica returns the --replica-id of the holder, without what tells its processes apart.
 func (l Lease) Replica() string { return l.Holder[:max(0, strings.LastIndex(l.Holder, "_"))] }
+
+const (
+	// MaxPacked leaves room within the 256 KiB that an object's annotations may have.
+	MaxPacked   = 250 << 10
+	maxUnpacked = 64 << 20
+)
+
+// Pack returns a value as gzipped JSON in base64, for an annotation.
+func Pack(value any) (string, error) {
+	var packed bytes.Buffer
+	zip := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(zip).Encode(value), zip.Close())
+	return base64.StdEncoding.EncodeToString(packed.Bytes()), err
+}
+
+// Unpack reads what Pack returned.
+func Unpack(packed string, into any) error {
+	zip, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed)))
+	if err != nil {
+		return err
+	}
+	return json.NewDecoder(io.LimitReader(zip, maxUnpacked)).Decode(into)
+}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 	"strings"
 
@@ -103,21 +104,13 @@ func (m *merged) overlay(key string, lower, upper reflect.Value, from *layer) {
 				m.origins[entry] = origin{from, reflect.ValueOf("served")}
 				m.overlay(entry, value.Elem(), class.Elem(), from)
 			} else if class.Type().Elem().Kind() == reflect.Struct {
-				m.forgetClass(entry)
+				maps.DeleteFunc(m.origins, func(key string, _ origin) bool { return strings.HasPrefix(key, entry+".") })
 			}
 			lower.SetMapIndex(name, value)
 		}
 	default:
 		lower.Set(upper)
 		m.origins[key] = origin{from, upper}
-	}
-}
-
-func (m *merged) forgetClass(class string) {
-	for key := range m.origins {
-		if strings.HasPrefix(key, class+".") {
-			delete(m.origins, key)
-		}
 	}
 }
 

@@ -61,6 +61,8 @@ type ReportedTenant struct {
 	Served    int       `json:"served"`
 	Pending   int       `json:"pending"`
 	Refused   int       `json:"refused"`
+	// Services is nil if the report says nothing of single Services.
+	Services *Services `json:"-"`
 }
 
 // Troubled reports whether an operator should look at the tenant.
@@ -70,7 +72,7 @@ func (t ReportedTenant) Troubled() bool {
 
 // Troubled reports whether an operator should look at the settings, a shard or a tenant.
 func (f *Fleet) Troubled() bool {
-	return len(f.ConfigProblems) > 0 || slices.ContainsFunc(f.Shards, func(s Shard) bool { return s.Problem != "" }) || slices.ContainsFunc(f.Tenants, ReportedTenant.Troubled)
+	return len(f.ConfigProblems) > 0 || f.AnyShardTroubled() || slices.ContainsFunc(f.Tenants, ReportedTenant.Troubled)
 }
 
 // Tenant returns the tenant's row, or nil.
@@ -79,6 +81,21 @@ func (f *Fleet) Tenant(id tenant.ID) *ReportedTenant {
 		return &f.Tenants[i]
 	}
 	return nil
+}
+
+// IDs returns the tenants that have a row.
+func (f *Fleet) IDs() (ids []tenant.ID) {
+	for _, row := range f.Tenants {
+		if id, err := tenant.ParseID(row.ID); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// AnyShardTroubled reports whether some tenants' rows may be stale or missing.
+func (f *Fleet) AnyShardTroubled() bool {
+	return slices.ContainsFunc(f.Shards, func(s Shard) bool { return s.Problem != "" })
 }
 
 // ShardOf returns the shard of the tenants whose VMs are in the namespace. With no Leases it has no owner.
@@ -186,7 +203,7 @@ func (f *Fleet) isCurrent(r, owner roleLease) bool {
 func (f *Fleet) newTenant(row Tenant, in Shard, reported time.Time) ReportedTenant {
 	t := ReportedTenant{
 		ID: row.ID, State: row.State, Reason: row.Reason, Message: row.Message, Shard: in.Index, Replica: in.Replica,
-		Stale: in.Problem != "", LastSync: row.LastSync.UTC(), Served: row.Served, Pending: row.Pending, Refused: row.Refused,
+		Stale: in.Problem != "", LastSync: row.LastSync.UTC(), Served: row.Served, Pending: row.Pending, Refused: row.Refused, Services: row.Services,
 	}
 	if row.Throttled && t.Reason == "" {
 		t.Reason, t.Message = names.Throttled, "it causes more writes than limits.writesPerSecond allows, so its changes are delayed"

@@ -11,6 +11,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,14 +43,7 @@ type Publisher struct {
 // Publish keeps a shard's report current for as long as the replica owns it.
 func (p *Publisher) Publish(owned *shard.Ownership) {
 	report, failing := &shardReport{Publisher: p, owned: owned}, false
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-owned.Context().Done():
-			return
-		case <-ticker.C:
-		}
+	_ = wait.PollUntilContextCancel(owned.Context(), period, false, func(context.Context) (bool, error) {
 		if ctx, done, admitted := owned.Begin(); admitted {
 			ctx, cancel := context.WithTimeout(ctx, updateTimeout)
 			err := report.update(ctx)
@@ -60,7 +54,8 @@ func (p *Publisher) Publish(owned *shard.Ownership) {
 			failing = err != nil
 			done()
 		}
-	}
+		return false, nil
+	})
 }
 
 type shardReport struct {

@@ -3,14 +3,11 @@ package status
 import (
 	"cmp"
 	"slices"
-	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/text"
 )
@@ -96,20 +93,4 @@ func (s *Services) Find(name, twin string) *Service {
 		return &s.Items[i]
 	}
 	return nil
-}
-
-// ReadServices returns, by tenant ID, what the newest report with that tenant says of its Services.
-func ReadServices(all []coordinationv1.Lease) map[string]*Services {
-	byTenant, renewed := map[string]*Services{}, map[string]time.Time{}
-	for i := range all {
-		if lease := leases.Read(&all[i]); lease.Role == leases.Report {
-			rows, _ := Decode(&all[i]) // NewFleet reports one that cannot be read
-			for _, row := range rows {
-				if !lease.Renewed.Before(renewed[row.ID]) {
-					byTenant[row.ID], renewed[row.ID] = row.Services, lease.Renewed
-				}
-			}
-		}
-	}
-	return byTenant
 }

@@ -3,19 +3,14 @@
 package status
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
 	"slices"
-	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
@@ -69,52 +64,30 @@ type Tenant struct {
 // Annotation holds a shard's rows on its report Lease, as gzipped JSON in base64.
 const Annotation = names.Prefix + "tenants"
 
-const (
-	// maxEncoded leaves room within the 256 KiB that an object's annotations may have.
-	maxEncoded = 250 << 10
-	maxDecoded = 64 << 20
-)
-
-func encode(rows []Tenant) (string, error) {
-	var packed bytes.Buffer
-	zip := gzip.NewWriter(&packed)
-	if err := json.NewEncoder(zip).Encode(rows); err != nil {
-		return "", err
-	}
-	if err := zip.Close(); err != nil {
-		return "", err
-	}
-	return base64.StdEncoding.EncodeToString(packed.Bytes()), nil
-}
-
 // Encode makes the rows fit. It shortens the longest lists of Services first, so that no tenant crowds
 // out another, and as a last resort leaves out the messages.
 func Encode(rows []Tenant) (string, error) {
 	rows = slices.Clone(rows)
-	encoded, err := encode(rows)
+	encoded, err := leases.Pack(rows)
 	for limit := maxServices; err == nil && len(encoded) > maxWithServices && limit > 0; {
 		limit /= 2
 		for i := range rows {
 			rows[i].Services = rows[i].Services.first(limit)
 		}
-		encoded, err = encode(rows)
+		encoded, err = leases.Pack(rows)
 	}
-	if err != nil || len(encoded) <= maxEncoded {
+	if err != nil || len(encoded) <= leases.MaxPacked {
 		return encoded, err
 	}
 	for i := range rows {
 		rows[i].Message = ""
 	}
-	return encode(rows)
+	return leases.Pack(rows)
 }
 
 // Decode reads the rows of a report Lease.
 func Decode(lease *coordinationv1.Lease) (rows []Tenant, err error) {
-	zip, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(lease.Annotations[Annotation])))
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(zip, maxDecoded)).Decode(&rows)
-	}
-	if err != nil {
+	if err := leases.Unpack(lease.Annotations[Annotation], &rows); err != nil {
 		return nil, fmt.Errorf("the report in Lease %s: %w", lease.Name, err)
 	}
 	return rows, nil

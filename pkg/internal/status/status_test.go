@@ -9,6 +9,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 )
 
 func lease(encoded string) *coordinationv1.Lease {
@@ -33,7 +35,7 @@ func TestMessagesGiveWayToRows(t *testing.T) {
 			rows[i] = Tenant{ID: fmt.Sprint("namespace-", i, "/cluster"), State: Unreachable, Message: rand.Text() + rand.Text()}
 		}
 		encoded, err := Encode(rows)
-		if err != nil || len(encoded) > maxEncoded {
+		if err != nil || len(encoded) > leases.MaxPacked {
 			t.Fatalf("%d tenants: %d bytes, %v", tenants, len(encoded), err)
 		}
 		got, err := Decode(lease(encoded))

@@ -14,8 +14,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
 	"github.com/kvfleet/kvfleet/pkg/internal/diff"
+	"github.com/kvfleet/kvfleet/pkg/internal/engine"
 	"github.com/kvfleet/kvfleet/pkg/internal/explain"
-	"github.com/kvfleet/kvfleet/pkg/internal/fleetclient"
 	"github.com/kvfleet/kvfleet/pkg/internal/infra"
 	"github.com/kvfleet/kvfleet/pkg/internal/model"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
@@ -29,15 +29,16 @@ import (
 // kvfleet serves as it should.
 type World struct {
 	explain.Subject
-	Caches fleetclient.Snapshot
+	Caches engine.Snapshot
 	A, B   *model.VMI
 }
 
 // New returns a World in which nothing is wrong.
 func New() *World {
 	id, key := tenant.ID{Namespace: "infra", Name: "shop"}, types.NamespacedName{Namespace: "default", Name: "web"}
-	w := &World{Caches: fleetclient.Unannounced(id, policy.Default(id)).Snapshot(
+	w := &World{Caches: engine.NewSnapshot(
 		desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
+		&engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)},
 		infra.NewCache(nil, nil), &remote.Cache{Nodes: table.New[model.Node]()},
 	)}
 	w.Tenant, w.Key, w.TenantSeen = w.Caches.Tenant, key, true

@@ -21,7 +21,7 @@ type fallbacks struct {
 	tenants map[tenant.ID]fallback
 }
 
-// fallback has the settings under which a tenant's policy was last valid, and last asked for.
+// fallback has the settings under which a tenant's policy was last valid, and those under which it was last asked for.
 type fallback struct{ valid, asked *policy.Settings }
 
 func (f *fallbacks) policy(s *policy.Settings, id tenant.ID) (*policy.Policy, error) {

@@ -90,7 +90,8 @@ func judge(objects []*object, before *policy.Settings) (verdicts []verdict) {
 	return verdicts
 }
 
-// lastAccepted returns the newer of the spec in the status and known, since either may be behind. Both may be missing.
+// lastAccepted returns the spec in the object's status or the one known to this replica, whichever is
+// newer, since either may be behind. It returns nil if there is neither.
 func (o *object) lastAccepted(known *policy.Object) *policy.Object {
 	if known != nil && known.UID != o.UID {
 		// A restored object counts its generations anew, and this spec comes before them all.

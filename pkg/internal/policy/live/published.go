@@ -1,23 +1,17 @@
 package live
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
-	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 )
@@ -27,12 +21,7 @@ import (
 // Leases with the mark every few seconds, and `kvfleet status` takes those with a role for a fleet's.
 const SettingsKey = names.Prefix + "settings"
 
-const (
-	// maxEncoded leaves room within the 256 KiB that an object's annotations may have.
-	maxEncoded  = 250 << 10
-	maxDecoded  = 64 << 20
-	maxProblems = 100
-)
+const maxProblems = 100
 
 // LeaseName returns the name of the Lease that holds an installation's settings.
 func LeaseName(instance string) string { return instance + "-settings" }
@@ -54,8 +43,7 @@ type Published struct {
 	// Missing names the parts that did not fit.
 	Missing []Part `json:"missing,omitempty"`
 
-	// Replica wrote the Lease, and Renewed is when it last did.
-	Replica string    `json:"-"`
+	// Renewed is when a replica last wrote the Lease.
 	Renewed time.Time `json:"-"`
 }
 
@@ -78,14 +66,9 @@ func (p Published) encode() (string, error) {
 		p.Problems, p.Missing = p.Problems[:maxProblems], []Part{FurtherProblems}
 	}
 	for {
-		var packed bytes.Buffer
-		zip := gzip.NewWriter(&packed)
-		if err := errors.Join(json.NewEncoder(zip).Encode(p), zip.Close()); err != nil {
-			return "", err
-		}
-		switch {
-		case base64.StdEncoding.EncodedLen(packed.Len()) <= maxEncoded:
-			return base64.StdEncoding.EncodeToString(packed.Bytes()), nil
+		switch packed, err := leases.Pack(p); {
+		case err != nil || len(packed) <= leases.MaxPacked:
+			return packed, err
 		case len(s.File.Overrides) > 0:
 			s.File.Overrides, p.Missing = nil, append(p.Missing, FileOverrides)
 		case !isEmpty(s.File.Defaults):
@@ -107,25 +90,19 @@ var ErrDamaged = errors.New("the published settings are damaged")
 
 // Read returns an installation's published settings, or nil if it has none.
 func Read(ctx context.Context, c client.Reader, namespace, instance string) (*Published, error) {
-	var leases coordinationv1.LeaseList // whoever may run the commands may list Leases
-	if err := c.List(ctx, &leases, client.InNamespace(namespace), client.MatchingFields{"metadata.name": LeaseName(instance)}); err != nil {
+	var list coordinationv1.LeaseList // whoever may run the commands may list Leases
+	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{"metadata.name": LeaseName(instance)}); err != nil {
 		return nil, fmt.Errorf("read the Lease %s: %w", LeaseName(instance), err)
 	}
-	if len(leases.Items) == 0 {
+	if len(list.Items) == 0 {
 		return nil, nil
 	}
-	return decode(&leases.Items[0])
+	return decode(&list.Items[0])
 }
 
 func decode(lease *coordinationv1.Lease) (*Published, error) {
-	p := &Published{Replica: ptr.Deref(lease.Spec.HolderIdentity, "")}
-	if lease.Spec.RenewTime != nil {
-		p.Renewed = lease.Spec.RenewTime.Time
-	}
-	zip, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(lease.Annotations[SettingsKey])))
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(zip, maxDecoded)).Decode(p)
-	}
+	p := &Published{Renewed: leases.Read(lease).Renewed}
+	err := leases.Unpack(lease.Annotations[SettingsKey], p)
 	if err == nil && p.Settings == nil {
 		err = errors.New("it holds none")
 	}

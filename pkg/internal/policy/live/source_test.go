@@ -24,6 +24,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 	"github.com/kvfleet/kvfleet/pkg/internal/apitest"
+	"github.com/kvfleet/kvfleet/pkg/internal/leases"
 	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
@@ -318,7 +319,7 @@ func TestPublishedSettingsSayWhatDidNotFit(t *testing.T) {
 	settings := &policy.Settings{Cloud: policy.Cloud{Kubeconfig: "a credential"}, Objects: []policy.Object{{Name: "kept"}}}
 	roundTrip := func() *Published {
 		encoded := must(Published{Settings: settings}.encode())
-		if len(encoded) > maxEncoded {
+		if len(encoded) > leases.MaxPacked {
 			t.Fatalf("%d bytes do not fit", len(encoded))
 		}
 		return must(decode(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{SettingsKey: encoded}}}))
