@@ -155,7 +155,7 @@ func (cmd *clientCommand) tenantIDs(c *fleetclient.Client, args []string) (ids [
 func wantArgs(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return fmt.Errorf("got %s; usage: kvfleet %s", count(len(args), "argument"), cmd.Use)
+			return fmt.Errorf("got %s; usage: %s %s", count(len(args), "argument"), cmd.Parent().CommandPath(), cmd.Use)
 		}
 		return nil
 	}
