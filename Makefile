@@ -8,6 +8,8 @@ CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 # Suites that `go test ./...` leaves out are behind these build tags.
 SUITE_TAGS := traffic,soak,bench,cluster
 PACKAGES ?= ./...
+# Under the race detector each program would sleep a second before it exits, and the tests run hundreds.
+export GORACE ?= atexit_sleep_ms=0
 
 .PHONY: help build demo demo-up test lint generate generate-api generate-rbac generate-crds clean
 
@@ -33,7 +35,7 @@ test: ## Run unit, property and end-to-end tests with the race detector (PACKAGE
 	KVFLEET_BIN=$(CURDIR)/$(KVFLEET)-race go test -race -vet=off -count=1 -timeout=15m $(TESTFLAGS) $(PACKAGES)
 
 lint: ## Run go vet and golangci-lint on all code and tests
-	go vet -tags=$(SUITE_TAGS) $(PACKAGES)
+	GOGC=300 go vet -tags=$(SUITE_TAGS) $(PACKAGES)
 	hack/golangci-lint.sh run --build-tags=$(SUITE_TAGS) $(PACKAGES)
 
 generate: generate-api generate-rbac generate-crds ## Refresh the generated files

@@ -11,9 +11,9 @@ if [[ ! -x $prefix/speaker ]]; then
 	echo "Building MetalLB $version into $prefix, which takes a few minutes" >&2
 	building=$prefix/building.$$
 	trap 'rm -rf "$building"' EXIT
-	# It needs newer Kubernetes libraries than kvfleet and so shares no compiled package with it.
-	# Leaving out optimisation and debug data shortens the build.
-	GOFLAGS='' go build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$building/" $module/controller $module/speaker
+	# It needs newer Kubernetes libraries than kvfleet, so they are compiled for it alone, and quicker
+	# with no optimisation or debug data. The standard library is the one that etcd's build has compiled.
+	GOFLAGS='' go build -gcflags='all=-N -l -dwarf=false' -gcflags=std= -ldflags='-s -w' -o "$building/" $module/controller $module/speaker
 	install -D -m 644 -t "$prefix/crds" "$(go list -m -f '{{.Dir}}' $module)"/config/crd/bases/*.yaml
 	mv "$building/controller" "$building/speaker" "$prefix"
 fi

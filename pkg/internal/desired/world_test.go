@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -126,8 +127,13 @@ func (w *world) AnyMachine(match func(map[string]string) bool) bool {
 		slices.ContainsFunc(slices.Collect(maps.Values(w.vms)), func(vm *model.VM) bool { return match(vm.Labels) })
 }
 
-func (w *world) vmisWhere(keep func(*model.VMI) bool) []*model.VMI {
-	return slices.DeleteFunc(slices.Collect(maps.Values(w.vmis)), func(vmi *model.VMI) bool { return !keep(vmi) })
+func (w *world) vmisWhere(keep func(*model.VMI) bool) (found []*model.VMI) {
+	for _, vmi := range w.vmis {
+		if keep(vmi) {
+			found = append(found, vmi)
+		}
+	}
+	return found
 }
 
 // run starts or moves a VM of the tenant, and gives it a ready Node of the same name.
@@ -231,6 +237,9 @@ func (w *world) routes() (found []string) {
 
 func check[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
+	if reflect.DeepEqual(got, want) { // far quicker, which counts in the property tests
+		return
+	}
 	if difference := cmp.Diff(want, got, cmpopts.EquateEmpty()); difference != "" {
 		t.Errorf("%s (-want +got):\n%s", what, difference)
 	}
