@@ -33,6 +33,8 @@ type item struct {
 	// detached says that the work goes on without its worker, and outcome how that ended.
 	detached bool
 	outcome  *outcome
+	// admitted is set while the work counts towards backlogAtOnce, and ends that.
+	admitted *time.Timer
 }
 
 // lane is one tenant's part of a queue.
@@ -107,7 +109,9 @@ func (q *Fair) next(l *lane, p priority) (Request, bool) {
 			q.setWaiting(it, false)
 			it.stopTimer()
 			it.holds, it.started, it.cause, it.changed = 1, now, earliest(it.cause, it.changed), time.Time{}
-			l.inWork++
+			if l.inWork++; p == backlog {
+				q.admit(it)
+			}
 			q.metrics.latency.Observe(now.Sub(it.queued).Seconds())
 			return request, true
 		}

@@ -6,7 +6,6 @@
 package queue
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +29,9 @@ type Fair struct {
 	lanes   map[multicluster.ClusterName]*lane
 	turns   [priorities][]*lane
 	waiting int
-	stopped bool
+	// admitted counts the backlog in work.
+	admitted int
+	stopped  bool
 }
 
 // New returns a queue that has at most perTenant items of one tenant in work. name labels its metrics.
@@ -168,8 +169,8 @@ func (q *Fair) Get() (request Request, shutdown bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.stopped {
-		p := priority(slices.IndexFunc(q.turns[:], func(lanes []*lane) bool { return len(lanes) > 0 }))
-		if p < 0 {
+		p, due := q.nextTurn()
+		if !due {
 			q.ready.Wait()
 			continue
 		}
@@ -194,6 +195,7 @@ func (q *Fair) Done(request Request) {
 		return
 	}
 	l.inWork--
+	q.discharge(it)
 	if !it.started.IsZero() {
 		q.metrics.duration.Observe(time.Since(it.started).Seconds())
 		it.started = time.Time{}
