@@ -16,39 +16,45 @@ import (
 // engageTimeout bounds what one tenant can take of the lock under which the manager engages all.
 const engageTimeout = 10 * time.Second
 
-// keeper keeps one tenant connected and engaged, on a goroutine of its own.
+// keeper keeps one tenant connected and engaged. It has a goroutine only while there is something to do.
 type keeper struct {
 	provider *Provider
 	id, name tenant.ID
-	// within is the context of the shard, or of the Provider.
-	within    context.Context
-	stop      context.CancelFunc
-	woken     chan struct{}
+	// within is the context of the shard, or of the Provider, and ctx the keeper's own.
+	within, ctx context.Context
+	stop        context.CancelFunc
+	// wakes counts the calls of Wake that no step has answered. Whoever raises it from zero runs the steps.
+	wakes     atomic.Int64
+	alarm     *time.Timer
 	connector Connector
 	dialer    dialer
-
 	engaged   atomic.Pointer[connection]
 	disengage context.CancelFunc
 }
 
 func startKeeper(within context.Context, p *Provider, entry *Entry) *keeper {
-	ctx, stop := context.WithCancel(within)
-	k := &keeper{provider: p, id: entry.ID, name: entry.Name, within: within, stop: stop, woken: make(chan struct{}, 1)}
+	k := &keeper{provider: p, id: entry.ID, name: entry.Name, within: within}
+	k.ctx, k.stop = context.WithCancel(within)
+	k.wakes.Store(1) // no step comes before the tenant's turn to join
+	k.alarm = time.AfterFunc(longestPause, k.Wake)
 	if p.options.NewConnector != nil {
-		k.connector = p.options.NewConnector(ctx, entry, k)
+		k.connector = p.options.NewConnector(k.ctx, entry, k)
 	} else {
-		k.connector = newOrdinaryConnector(ctx, p, entry)
+		k.connector = newOrdinaryConnector(k.ctx, p, entry)
 	}
 	k.dialer = dialer{secrets: p.directory, redials: p.redials, connect: k.connector.Connect, wake: k.Wake}
-	go k.run(ctx)
+	context.AfterFunc(k.ctx, func() { p.remove(k); k.Wake() }) // the last step stops the alarm
+	go func() {
+		_ = p.joins.Wait(k.ctx) // run sees for itself that ctx has ended
+		k.run()
+	}()
 	return k
 }
 
 // Wake implements Control.
 func (k *keeper) Wake() {
-	select {
-	case k.woken <- struct{}{}:
-	default:
+	if k.wakes.Add(1) == 1 {
+		go k.run()
 	}
 }
 
@@ -58,27 +64,19 @@ func (k *keeper) Reconnect() {
 	k.Wake()
 }
 
-func (k *keeper) run(ctx context.Context) {
-	defer k.provider.remove(k)
-	defer k.stop()
-	if k.provider.joins.Wait(ctx) != nil {
-		return
-	}
-	for ctx.Err() == nil {
-		var alarm <-chan time.Time
-		if entry := k.provider.directory.Lookup(k.name); entry != nil && entry.ID == k.id {
-			next := time.Now().Add(longestPause)
-			if err := metrics.Contain(func() error { next = k.step(ctx, entry); return nil }); err != nil {
-				_ = metrics.Contain(func() error { k.connector.Admit(Status{Entry: entry, KubeconfigError: refusal{err}}); return nil })
-			}
-			if !next.IsZero() {
-				alarm = time.After(time.Until(next))
-			}
+// run takes steps until no Wake is left unanswered.
+func (k *keeper) run() {
+	for wakes := k.wakes.Load(); wakes > 0; wakes = k.wakes.Add(-wakes) {
+		entry := k.provider.directory.Lookup(k.name)
+		if k.alarm.Stop(); k.ctx.Err() != nil || entry == nil || entry.ID != k.id {
+			continue
 		}
-		select {
-		case <-ctx.Done():
-		case <-k.woken:
-		case <-alarm:
+		next := time.Now().Add(longestPause)
+		if err := metrics.Contain(func() error { next = k.step(k.ctx, entry); return nil }); err != nil {
+			_ = metrics.Contain(func() error { k.connector.Admit(Status{Entry: entry, KubeconfigError: refusal{err}}); return nil })
+		}
+		if !next.IsZero() {
+			k.alarm.Reset(time.Until(next))
 		}
 	}
 }
