@@ -2,7 +2,7 @@ package engine
 
 import "sync"
 
-// Notes is a small map for concurrent use. Its zero value is empty and takes no memory.
+// Notes is a small map for concurrent use. Its zero value is empty, and an empty one takes no memory.
 type Notes[K comparable, V any] struct {
 	mu      sync.Mutex
 	entries map[K]V
@@ -30,7 +30,9 @@ func (n *Notes[K, V]) Set(key K, value V) {
 func (n *Notes[K, V]) Forget(key K) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	delete(n.entries, key)
+	if delete(n.entries, key); len(n.entries) == 0 {
+		n.entries = nil
+	}
 }
 
 // All yields every note, and holds the lock meanwhile.

@@ -117,7 +117,7 @@ func (c *Cache) readService(service *corev1.Service) *corev1.Service {
 		return nil
 	}
 	service.TypeMeta, service.ManagedFields = metav1.TypeMeta{}, nil
-	shareStrings(&service.ObjectMeta)
+	shareMetadata(&service.ObjectMeta)
 	return service
 }
 
@@ -125,11 +125,12 @@ func (c *Cache) readSlice(slice *discoveryv1.EndpointSlice) *discoveryv1.Endpoin
 	if TwinOf(slice) == "" || !c.needs(slice) {
 		return nil
 	}
-	shareStrings(&slice.ObjectMeta)
+	shareMetadata(&slice.ObjectMeta)
 	if c.share.shardOf != nil && slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager {
 		return summarize(slice)
 	}
-	slice.TypeMeta, slice.ManagedFields = metav1.TypeMeta{}, nil // an update without them leaves them as they are
+	slice.TypeMeta, slice.ManagedFields = metav1.TypeMeta{}, nil
+	shareEndpoints(slice)
 	return slice
 }
 
@@ -173,8 +174,7 @@ func readLauncher(pod *corev1.Pod) *model.Launcher {
 }
 
 func readHost(node *metav1.PartialObjectMetadata) *Host {
-	internMap(node.Labels)
-	return &Host{Name: node.Name, Labels: node.Labels}
+	return &Host{Name: node.Name, Labels: internMap(node.Labels)}
 }
 
 func readFailure(event *corev1.Event) *AllocationFailure {

@@ -79,7 +79,7 @@ func register[Body any](kind schema.GroupVersionKind) {
 }
 
 func (c *Cache) readVMI(object *partial[model.VMIBody]) *model.VMI {
-	shareStrings(&object.ObjectMeta)
+	object.Namespace, object.Labels = intern(object.Namespace), internMap(object.Labels)
 	vmi, now := model.NewVMI(object, object.body), time.Now()
 	vmi.Host = intern(vmi.Host)
 	if !c.synced.Load() && c.Check(time.Time{}) == nil {
@@ -99,6 +99,6 @@ func readVM(object *partial[vmBody]) *model.VM {
 	}
 	object.Namespace = intern(object.Namespace)
 	vm := model.NewVM(object, templateLabels)
-	internMap(vm.Labels)
+	vm.Labels = internMap(vm.Labels)
 	return vm
 }

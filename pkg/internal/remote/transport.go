@@ -77,8 +77,8 @@ func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTrippe
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout: 15 * time.Second, PingTimeout: answerTimeout,
 			MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: 512 << 10,
-			// Tables of the default size fill up with dates and request IDs, and then take 6 KiB or more.
-			MaxDecoderHeaderTableSize: 256, MaxEncoderHeaderTableSize: 256,
+			// Header tables fill up with dates and request IDs, and then take 6 KiB or more. Zero would be the default.
+			MaxDecoderHeaderTableSize: 1, MaxEncoderHeaderTableSize: 1,
 		},
 	}
 	return kube.Fence(base), func() { base.CloseIdleConnections(); dialer.CloseAll() }, nil

@@ -62,7 +62,7 @@ type shardReport struct {
 	*Publisher
 	owned *shard.Ownership
 	// known are the rows last seen, at first those of the shard's previous owner.
-	known     map[string]Tenant
+	known     map[string]*Tenant
 	published []Tenant
 	watches   Watches
 	lease     *coordinationv1.Lease
@@ -101,9 +101,9 @@ func (r *shardReport) update(ctx context.Context) error {
 }
 
 func (r *shardReport) remember(rows []Tenant) {
-	r.known = make(map[string]Tenant, len(rows))
-	for _, row := range rows {
-		r.known[row.ID] = row
+	r.known = make(map[string]*Tenant, len(rows))
+	for i := range rows {
+		r.known[rows[i].ID] = &rows[i]
 	}
 }
 
@@ -113,7 +113,7 @@ func (r *shardReport) tell(ctx context.Context, rows []Tenant) {
 	ctx, cancel := context.WithTimeout(ctx, period) // an Event that hangs must not hold up the report
 	defer cancel()
 	for i := range rows {
-		row, before := &rows[i], r.known[rows[i].ID]
+		row, before := &rows[i], cmp.Or(r.known[rows[i].ID], &Tenant{})
 		if row.Told = before.Told; !row.Connected && row.LastSync.IsZero() {
 			row.LastSync = before.LastSync
 		}
