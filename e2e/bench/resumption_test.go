@@ -61,7 +61,7 @@ func BenchmarkResumption(b *testing.B) {
 		return round.medians()
 	})
 	w.awaitRest()
-	toInfra, n := w.Infra.Requests().Without("leases", "tenantpolicies", "events"), float64(rounds(b)*perRound)
+	toInfra, n := w.Infra.Requests().Unscheduled().Without("events"), float64(rounds(b)*perRound)
 	result["infra-reads/migration"], result["infra-writes/migration"] = float64(len(toInfra.Reads()))/n, float64(len(toInfra.Writes()))/n
 	result.report(b)
 }

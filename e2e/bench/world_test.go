@@ -179,14 +179,13 @@ func (w *world) awaitServed(workloads ...*workload) (last time.Time) {
 	return last
 }
 
-// requests returns what the controller has asked of the infra cluster and of its tenants. It leaves
-// out what comes by the clock: Leases, and the look for a TenantPolicy CRD that the lab lacks.
+// requests returns what the controller has asked of the infra cluster and of its tenants.
 func (w *world) requests() lab.Requests {
 	all := w.Infra.Requests()
 	for _, tenant := range w.tenants {
 		all = append(all, tenant.Proxy.Requests()...)
 	}
-	return all.Without("leases", "tenantpolicies")
+	return all.Unscheduled()
 }
 
 func (w *world) resetRequests() {

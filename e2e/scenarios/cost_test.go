@@ -12,8 +12,7 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// costs requires that change leads to exactly these requests. It leaves out what comes by the clock:
-// Leases, and the look for a TenantPolicy CRD that the lab lacks.
+// costs requires that change leads to exactly these requests.
 func (s *scene) costs(change func(), infra, tenant []string) {
 	s.T.Helper()
 	s.Infra.ResetRequests()
@@ -21,7 +20,7 @@ func (s *scene) costs(change func(), infra, tenant []string) {
 	change()
 	exactly := func() error {
 		return errors.Join(
-			lab.Equal("requests to the infra cluster", s.Infra.Requests().Without("leases", "tenantpolicies").Summary(), infra),
+			lab.Equal("requests to the infra cluster", s.Infra.Requests().Unscheduled().Summary(), infra),
 			lab.Equal("requests to the tenant", s.tenant.Proxy.Requests().Summary(), tenant),
 		)
 	}
@@ -41,6 +40,9 @@ func TestOneChangeCostsOneWriteAndNoRead(t *testing.T) {
 	s.costs(func() { s.movePods(s.vms[2]) }, []string{"update endpointslices"}, nil)
 	s.costs(s.vms[2].Migrate, []string{"update endpointslices"}, []string{"patch nodes/status"})
 	s.costs(s.web.Allocate, nil, []string{"patch services/status"})
+	written, err := s.web.TwinSlices()
+	s.Must(err)
+	s.Must(lab.Equal("managedFields of an updated slice", written[0].ManagedFields, nil))
 	s.Must(s.replica.Reports(2, "kvfleet_writes_total", "target=infra", "resource=endpointslices", "verb=update", "result=success")())
 }
 

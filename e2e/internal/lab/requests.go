@@ -65,6 +65,9 @@ func (rs Requests) Without(resources ...string) Requests {
 	return rs.Where(func(r Request) bool { return !slices.Contains(resources, r.Resource) })
 }
 
+// Unscheduled leaves out what comes by the clock: Leases, and the look for a TenantPolicy CRD that the lab lacks.
+func (rs Requests) Unscheduled() Requests { return rs.Without("leases", "tenantpolicies") }
+
 // Reads returns the gets and lists.
 func (rs Requests) Reads() Requests { return rs.Where(Request.IsRead) }
 

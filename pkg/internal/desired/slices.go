@@ -1,6 +1,7 @@
 package desired
 
 import (
+	"hash/maphash"
 	"maps"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
@@ -41,6 +43,25 @@ type FamilyPlan struct {
 
 	warming  map[string]time.Time
 	settings string
+}
+
+var digestSeed = maphash.MakeSeed()
+
+// Digest tells apart, within one process, plans that differ in their endpoints, ports or settings.
+func (p SlicePlan) Digest() []byte {
+	var digest maphash.Hash
+	digest.SetSeed(digestSeed)
+	for _, family := range p.Families {
+		maphash.WriteComparable(&digest, family.settings)
+		for _, endpoint := range family.Endpoints {
+			maphash.WriteComparable(&digest, endpoint)
+		}
+	}
+	for _, port := range p.Ports {
+		maphash.WriteComparable(&digest, *port.Port)
+		maphash.WriteComparable(&digest, [...]string{*port.Name, string(*port.Protocol), ptr.Deref(port.AppProtocol, "")})
+	}
+	return digest.Sum(nil)
 }
 
 // Annotate sets kvfleet's annotations on a slice of the family, which must have its endpoints.

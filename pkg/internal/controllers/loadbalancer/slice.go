@@ -3,13 +3,12 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"reflect"
 	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -80,20 +79,13 @@ func writeSlice(ctx context.Context, w *engine.Work, view desired.View, plan des
 		}
 		return w.Delete(object, slice.UID, func() error { return remove(ctx, slice) })
 	}
-	state, err := (&discoveryv1.EndpointSlice{Endpoints: slice.Endpoints, Ports: slice.Ports}).Marshal()
-	if err != nil {
-		return err
+	send := w.ToInfra.Create
+	if change.Verb == diff.Update {
+		// One empty entry ends the tracking of field managers, which is much of the API server's work on a slice.
+		send, slice.ManagedFields = w.ToInfra.Update, []metav1.ManagedFieldsEntry{{}}
 	}
-	state = append(state, slice.Annotations[names.VMsAnnotation]...) // a change of policy undoes nothing
-	// A contested slice holds back the writes behind it, so any change of the endpoints ends the contest.
-	for _, family := range plan.Families {
-		state = fmt.Append(state, family.Endpoints)
-	}
-	send := w.ToInfra.Update
-	if change.Verb == diff.Create {
-		send = w.ToInfra.Create
-	}
-	if err := w.Write(object, state, func() error { return send(ctx, slice) }); err != nil {
+	// A contested slice holds back the writes behind it, so any change of the plan ends the contest.
+	if err := w.Write(object, plan.Digest(), func() error { return send(ctx, slice) }); err != nil {
 		return err
 	}
 	if !w.ToInfra.DryRun {
