@@ -192,12 +192,13 @@ func TestHoldBackOutlastsALiveChange(t *testing.T) {
 
 func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		const patience = 50 * time.Millisecond
 		q, failure := newQueue(1), errors.New("too late")
 		expect := taker(t, q)
 		q.Add(req("a1"))
 		expect("a1")
 		began := time.Now()
-		result, err := q.Run(req("a1"), func() (reconcile.Result, error) { time.Sleep(time.Minute); return reconcile.Result{}, failure })
+		result, err := q.Run(req("a1"), patience, func() (reconcile.Result, error) { time.Sleep(time.Minute); return reconcile.Result{}, failure })
 		if took := time.Since(began); took != patience || err != nil {
 			t.Fatalf("the worker was kept for %v and got %v", took, err)
 		}
@@ -209,7 +210,7 @@ func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
 		expect("")
 		time.Sleep(time.Minute)
 		expect("a1")
-		if _, err := q.Run(req("a1"), nil); !errors.Is(err, failure) {
+		if _, err := q.Run(req("a1"), patience, nil); !errors.Is(err, failure) {
 			t.Fatalf("got %v, want the error of the slow work", err)
 		}
 		q.AddRateLimited(req("a1"))

@@ -1,32 +1,30 @@
 package queue
 
 import (
+	"runtime"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-const (
-	// patience is how long a worker waits for one request before it turns to others.
-	patience = 50 * time.Millisecond
-	// detachedDelay is the RequeueAfter of work that is still under way. The queue takes it for that.
-	detachedDelay = time.Hour + time.Nanosecond
-)
+// detachedDelay is the RequeueAfter of work that is still under way. The queue takes it for that.
+const detachedDelay = time.Hour + time.Nanosecond
 
 type outcome struct {
 	result reconcile.Result
 	err    error
 }
 
-// Run does the work of a request, and never lets a server that hangs keep the worker. Work that takes
-// long goes on by itself, and still counts against its tenant's share. When it ends, the request is
+// Run does the work of a request, and never lets a server that hangs keep the worker. Work that outlasts
+// patience goes on by itself, and still counts against its tenant's share. When it ends, the request is
 // handed out once more, and Run then returns its outcome.
-func (q *Fair) Run(request Request, work func() (reconcile.Result, error)) (reconcile.Result, error) {
+func (q *Fair) Run(request Request, patience time.Duration, work func() (reconcile.Result, error)) (reconcile.Result, error) {
 	if late := q.takeOutcome(request); late != nil {
 		return late.result, late.err
 	}
 	finished, detached := make(chan outcome), make(chan struct{})
 	go func() {
+		growStack()
 		var o outcome
 		o.result, o.err = work()
 		select {
@@ -46,6 +44,15 @@ func (q *Fair) Run(request Request, work func() (reconcile.Result, error)) (reco
 		close(detached)
 		return reconcile.Result{RequeueAfter: detachedDelay}, nil
 	}
+}
+
+// growStack makes room for a reconcile while the stack is empty. Left to itself, the runtime doubles it
+// several times on the way to a write, and adjusts every frame each time.
+//
+//go:noinline
+func growStack() {
+	var room [16 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (q *Fair) takeOutcome(request Request) (late *outcome) {

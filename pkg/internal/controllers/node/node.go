@@ -22,9 +22,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/internal/names"
 )
 
-// slicesFirst bounds how long a Node's new address waits for its tenant's slices. In a drain both are due
+// slicesFirst bounds how long a Node's new address waits for the slices. In a drain both are due
 // at once, and every moment that a slice is late is lost traffic.
-const slicesFirst = time.Second
+const slicesFirst = 3 * time.Second
 
 // eventPatience outlasts the longest Retry-After. It also ends what a tenant that has left was owed.
 const eventPatience = 2 * time.Minute
@@ -108,7 +108,7 @@ func (r *reconciler) sync(ctx context.Context, w *engine.Work) (reconcile.Result
 }
 
 func (r *reconciler) yieldToSlices(ctx context.Context, w *engine.Work) {
-	const interval = 20 * time.Millisecond
+	const interval = 50 * time.Millisecond
 	_ = wait.PollUntilContextTimeout(ctx, interval, slicesFirst, true, func(context.Context) (bool, error) { return !r.slices.Busy(w.Tenant), nil })
 }
 
