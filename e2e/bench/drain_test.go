@@ -34,11 +34,9 @@ func (f *fleet) drain(b *testing.B) figures {
 		d.vms = append(d.vms, tenant.VMs[:drainedPerTenant]...)
 	}
 	served := make([]figures, rounds(b))
-	save := f.profile("drain")
 	for round := range served {
 		served[round] = d.byController()
 	}
-	save()
 
 	f.stop()
 	d.begin()
@@ -63,13 +61,17 @@ func (d *drain) begin() {
 func (d *drain) complete() { d.each(len(d.vms), builders, func(i int) { d.migrations[i].Complete() }) }
 
 func (d *drain) byController() figures {
-	d.resetRequests()
 	d.begin()
 	d.awaitRest()
+	d.resetRequests()
+	save, before := d.profile("drain"), d.cpuTime()
 	took := d.timeUntilServed(d.moved, func() { d.each(len(d.vms), len(d.vms), func(i int) { d.migrations[i].Resume() }) })
+	cpu := d.cpuTime() - before
+	save()
 	d.complete()
 	d.awaitRest()
-	return figures{"drain-s": took.Seconds(), "writes": float64(len(d.requests().Without("events").Writes()))}
+	toInfra := d.Infra.Requests().Unscheduled().Without("events")
+	return figures{"drain-s": took.Seconds(), "cpu-s": cpu.Seconds(), "slice-writes": float64(len(toInfra.Writes())), "infra-reads": float64(len(toInfra.Reads()))}
 }
 
 // resumeAgain returns the same requests as Resume makes, for yet another place. With no controller

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -69,13 +70,21 @@ func (w *world) clientOf(proxy *lab.Proxy) client.WithWatch {
 func (r *relay) watch(through client.WithWatch, list client.ObjectList, namespace string) (stop func()) {
 	ctx, stop := context.WithCancel(r.world.Context())
 	r.world.Must(through.List(ctx, list, client.InNamespace(namespace), client.Limit(1)))
-	events, err := through.Watch(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: list.GetResourceVersion()}})
+	open := func(version string) (watch.Interface, error) {
+		return through.Watch(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: version}})
+	}
+	version := list.GetResourceVersion()
+	events, err := open(version)
 	r.world.Must(err)
 	go func() {
-		for event := range events.ResultChan() {
-			if object, isObject := event.Object.(client.Object); isObject {
-				if react := r.react.Load(); react != nil {
-					(*react)(object)
+		// An API server closes a watch that falls behind a burst, as in a drain.
+		for ; err == nil; events, err = open(version) {
+			for event := range events.ResultChan() {
+				if object, isObject := event.Object.(client.Object); isObject {
+					version = object.GetResourceVersion()
+					if react := r.react.Load(); react != nil {
+						(*react)(object)
+					}
 				}
 			}
 		}
@@ -83,7 +92,9 @@ func (r *relay) watch(through client.WithWatch, list client.ObjectList, namespac
 	return stop
 }
 
+// write drops the managedFields as kvfleet does, which the floor's ordinary update does not.
 func (r *relay) write(slice *discoveryv1.EndpointSlice) {
+	slice.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 	if err := r.infra.Update(r.world.Context(), slice); err != nil && r.world.Context().Err() == nil {
 		r.world.T.Errorf("the relay: %v", err)
 	}
