@@ -39,20 +39,20 @@ func newServices(shared *sharedFlags) *cobra.Command {
 		return nil
 	}
 	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, _ []string) error {
-		listing, err := explain.List(ctx, c, filter)
+		list, err := explain.List(ctx, c, filter)
 		if err != nil {
 			return err
 		}
-		return cmd.show(listing, filter.Problems && len(listing.Services) > 0, func(p printer) { p.services(listing, filter) })
+		return cmd.show(list, filter.Problems && len(list.Services) > 0, func(p printer) { p.services(list, filter) })
 	})
 	return cmd.Command
 }
 
-func (p printer) services(listing explain.Listing, filter explain.Filter) {
+func (p printer) services(list explain.ServiceList, filter explain.Filter) {
 	rows := []row{{bold, []string{"TENANT", "SERVICE", "POLICY", "ADDRESS", "READY VMS", "HOSTS", "NOTES"}}}
 	var why []row
 	troubled, onlyHost := 0, 0
-	for _, s := range listing.Services {
+	for _, s := range list.Services {
 		t, notes := normal, []string(nil)
 		if s.OnlyHost {
 			t, notes, onlyHost = warning, append(notes, "only host"), onlyHost+1
@@ -68,14 +68,14 @@ func (p printer) services(listing explain.Listing, filter explain.Filter) {
 			strconv.Itoa(s.ReadyVMs), cmp.Or(text.List(s.Hosts, 3), "<none>"), strings.Join(notes, ", "),
 		}})
 	}
-	if len(listing.Services) > 0 {
+	if len(list.Services) > 0 {
 		p.table("", rows)
 		if filter.Problems {
 			p.section("Why", why)
 		}
 		p.blank()
 	}
-	switch total := count(len(listing.Services), "Service"); {
+	switch total := count(len(list.Services), "Service"); {
 	case filter.Host != "":
 		p.linef(normal, "%s on %s, %d with no ready endpoint elsewhere", total, filter.Host, onlyHost)
 	case filter.Problems:
@@ -83,5 +83,5 @@ func (p printer) services(listing explain.Listing, filter explain.Filter) {
 	default:
 		p.linef(normal, "%s, %d with a problem", total, troubled)
 	}
-	p.list("Not seen", normal, listing.Unseen)
+	p.list("Not seen", normal, list.Unseen)
 }

@@ -35,7 +35,8 @@ func (e Endpoint) Ready() bool { return !e.Draining && !e.Held }
 
 // Skip says why a Node, or the VM under it, is no endpoint or not an ordinary one.
 type Skip struct {
-	Node, VM string
+	Node string `json:"node,omitempty"`
+	VM   string `json:"vm,omitempty"`
 	Finding
 }
 

@@ -14,16 +14,16 @@ import (
 // Addresses is what the controllers tell each other of twins that have no Service, by the twin's UID. It
 // is the Fleet's, because the release of a departed tenant's last twin ends the Tenant.
 type Addresses struct {
-	// Inquests has the twins in their grace that a new Service would take over.
-	Inquests Notes[types.UID, Inquest]
+	// LiveReads has the twins in their grace that a new Service would take over.
+	LiveReads Notes[types.UID, LiveRead]
 	// Released has when each deletion was sent that the cache has yet to show.
 	Released Notes[types.UID, time.Time]
 	// Damaged has what was last said of each parked twin with a damaged time.
 	Damaged Notes[types.UID, string]
 }
 
-// Inquest asks for a live read that shows a twin's Service to be gone.
-type Inquest struct {
+// LiveRead is a request for the read that shows a twin's Service to be gone.
+type LiveRead struct {
 	// FirstName is that of the twin when it was asked. Proven is zero until the read has answered.
 	FirstName string
 	Proven    time.Time

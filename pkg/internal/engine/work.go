@@ -1,11 +1,14 @@
 package engine
 
 import (
+	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/remote"
@@ -45,6 +48,17 @@ func (w *Work) Write(object string, state []byte, send func() error) error {
 		return send()
 	}
 	return w.Tenant.contests.write(object, state, send)
+}
+
+// PatchTwin brings a twin from one state to another, unless it has changed since. want gets the answer.
+func (w *Work) PatchTwin(ctx context.Context, have, want *corev1.Service) error {
+	difference, err := client.MergeFrom(have).Data(want)
+	if err != nil {
+		return err
+	}
+	return w.Write(want.Name, difference, func() error {
+		return w.ToInfra.Patch(ctx, want, client.MergeFromWithOptions(have, client.MergeFromWithOptimisticLock{}))
+	})
 }
 
 // Delete is Write for a deletion. Deleting the same UID again shows only that the cache is behind.

@@ -23,8 +23,8 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Listing is the answer of `kvfleet services`.
-type Listing struct {
+// ServiceList is the answer of `kvfleet services`.
+type ServiceList struct {
 	Services []Summary `json:"services"`
 	// Unseen says what may be missing from Services.
 	Unseen []string `json:"unseen"`
@@ -49,7 +49,7 @@ type Summary struct {
 	allHosts []string
 }
 
-// Filter narrows a Listing. The zero Filter keeps everything.
+// Filter narrows a ServiceList. The zero Filter keeps everything.
 type Filter struct {
 	// Namespace is that of the tenants' Clusters or Secrets.
 	Namespace string
@@ -58,38 +58,38 @@ type Filter struct {
 }
 
 // List reads the fleet's load balancers from the infra cluster alone.
-func List(ctx context.Context, c *fleetclient.Client, filter Filter) (_ Listing, err error) {
+func List(ctx context.Context, c *fleetclient.Client, filter Filter) (_ ServiceList, err error) {
 	in, namespaces := Inventory{Instance: c.Instance, Fleet: c.Fleet, InfraIDOf: c.InfraIDOf}, []string{""}
 	if filter.Namespace != "" {
 		namespaces = c.InfraNamespaces(tenant.ID{Namespace: filter.Namespace})
 	}
 	if in.Twins, err = c.ListTwins(ctx, namespaces...); apierrors.IsForbidden(err) && filter.Namespace == "" {
-		return Listing{}, fmt.Errorf("name a namespace with -n: %w", err)
+		return ServiceList{}, fmt.Errorf("name a namespace with -n: %w", err)
 	} else if err != nil {
-		return Listing{}, err
+		return ServiceList{}, err
 	}
 	if in.Slices, err = c.ListSlices(ctx, namespaces...); err != nil {
-		return Listing{}, err
+		return ServiceList{}, err
 	}
 	if errors.Is(c.FleetUnseen, fleetclient.ErrNoFleet) && !in.HasTwins() {
-		return Listing{}, c.FleetUnseen // an empty answer for a misspelt --instance would look like health
+		return ServiceList{}, c.FleetUnseen // an empty answer for a misspelt --instance would look like health
 	}
-	listing := in.List(filter)
+	list := in.List(filter)
 	if c.FleetUnseen != nil {
-		listing.Unseen = append(listing.Unseen, "refused and degraded Services, which the controller reports: "+c.FleetUnseen.Error())
+		list.Unseen = append(list.Unseen, "refused and degraded Services, which the controller reports: "+c.FleetUnseen.Error())
 	}
 	// An empty answer for a misspelt host would look like leave to drain.
-	if filter.Host != "" && len(listing.Services) == 0 {
+	if filter.Host != "" && len(list.Services) == 0 {
 		if hosts, err := c.Hosts(ctx); err != nil {
-			listing.Unseen = append(listing.Unseen, fmt.Sprintf("whether there is an infra node %s: %v", filter.Host, err))
+			list.Unseen = append(list.Unseen, fmt.Sprintf("whether there is an infra node %s: %v", filter.Host, err))
 		} else if _, exists := hosts[filter.Host]; !exists {
-			return Listing{}, fmt.Errorf("--host: the infra cluster has no node %s", filter.Host)
+			return ServiceList{}, fmt.Errorf("--host: the infra cluster has no node %s", filter.Host)
 		}
 	}
-	return listing, nil
+	return list, nil
 }
 
-// Inventory is what a Listing is made from.
+// Inventory is what a ServiceList is made from.
 type Inventory struct {
 	Instance  string
 	Fleet     *status.Fleet
@@ -109,8 +109,8 @@ func (in Inventory) HasTwins() bool {
 }
 
 // List sorts the Services by tenant and name.
-func (in Inventory) List(filter Filter) Listing {
-	listing := Listing{Services: []Summary{}, Unseen: in.missing(filter.Namespace)}
+func (in Inventory) List(filter Filter) ServiceList {
+	list := ServiceList{Services: []Summary{}, Unseen: in.missing(filter.Namespace)}
 	for _, s := range in.summaries() {
 		switch {
 		case filter.Namespace != "" && !strings.HasPrefix(s.Tenant, filter.Namespace+"/"):
@@ -119,13 +119,13 @@ func (in Inventory) List(filter Filter) Listing {
 		case !filter.Problems && s.Twin == "":
 		default:
 			s.OnlyHost = filter.Host != "" && !slices.ContainsFunc(s.Hosts, func(host string) bool { return host != filter.Host })
-			listing.Services = append(listing.Services, s)
+			list.Services = append(list.Services, s)
 		}
 	}
-	slices.SortFunc(listing.Services, func(a, b Summary) int {
+	slices.SortFunc(list.Services, func(a, b Summary) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Twin, b.Twin))
 	})
-	return listing
+	return list
 }
 
 func (in Inventory) summaries() (all []Summary) {

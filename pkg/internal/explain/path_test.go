@@ -161,7 +161,7 @@ func TestTheReportStandsInForTheTenant(t *testing.T) {
 		unseen            int
 	}{
 		{name: "nothing to report", leftOut: list{"b NoPod"}},
-		{name: "a reason", services: published(status.Service{LeftOut: []status.LeftOut{{VM: "b", Finding: desired.Finding{Reason: names.PodsNotReady}}}}), leftOut: list{"b PodsNotReady"}},
+		{name: "a reason", services: published(status.Service{LeftOut: []desired.Skip{{VM: "b", Finding: desired.Finding{Reason: names.PodsNotReady}}}}), leftOut: list{"b PodsNotReady"}},
 		{name: "a problem", services: published(status.Service{Problems: []desired.Finding{{Reason: names.NoEndpoints}}}), problems: list{"pod NoEndpoints"}, leftOut: list{"b NoPod"}},
 		{name: "Services that did not fit", services: status.Services{Omitted: 1}, leftOut: list{"b NotWritten"}, unseen: 1},
 		{name: "reasons that did not fit", services: published(status.Service{Omitted: 1}), leftOut: list{"b NotWritten"}, unseen: 1},

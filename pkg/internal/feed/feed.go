@@ -89,23 +89,16 @@ func (f *feed) run(ctx context.Context) {
 		switch {
 		case attempt.Err() != nil:
 		case err == nil:
-			sleep(attempt, f.dog.Pause())
+			_ = kube.Sleep(attempt, f.dog.Pause())
 		case f.Optional != nil && f.Optional(err):
 			f.doWithout(ctx, err)
-			sleep(attempt, absentPause)
+			_ = kube.Sleep(attempt, absentPause)
 		default:
 			f.failed(ctx, err)
-			sleep(ctx, kube.Delay(err))
-			sleep(attempt, wait.Jitter(pause, 0.5))
+			_ = kube.Sleep(ctx, kube.Delay(err))
+			_ = kube.Sleep(attempt, wait.Jitter(pause, 0.5))
 			pause = min(2*pause, longestPause)
 		}
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
 	}
 }
 

@@ -56,7 +56,7 @@ func (f *feed) listAndWatch(ctx context.Context) (err error) {
 			if err == nil && watchdog.WentBack(f.version, page.GetResourceVersion()) {
 				return nil
 			}
-			sleep(ctx, f.dog.Pause())
+			_ = kube.Sleep(ctx, f.dog.Pause())
 		}
 	}
 	return fmt.Errorf("list %s: %w", f.Name, err)
@@ -106,7 +106,7 @@ func (f *feed) holdBack(ctx context.Context, verb string, err error) bool {
 		return false
 	}
 	f.failed(ctx, fmt.Errorf("%s %s: %w", verb, f.Name, err))
-	sleep(ctx, delay)
+	_ = kube.Sleep(ctx, delay)
 	return ctx.Err() == nil
 }
 

@@ -42,6 +42,15 @@ func Delay(err error) time.Duration {
 	return time.Duration(min(max(seconds, 0), longestDelay)) * time.Second
 }
 
+// Sleep waits for the duration, or returns the cause with which ctx has ended.
+func Sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+	return context.Cause(ctx)
+}
+
 type noWaitingKey struct{}
 
 // NoWaiting makes the requests under ctx fail on Retry-After, with an error that carries the Delay.

@@ -44,7 +44,7 @@ func (c *Connection) get(ctx context.Context, target func() string) (*answer, er
 		if pause == 0 && tries < shedTries && c.answered.Load() && (apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)) {
 			pause = shedPause
 		}
-		if pause == 0 || time.Since(began)+pause > shedPatience || sleep(ctx, pause) != nil {
+		if pause == 0 || time.Since(began)+pause > shedPatience || kube.Sleep(ctx, pause) != nil {
 			return nil, err
 		}
 	}
@@ -126,13 +126,4 @@ func statusError(body []byte, code, retryAfter int32) error {
 	return &apierrors.StatusError{ErrStatus: metav1.Status{
 		Code: status.Code, Message: text.Plain(status.Message, 300), Details: &metav1.StatusDetails{RetryAfterSeconds: retryAfter},
 	}}
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(duration):
-		return nil
-	}
 }

@@ -189,7 +189,7 @@ func (s *stream[O, P, T]) prepareWatch(ctx context.Context, cause error) error {
 	if step == watchdog.ReplaceSilent {
 		metrics.SilentWatches.WithLabelValues(string(kube.Tenant)).Inc()
 	}
-	if err := sleep(ctx, s.dog.Pause()); err != nil || step == watchdog.Resume {
+	if err := kube.Sleep(ctx, s.dog.Pause()); err != nil || step == watchdog.Resume {
 		return err
 	}
 	if err := s.checkVersion(ctx); err != nil || step == watchdog.CheckVersion {

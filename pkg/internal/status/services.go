@@ -28,16 +28,9 @@ type Service struct {
 	Twin string `json:"twin,omitempty"`
 	// Problems are those in the Service's conditions.
 	Problems []desired.Finding `json:"problems,omitempty"`
-	LeftOut  []LeftOut         `json:"leftOut,omitempty"`
+	LeftOut  []desired.Skip    `json:"leftOut,omitempty"`
 	// Omitted counts the entries of LeftOut that did not fit.
 	Omitted int `json:"omitted,omitempty"`
-}
-
-// LeftOut is a Node with pods, or the VM under it, that gets no traffic.
-type LeftOut struct {
-	VM   string `json:"vm,omitempty"`
-	Node string `json:"node,omitempty"`
-	desired.Finding
 }
 
 // Services is the part of a tenant's row that is about single Services.
@@ -57,10 +50,7 @@ func NewService(key types.NamespacedName, v desired.Verdict) (s Service, worthRe
 			s.Problems = append(s.Problems, desired.Findingf(finding.Reason, "%s", finding.Message)) // which shortens it
 		}
 	}
-	for _, skip := range v.Details.LeftOut {
-		s.LeftOut = append(s.LeftOut, LeftOut{VM: skip.VM, Node: skip.Node, Finding: skip.Finding})
-	}
-	if len(s.Problems)+len(s.LeftOut) == 0 {
+	if s.LeftOut = v.Details.LeftOut; len(s.Problems)+len(s.LeftOut) == 0 {
 		return s, false
 	}
 	s.Name, s.Twin, s.Omitted = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength), v.Details.Twin, v.Details.Omitted

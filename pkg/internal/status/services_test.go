@@ -19,7 +19,7 @@ func TestServicesGiveWayFairlyAndAreCounted(t *testing.T) {
 			}
 			items = append(items, Service{Name: fmt.Sprint("default/web-", i), Problems: []desired.Finding{{Reason: names.NoNodePorts, Message: noise}}})
 		}
-		return NewServices(append(items, Service{Name: "a/only-left-out", LeftOut: []LeftOut{{VM: "vm"}}}))
+		return NewServices(append(items, Service{Name: "a/only-left-out", LeftOut: []desired.Skip{{VM: "vm"}}}))
 	}
 	rows := []Tenant{{ID: "small/a", Services: refused(1)}}
 	for i := range 50 {

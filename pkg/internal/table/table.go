@@ -111,6 +111,19 @@ func (t *Table[T]) Find(index *Index[T], term string) []*T {
 	return t.postings.find(index.digest(term))
 }
 
+// Any reports whether a value that index lists under term matches. It stops at the first, and match
+// must not use the table.
+func (t *Table[T]) Any(index *Index[T], term string, match func(*T) bool) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	key := index.digest(term)
+	if set := t.postings.several[key]; set != nil {
+		return slices.ContainsFunc(set.values, match)
+	}
+	value := t.postings.single[key]
+	return value != nil && match(value)
+}
+
 // Count is the length of what Find would return.
 func (t *Table[T]) Count(index *Index[T], term string) int {
 	t.mu.RLock()
@@ -131,6 +144,17 @@ func (t *Table[T]) Subscribe(ctx context.Context, notify func(before, after *T))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.subscribers = append(slices.DeleteFunc(slices.Clone(t.subscribers), subscriber[T].ended), subscriber[T]{ctx.Done(), notify})
+}
+
+// Both returns a subscriber that calls visit with a changed row as it is and as it was, where there is one.
+func Both[T any](visit func(*T)) func(before, after *T) {
+	return func(before, after *T) {
+		for _, row := range [...]*T{after, before} {
+			if row != nil {
+				visit(row)
+			}
+		}
+	}
 }
 
 // Set applies one watch event, in a table that is never told to Remember. A nil value deletes the row.

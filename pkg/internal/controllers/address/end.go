@@ -24,13 +24,7 @@ func End(ctx context.Context, w *engine.Work, ending desired.Ending) error {
 		return release(ctx, w, ending)
 	}
 	parked := ending.Parked.DeepCopy()
-	difference, err := client.MergeFrom(ending.Twin).Data(parked)
-	if err != nil {
-		return err
-	}
-	if err := w.Write(parked.Name, difference, func() error {
-		return w.ToInfra.Patch(ctx, parked, client.MergeFromWithOptions(ending.Twin, client.MergeFromWithOptimisticLock{}))
-	}); err != nil {
+	if err := w.PatchTwin(ctx, ending.Twin, parked); err != nil {
 		return err
 	}
 	if ending.Why != "" {

@@ -37,7 +37,7 @@ func (r *reconciler) logOthersWrite(before, after *corev1.Service) {
 	if deleted {
 		notes.Released.Forget(before.UID)
 		notes.Damaged.Forget(before.UID)
-		notes.Inquests.Forget(before.UID)
+		notes.LiveReads.Forget(before.UID)
 	}
 	id, err := names.TenantOf(before)
 	if err != nil || released || before.Labels[names.InstanceLabel] != r.fleet.Instance || r.fleet.Gate.Of(before.Namespace) == nil {

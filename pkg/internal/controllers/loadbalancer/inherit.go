@@ -41,32 +41,32 @@ func (r *twinReconciler) delay(w *engine.Work, view desired.View, plan desired.T
 // provenGone reports whether a live read has shown that the twin's Service is gone. If not, it asks the
 // service controller for one: a tenant that hangs must not hold this controller's workers.
 func (r *twinReconciler) provenGone(w *engine.Work, twin *corev1.Service) bool {
-	inquests, asked := &w.Tenant.Addresses().Inquests, engine.Inquest{FirstName: names.FirstName(twin)}
-	switch inquest, _ := inquests.Get(twin.UID); {
-	case inquest == asked:
-	case inquest.FirstName == asked.FirstName && time.Since(inquest.Proven) < proofLife:
+	reads, asked := &w.Tenant.Addresses().LiveReads, engine.LiveRead{FirstName: names.FirstName(twin)}
+	switch read, _ := reads.Get(twin.UID); {
+	case read == asked:
+	case read.FirstName == asked.FirstName && time.Since(read.Proven) < proofLife:
 		return true
 	default:
-		inquests.Set(twin.UID, asked)
+		reads.Set(twin.UID, asked)
 		origin, _ := names.OriginOf(twin)
 		r.services.Add(w.Tenant, origin.Service)
 	}
 	return false
 }
 
-// answerInquest makes the live read that provenGone has asked for, if it has. cached is the Service that
+// proveGone makes the live read that provenGone has asked for, if it has. cached is the Service that
 // now has the name, or nil.
-func (r *serviceReconciler) answerInquest(ctx context.Context, w *engine.Work, twin *corev1.Service, cached *model.Service) (again time.Duration, err error) {
-	inquest, asked := w.Tenant.Addresses().Inquests.Get(twin.UID)
-	if !asked || !inquest.Proven.IsZero() || inquest.FirstName != names.FirstName(twin) || desired.BelongsTo(twin, cached) {
+func (r *serviceReconciler) proveGone(ctx context.Context, w *engine.Work, twin *corev1.Service, cached *model.Service) (again time.Duration, err error) {
+	read, asked := w.Tenant.Addresses().LiveReads.Get(twin.UID)
+	if !asked || !read.Proven.IsZero() || read.FirstName != names.FirstName(twin) || desired.BelongsTo(twin, cached) {
 		return 0, nil
 	}
 	live, err := readLive(ctx, w)
 	if err != nil || desired.BelongsTo(twin, live) {
 		return time.Second, err // the cache is behind
 	}
-	inquest.Proven = time.Now()
-	w.Tenant.Addresses().Inquests.Set(twin.UID, inquest)
+	read.Proven = time.Now()
+	w.Tenant.Addresses().LiveReads.Set(twin.UID, read)
 	r.offer(w, twin)
 	return 0, nil
 }
@@ -94,7 +94,7 @@ func clearWay(ctx context.Context, w *engine.Work, view desired.View, plan desir
 
 // inherited carries on under the name of the twin that was just taken over.
 func (r *twinReconciler) inherited(ctx context.Context, w *engine.Work, twin *corev1.Service) {
-	w.Tenant.Addresses().Inquests.Forget(twin.UID)
+	w.Tenant.Addresses().LiveReads.Forget(twin.UID)
 	w.Tenant.Addresses().Damaged.Forget(twin.UID)
 	w.Tenant.Orphans.Forget(twin.Name)
 	w.Tenant.Twins.Forget(w.Key.Name)

@@ -29,7 +29,7 @@ func (r *serviceReconciler) endUnwanted(ctx context.Context, w *engine.Work, ser
 			err = address.End(ctx, w, w.Snapshot.End(twin, service, time.Now()))
 		case w.Snapshot.Serves(twin, service):
 			w.Tenant.Orphans.Forget(twin.Name)
-			w.Tenant.Addresses().Inquests.Forget(twin.UID)
+			w.Tenant.Addresses().LiveReads.Forget(twin.UID)
 		default:
 			again, err = r.endOnProof(ctx, w, twin, service)
 		}
@@ -44,7 +44,7 @@ func (r *serviceReconciler) endOnProof(ctx context.Context, w *engine.Work, twin
 	// A Service that is simply not there looks the same as an API server that is being restored.
 	if asked := desired.BelongsTo(twin, service) && (service.Deleting || !service.HasNodePorts()); !asked {
 		if left := r.graceLeft(w.Tenant, twin); left > 0 {
-			wait, err = r.answerInquest(ctx, w, twin, service)
+			wait, err = r.proveGone(ctx, w, twin, service)
 			return sooner(wait, left), err
 		}
 	}

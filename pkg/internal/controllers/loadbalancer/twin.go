@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/desired"
@@ -125,13 +124,7 @@ func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired
 	if have == nil {
 		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
 	} else {
-		var difference []byte
-		if difference, err = client.MergeFrom(have).Data(twin); err != nil {
-			return err
-		}
-		err = w.Write(twin.Name, difference, func() error {
-			return w.ToInfra.Patch(ctx, twin, client.MergeFromWithOptions(have, client.MergeFromWithOptimisticLock{}))
-		})
+		err = w.PatchTwin(ctx, have, twin)
 	}
 	if err == nil && !w.ToInfra.DryRun {
 		w.Snapshot.Infra.RememberService(twin)

@@ -74,7 +74,7 @@ func repeat(ctx context.Context, failure string, step func(context.Context) erro
 		if failing = err != nil; failing {
 			pause = retryPause
 		}
-		if !sleep(ctx, pause) {
+		if kube.Sleep(ctx, pause) != nil {
 			return
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/internal/feed"
+	"github.com/kvfleet/kvfleet/pkg/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/internal/table"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -131,7 +132,7 @@ func (s *Source) Run(ctx context.Context, changed func()) {
 		if last := s.unready.Swap(&err); !errors.Is(err, feed.ErrNotSynced) && (*last).Error() != err.Error() && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Serving no tenant until the policies are read")
 		}
-		if !sleep(ctx, pause) {
+		if kube.Sleep(ctx, pause) != nil {
 			return
 		}
 	}
@@ -141,7 +142,7 @@ func (s *Source) Run(ctx context.Context, changed func()) {
 	var edited atomic.Bool
 	edited.Store(true)
 	s.objects.Subscribe(ctx, func(_, _ *object) { edited.Store(true) })
-	for sleep(ctx, period) {
+	for kube.Sleep(ctx, period) == nil {
 		before := s.state.Load().settings
 		if reread := s.files.poll(time.Now()); !edited.Swap(false) && !reread && !s.namespaces.due() {
 			continue
@@ -207,13 +208,4 @@ func (s *Source) update(ctx context.Context, before *policy.Settings) (err error
 	s.state.Store(next)
 	report(ctx, last, next)
 	return err
-}
-
-func sleep(ctx context.Context, duration time.Duration) (completed bool) {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
 }
