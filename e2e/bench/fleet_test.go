@@ -199,12 +199,12 @@ func (f *fleet) threeReplicas(*testing.B) figures {
 	time.Sleep(f.settling)
 	shares := map[string][]float64{}
 	for _, r := range f.replicas {
-		own := f.footprint(r)
+		own, tenants := f.footprint(r), f.scrape(r)("kvfleet_tenants", "state=engaged")/float64(len(f.tenants))
+		memory := (own.anonymous - f.empty.anonymous) / (f.restarted.anonymous - f.empty.anonymous)
+		liveHeap := (own.liveHeap - f.empty.liveHeap) / (f.restarted.liveHeap - f.empty.liveHeap)
 		for unit, share := range map[string]float64{
-			"PSS-MiB":         own.pss,
-			"memory-share":    (own.anonymous - f.empty.anonymous) / (f.restarted.anonymous - f.empty.anonymous),
-			"live-heap-share": (own.liveHeap - f.empty.liveHeap) / (f.restarted.liveHeap - f.empty.liveHeap),
-			"tenant-share":    f.scrape(r)("kvfleet_tenants", "state=engaged") / float64(len(f.tenants)),
+			"PSS-MiB": own.pss, "tenant-share": tenants, "memory-share": memory, "live-heap-share": liveHeap,
+			"memory-points-over": 100 * (memory - tenants), "live-heap-points-over": 100 * (liveHeap - tenants),
 		} {
 			shares[unit] = append(shares[unit], share)
 		}
