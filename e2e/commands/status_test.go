@@ -38,6 +38,7 @@ func TestStatusShowsTheFleetAndItsDeath(t *testing.T) {
 	}
 
 	f.expect("__complete plan "+served.Namespace+"/", 0, served.ID()+" :4")
+	f.expect("__complete status "+served.Namespace+"/", 0, served.ID()+" :4")
 	f.expect("__complete explain -n "+served.Namespace+" "+served.Name+" "+served.Home+"/we", 0, served.Home+"/web :4")
 
 	next := f.Run("--shards=2")

@@ -17,7 +17,7 @@ const completionTimeout = 3 * time.Second
 
 // complete offers what find returns. A shell has no place for an error, so one gives no offers.
 func (cmd *clientCommand) complete(typed string, find func(context.Context, *fleetclient.Client) ([]string, error)) (offers []string, _ cobra.ShellCompDirective) {
-	cmd.timeout = completionTimeout
+	cmd.timeout, cmd.withoutSettings = completionTimeout, false // the reports are read with the settings
 	_ = cmd.with(func(ctx context.Context, c *fleetclient.Client) (err error) {
 		offers, err = find(ctx, c)
 		return err

@@ -1,19 +1,16 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -33,8 +30,6 @@ const (
 	// reconcileTimeout bounds the live reads of a reconcile. Each write has a shorter limit of its own.
 	reconcileTimeout = 2 * time.Minute
 	longestHoldBack  = time.Minute
-	crowdMemory      = 500 * time.Millisecond
-	defaultPatience  = 50 * time.Millisecond
 )
 
 // Reconciler is one controller's decisions and its watches.
@@ -54,8 +49,6 @@ type ControllerOptions struct {
 	Name, LogKey string
 	// PerTenant is how many requests of one tenant may be in work at once.
 	Workers, PerTenant int
-	// Patience is how long a worker waits for one request before it turns to others.
-	Patience time.Duration
 }
 
 // Controller is a multicluster-runtime controller with a fair queue. A nil Controller is one that is
@@ -69,10 +62,6 @@ type Controller struct {
 	log        logr.Logger
 	// failing holds the requests whose failure has been logged.
 	failing sync.Map
-	// attended counts the live changes that a worker waits for, and crowded is when they were last more
-	// than two tenants could cause.
-	attended atomic.Int32
-	crowded  atomic.Pointer[time.Time]
 }
 
 // NewController returns a Controller that takes requests, and works on them once it is complete.
@@ -139,11 +128,8 @@ func (c *Controller) AddSince(t *Tenant, key table.Key, seen time.Time) {
 // AddBacklog queues work that no change has prompted, behind all that one has.
 func (c *Controller) AddBacklog(t *Tenant, key table.Key) { c.AddSince(t, key, time.Time{}) }
 
-// Busy reports whether the Controller is at work on a change of the tenant, or is about to be, or has
-// just been crowded with the changes of others.
-func (c *Controller) Busy(t *Tenant) bool {
-	return c != nil && (c.queue.Busy(t.name) || time.Since(ptr.Deref(c.crowded.Load(), time.Time{})) < crowdMemory)
-}
+// Busy reports whether the Controller is at work on a change of the tenant, or is about to be.
+func (c *Controller) Busy(t *Tenant) bool { return c != nil && c.queue.Busy(t.name) }
 
 // Bound refuses a tenant whose objects come and go under new names faster than it lets work be done.
 // Its caches stay small, so no other limit would keep the queue from growing.
@@ -160,13 +146,7 @@ func (t *Tenant) request(key table.Key) queue.Request {
 
 // Reconcile is called by the workers.
 func (c *Controller) Reconcile(_ context.Context, request queue.Request) (reconcile.Result, error) {
-	if !c.queue.Cause(request).IsZero() {
-		if int(c.attended.Add(1)) > 2*c.options.PerTenant {
-			c.crowded.Store(new(time.Now()))
-		}
-		defer c.attended.Add(-1)
-	}
-	return c.queue.Run(request, cmp.Or(c.options.Patience, defaultPatience), func() (reconcile.Result, error) {
+	return c.queue.Run(request, func() (reconcile.Result, error) {
 		result, err := c.reconcile(request)
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			c.queue.HoldBack(request, min(time.Duration(seconds)*time.Second, longestHoldBack))
