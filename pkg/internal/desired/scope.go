@@ -56,7 +56,7 @@ func (t Tenant) OwnsFinalizer(service *model.Service) bool {
 // infra cluster, so it gets no twin and loses no Node.
 func (t Tenant) NoVMs() Finding {
 	marked := func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] != "" && t.Keeps(twin) }
-	if t.hasMachine(t.Policy.VMs.Labels) || t.Inventory.AnyTwin(marked) {
+	if t.Inventory.AnyTwin(marked) || t.hasMachine(t.Policy.VMs.Labels) { // the second may search the whole namespace
 		return Finding{}
 	}
 	return Findingf(names.NoVMs, "no VM of the cluster is in this infra cluster, so it gets no load balancer here; if its VMs are here, the operator must correct vms.labels or vms.namespace")
