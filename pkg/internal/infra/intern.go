@@ -45,11 +45,11 @@ func intern(s string) string {
 // internMap returns entries with its strings interned, or an equal map that other rows already share.
 func internMap(entries map[string]string) map[string]string {
 	const most, longest = 32, 512
-	if len(entries) == 0 || len(entries) > most {
+	if len(entries) == 0 {
 		return entries
 	}
 	var hash uint64
-	small := true
+	small := len(entries) <= most
 	for key, value := range entries {
 		hash += maphash.Comparable(recentSeed, [...]string{key, value})
 		small = small && len(value) <= longest
