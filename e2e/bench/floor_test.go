@@ -80,11 +80,13 @@ func (r *relay) watch(through client.WithWatch, list client.ObjectList, namespac
 		// An API server closes a watch that falls behind a burst, as in a drain.
 		for ; err == nil; events, err = open(version) {
 			for event := range events.ResultChan() {
-				if object, isObject := event.Object.(client.Object); isObject {
-					version = object.GetResourceVersion()
-					if react := r.react.Load(); react != nil {
-						(*react)(object)
-					}
+				object, isObject := event.Object.(client.Object)
+				if !isObject { // an error, after which the wait for the relay's write fails
+					return
+				}
+				version = object.GetResourceVersion()
+				if react := r.react.Load(); react != nil {
+					(*react)(object)
 				}
 			}
 		}

@@ -47,8 +47,10 @@ type Reconciler interface {
 type ControllerOptions struct {
 	// Name labels its metrics. LogKey is the log key for the object of a request, if it has one.
 	Name, LogKey string
-	// PerTenant is how many requests of one tenant may be in work at once.
-	Workers, PerTenant int
+	Workers      int
+	// The rest are those of queue.Options.
+	PerTenant, BacklogAtOnce int
+	LivePatience             time.Duration
 }
 
 // Controller is a multicluster-runtime controller with a fair queue. A nil Controller is one that is
@@ -66,7 +68,8 @@ type Controller struct {
 
 // NewController returns a Controller that takes requests, and works on them once it is complete.
 func (f *Fleet) NewController(options ControllerOptions) *Controller {
-	return &Controller{options: options, fleet: f, queue: queue.New(options.Name, options.PerTenant, func(name multicluster.ClusterName) *queue.Budget {
+	sizes := queue.Options{Name: options.Name, PerTenant: options.PerTenant, BacklogAtOnce: options.BacklogAtOnce, LivePatience: options.LivePatience}
+	return &Controller{options: options, fleet: f, queue: queue.New(sizes, func(name multicluster.ClusterName) *queue.Budget {
 		if t := f.named(name); t != nil {
 			return &t.budget
 		}
@@ -128,7 +131,7 @@ func (c *Controller) AddSince(t *Tenant, key table.Key, seen time.Time) {
 // AddBacklog queues work that no change has prompted, behind all that one has.
 func (c *Controller) AddBacklog(t *Tenant, key table.Key) { c.AddSince(t, key, time.Time{}) }
 
-// Busy reports whether the Controller is at work on a change of the tenant, or is about to be.
+// Busy reports whether the Controller has changes of the tenant to carry out, or a crowd of others'.
 func (c *Controller) Busy(t *Tenant) bool { return c != nil && c.queue.Busy(t.name) }
 
 // Bound refuses a tenant whose objects come and go under new names faster than it lets work be done.

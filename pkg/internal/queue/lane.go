@@ -33,8 +33,8 @@ type item struct {
 	// detached says that the work goes on without its worker, and outcome how that ended.
 	detached bool
 	outcome  *outcome
-	// admitted is set while the work counts towards backlogAtOnce, and ends that.
-	admitted *time.Timer
+	// discharge, if set, stops the work from counting towards BacklogAtOnce.
+	discharge func()
 }
 
 // lane is one tenant's part of a queue.
@@ -69,7 +69,7 @@ func (q *Fair) schedule(l *lane) {
 		}
 	case now.Before(l.resume()):
 		q.scheduleAt(l, l.resume())
-	case l.inWork < q.perTenant:
+	case l.inWork < q.PerTenant:
 		for p := range l.order {
 			if len(l.order[p]) > 0 && !l.inTurn[p] {
 				l.inTurn[p], q.turns[p] = true, append(q.turns[p], l)
@@ -93,7 +93,7 @@ func (q *Fair) scheduleAt(l *lane, when time.Time) {
 
 // next takes the lane's first request of a priority, if the lane may work.
 func (q *Fair) next(l *lane, p priority) (Request, bool) {
-	for now := time.Now(); l.inWork < q.perTenant && !now.Before(l.resume()) && len(l.order[p]) > 0; {
+	for now := time.Now(); l.inWork < q.PerTenant && !now.Before(l.resume()) && len(l.order[p]) > 0; {
 		request := pop(&l.order[p])
 		switch it := l.items[request]; {
 		case it == nil || it.holds > 0:
@@ -110,7 +110,7 @@ func (q *Fair) next(l *lane, p priority) (Request, bool) {
 			it.stopTimer()
 			it.holds, it.started, it.cause, it.changed = 1, now, earliest(it.cause, it.changed), time.Time{}
 			if l.inWork++; p == backlog {
-				q.admit(it)
+				q.admit(request, it)
 			}
 			q.metrics.latency.Observe(now.Sub(it.queued).Seconds())
 			return request, true

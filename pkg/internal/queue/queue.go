@@ -18,25 +18,38 @@ const firstRetry, longestRetry = 25 * time.Millisecond, 10 * time.Second
 // Request is a tenant and the key of an object in it.
 type Request = mcreconcile.Request
 
+// Options size a queue.
+type Options struct {
+	// Name labels its metrics.
+	Name string
+	// PerTenant is how many requests of one tenant may be in work at once.
+	PerTenant int
+	// BacklogAtOnce, unless zero, bounds the backlog in work, over all tenants.
+	BacklogAtOnce int
+	// LivePatience, unless zero, is how long a worker waits for the first try of a live change.
+	LivePatience time.Duration
+}
+
 // Fair implements workqueue.TypedRateLimitingInterface.
 type Fair struct {
-	perTenant int
-	budgetOf  func(multicluster.ClusterName) *Budget
-	metrics   queueMetrics
+	Options
+	budgetOf func(multicluster.ClusterName) *Budget
+	metrics  queueMetrics
 
 	mu      sync.Mutex
 	ready   sync.Cond
 	lanes   map[multicluster.ClusterName]*lane
 	turns   [priorities][]*lane
 	waiting int
-	// admitted counts the backlog in work.
-	admitted int
-	stopped  bool
+	stopped bool
+	// admitted is the backlog in work, and attended the live changes that have a worker's LivePatience.
+	admitted, attended tally
+	crowded            time.Time
 }
 
-// New returns a queue that has at most perTenant items of one tenant in work. name labels its metrics.
-func New(name string, perTenant int, budgetOf func(multicluster.ClusterName) *Budget) *Fair {
-	q := &Fair{perTenant: perTenant, budgetOf: budgetOf, metrics: newMetrics(name), lanes: map[multicluster.ClusterName]*lane{}}
+// New returns an empty queue.
+func New(options Options, budgetOf func(multicluster.ClusterName) *Budget) *Fair {
+	q := &Fair{Options: options, budgetOf: budgetOf, metrics: newMetrics(options.Name), lanes: map[multicluster.ClusterName]*lane{}}
 	q.ready.L = &q.mu
 	return q
 }
@@ -195,7 +208,10 @@ func (q *Fair) Done(request Request) {
 		return
 	}
 	l.inWork--
-	q.discharge(it)
+	if it.discharge != nil {
+		it.discharge()
+		it.discharge = nil
+	}
 	if !it.started.IsZero() {
 		q.metrics.duration.Observe(time.Since(it.started).Seconds())
 		it.started = time.Time{}
@@ -226,14 +242,6 @@ func (q *Fair) LenOf(name multicluster.ClusterName) int {
 		return len(l.items)
 	}
 	return 0
-}
-
-// Busy reports whether a tenant has a request in work, or a live change that waits.
-func (q *Fair) Busy(name multicluster.ClusterName) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	l := q.lanes[name]
-	return l != nil && (l.inWork > 0 || len(l.order[live]) > 0)
 }
 
 // ShutDown makes every Get return.

@@ -21,7 +21,7 @@ func req(name string) Request {
 
 func newQueue(perTenant int) *Fair {
 	budgets := map[multicluster.ClusterName]*Budget{"a": {}, "b": {}, "c": {}}
-	return New("test", perTenant, func(name multicluster.ClusterName) *Budget { return budgets[name] })
+	return New(Options{Name: "test", PerTenant: perTenant}, func(name multicluster.ClusterName) *Budget { return budgets[name] })
 }
 
 func TestOrder(t *testing.T) {
@@ -128,7 +128,7 @@ func TestATenantOverItsRateRestsAlone(t *testing.T) {
 func TestRefusedWritesHoldUpOnlyTheirOwnQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		twins := newQueue(1)
-		slices := New("test", 1, twins.budgetOf)
+		slices := New(Options{Name: "test", PerTenant: 1}, twins.budgetOf)
 		expectTwin, expectSlice := taker(t, twins), taker(t, slices)
 		twins.Add(req("a1"))
 		expectTwin("a1")
@@ -192,14 +192,13 @@ func TestHoldBackOutlastsALiveChange(t *testing.T) {
 
 func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const patience = 50 * time.Millisecond
 		q, failure := newQueue(1), errors.New("too late")
 		expect := taker(t, q)
 		q.Add(req("a1"))
 		expect("a1")
 		began := time.Now()
-		result, err := q.Run(req("a1"), patience, func() (reconcile.Result, error) { time.Sleep(time.Minute); return reconcile.Result{}, failure })
-		if took := time.Since(began); took != patience || err != nil {
+		result, err := q.Run(req("a1"), func() (reconcile.Result, error) { time.Sleep(time.Minute); return reconcile.Result{}, failure })
+		if took := time.Since(began); took != defaultPatience || err != nil {
 			t.Fatalf("the worker was kept for %v and got %v", took, err)
 		}
 		q.Forget(req("a1")) // as controller-runtime does
@@ -210,7 +209,7 @@ func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
 		expect("")
 		time.Sleep(time.Minute)
 		expect("a1")
-		if _, err := q.Run(req("a1"), patience, nil); !errors.Is(err, failure) {
+		if _, err := q.Run(req("a1"), nil); !errors.Is(err, failure) {
 			t.Fatalf("got %v, want the error of the slow work", err)
 		}
 		q.AddRateLimited(req("a1"))
@@ -220,7 +219,7 @@ func TestSlowWorkFreesItsWorkerAndStillReturnsItsError(t *testing.T) {
 }
 
 func TestTheStandardSeriesAreServed(t *testing.T) {
-	q := New("served", 1, func(multicluster.ClusterName) *Budget { return &Budget{} })
+	q := New(Options{Name: "served", PerTenant: 1}, func(multicluster.ClusterName) *Budget { return &Budget{} })
 	q.Add(req("a1"))
 	families, err := metrics.Registry.Gather()
 	if err != nil {

@@ -7,21 +7,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// detachedDelay is the RequeueAfter of work that is still under way. The queue takes it for that.
-const detachedDelay = time.Hour + time.Nanosecond
+const (
+	// defaultPatience is how long a worker waits for one request before it turns to others.
+	defaultPatience = 50 * time.Millisecond
+	// detachedDelay is the RequeueAfter of work that is still under way. The queue takes it for that.
+	detachedDelay = time.Hour + time.Nanosecond
+)
 
 type outcome struct {
 	result reconcile.Result
 	err    error
 }
 
-// Run does the work of a request, and never lets a server that hangs keep the worker. Work that outlasts
-// patience goes on by itself, and still counts against its tenant's share. When it ends, the request is
+// Run does the work of a request, and never lets a server that hangs keep the worker. Work that takes
+// long goes on by itself, and still counts against its tenant's share. When it ends, the request is
 // handed out once more, and Run then returns its outcome.
-func (q *Fair) Run(request Request, patience time.Duration, work func() (reconcile.Result, error)) (reconcile.Result, error) {
+func (q *Fair) Run(request Request, work func() (reconcile.Result, error)) (reconcile.Result, error) {
 	if late := q.takeOutcome(request); late != nil {
 		return late.result, late.err
 	}
+	patience, leave := q.attend(request)
+	defer leave()
 	finished, detached := make(chan outcome), make(chan struct{})
 	go func() {
 		growStack()

@@ -26,12 +26,13 @@ import (
 func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, grace time.Duration) (*engine.Controller, error) {
 	var twins, services *engine.Controller
 	if fleet.Twins {
-		twins = fleet.NewController(engine.ControllerOptions{Name: "twin", LogKey: "twin", Workers: 16, PerTenant: 4})
+		// All else in a first start follows from its twins, so pacing those paces the whole.
+		twins = fleet.NewController(engine.ControllerOptions{Name: "twin", LogKey: "twin", Workers: 16, PerTenant: 4, BacklogAtOnce: 64})
 		services = fleet.NewController(engine.ControllerOptions{Name: "service", LogKey: "service", Workers: 32, PerTenant: 2})
 	}
 	// While the infra cluster is slow, as in a drain, changes had better wait in the queue than at the API
 	// server: here those of one twin merge into one write.
-	slices := fleet.NewController(engine.ControllerOptions{Name: "slice", LogKey: "twin", Workers: 32, PerTenant: 4, Patience: 250 * time.Millisecond})
+	slices := fleet.NewController(engine.ControllerOptions{Name: "slice", LogKey: "twin", Workers: 32, PerTenant: 4, LivePatience: 250 * time.Millisecond})
 	sliceReconciler := &sliceReconciler{fleet: fleet, slices: slices, services: services}
 	vms.Notify(sliceReconciler.vmChanged)
 	if err := slices.Complete(mgr, sliceReconciler); err != nil || !fleet.Twins {

@@ -24,13 +24,14 @@ import (
 
 // slicesFirst bounds how long a Node's new address waits for the slices. In a drain both are due
 // at once, and every moment that a slice is late is lost traffic.
-const slicesFirst = 3 * time.Second
+const slicesFirst = 2 * time.Second
 
 // eventPatience outlasts the longest Retry-After. It also ends what a tenant that has left was owed.
 const eventPatience = 2 * time.Minute
 
 type reconciler struct {
-	nodes, slices *engine.Controller
+	nodes      *engine.Controller
+	slicesBusy func(*engine.Tenant) bool
 	// owed has the Events that tell of a finished write, which no later reconcile would come to again.
 	owed engine.Notes[string, func(context.Context, *engine.Work) error]
 }
@@ -39,7 +40,7 @@ func owedKey(w *engine.Work) string { return w.Tenant.InfraID.String() + "/" + w
 
 // Setup adds the controller to the manager. slices is the slice controller, or nil if that is off.
 func Setup(mgr mcmanager.Manager, fleet *engine.Fleet, vms *vm.Reconciler, slices *engine.Controller) error {
-	r := &reconciler{slices: slices, nodes: fleet.NewController(engine.ControllerOptions{Name: "node", LogKey: "node", Workers: 32, PerTenant: 2})}
+	r := &reconciler{slicesBusy: slices.Busy, nodes: fleet.NewController(engine.ControllerOptions{Name: "node", LogKey: "node", Workers: 32, PerTenant: 2})}
 	vms.Notify(r.vmChanged)
 	return r.nodes.Complete(mgr, r)
 }
@@ -107,9 +108,12 @@ func (r *reconciler) sync(ctx context.Context, w *engine.Work) (reconcile.Result
 	return reconcile.Result{}, err
 }
 
+// yieldToSlices counts from the change, so that Nodes which queue behind each other wait only once.
 func (r *reconciler) yieldToSlices(ctx context.Context, w *engine.Work) {
 	const interval = 50 * time.Millisecond
-	_ = wait.PollUntilContextTimeout(ctx, interval, slicesFirst, true, func(context.Context) (bool, error) { return !r.slices.Busy(w.Tenant), nil })
+	_ = wait.PollUntilContextCancel(ctx, interval, true, func(context.Context) (bool, error) {
+		return time.Since(w.Changed) >= slicesFirst || !r.slicesBusy(w.Tenant), nil
+	})
 }
 
 // deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.

@@ -34,11 +34,13 @@ type rig struct {
 	// onEvent, if set, answers each Event.
 	onEvent apitest.Fault
 	writes  []string
+	changed time.Time
 }
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, World: testworld.New()}
+		r.reconciler.slicesBusy = func(*engine.Tenant) bool { return false }
 		r.node = r.Inventory.Node("a")
 		r.node.UID = "uid-a"
 		r.Caches.Remote.Nodes.Set(table.Key{Name: "a"}, table.Row[model.Node]{Value: r.node, Version: "1"})
@@ -70,7 +72,7 @@ func (r *rig) accept(request apitest.Request) *http.Response {
 
 func (r *rig) reconcile() error {
 	_, err := r.reconciler.Reconcile(kube.NoWaiting(r.Context()), &engine.Work{
-		Key: table.Key{Name: "a"}, Tenant: &r.owner, Snapshot: r.Caches, Conn: &remote.Connection{Cache: *r.Caches.Remote},
+		Key: table.Key{Name: "a"}, Tenant: &r.owner, Changed: r.changed, Snapshot: r.Caches, Conn: &remote.Connection{Cache: *r.Caches.Remote},
 		ToInfra: kube.Writer{Client: r.infra.Client()}, ToTenant: kube.Writer{Client: r.tenant.Client()},
 	})
 	return err
@@ -165,6 +167,29 @@ func TestTheEventOfAFinishedWriteIsSentAgainIfItIsShed(t *testing.T) {
 					}
 				}
 				testworld.Check(r.T, "writes", r.writes, test.want)
+			})
+		})
+	}
+}
+
+func TestANewAddressWaitsForTheSlices(t *testing.T) {
+	for _, test := range []struct {
+		name            string
+		age, busy, want time.Duration
+	}{
+		{"no slice is due", 0, 0, 0},
+		{"until they are written", 0, time.Second, time.Second},
+		{"not for ever", 0, time.Hour, slicesFirst},
+		{"only once behind other Nodes", slicesFirst, time.Hour, 0},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				began := time.Now()
+				r.changed, r.node.Addresses[0].Address = began.Add(-test.age), "10.0.0.9"
+				r.reconciler.slicesBusy = func(*engine.Tenant) bool { return time.Since(began) < test.busy }
+				if err := r.reconcile(); err != nil || len(r.writes) != 1 || time.Since(began) != test.want {
+					r.Errorf("wrote %q after %v, with the error %v; want one write after %v", r.writes, time.Since(began), err, test.want)
+				}
 			})
 		})
 	}
