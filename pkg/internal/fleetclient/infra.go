@@ -41,8 +41,8 @@ func (c *Client) InfraNamespaces(ids ...tenant.ID) (namespaces []string) {
 // Watch fills the controller's cache for one infra namespace, and keeps it current until ctx ends.
 func (c *Client) Watch(ctx context.Context, namespace string) (*infra.Cache, error) {
 	cache := infra.NewCache(c.Infra, []string{namespace})
-	go cache.Feeds.Start(ctx) //nolint:errcheck // Wait returns the failures
-	if err := cache.Feeds.Wait(ctx, time.Time{}); err != nil {
+	go cache.Start(ctx) //nolint:errcheck // Wait returns the failures
+	if err := cache.Wait(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the infra namespace %s: %w", namespace, err)
 	}
 	return cache, nil

@@ -57,7 +57,7 @@ const (
 	VMLauncherMissing Reason = "VMLauncherMissing"
 )
 
-// Reasons of Normal Events on a tenant Node, beside NodeDeleted.
+// NodeInitialized is the reason of a Normal Event on a tenant Node, as NodeDeleted is.
 const NodeInitialized Reason = "NodeInitialized"
 
 // Reasons for the state of a tenant.
