@@ -1,8 +1,10 @@
 IMG ?=
 IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
 DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# The first release.
+FROM ?= b5444c9
 
-.PHONY: image deploy dist check-dist manifest-tools generate-chart
+.PHONY: image deploy dist check-dist check-upgrade manifest-tools generate-chart
 
 image: ## Build the image for amd64 and arm64 with Docker, and push it to IMG
 	$(if $(IMG),,$(error set IMG=REGISTRY/kvfleet:TAG))
@@ -16,6 +18,9 @@ dist: ## Write archives, install.yaml for the image IMG, the config schema and c
 
 check-dist: ## Serve tenants with the binaries from a release archive and from go install
 	hack/check-dist.sh
+
+check-upgrade: build ## Roll a fleet from the release FROM to this checkout and back, under that release's roles
+	hack/check-upgrade.sh '$(FROM)'
 
 generate: generate-chart
 

@@ -3,6 +3,7 @@ package lab
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -89,7 +90,8 @@ func (s *Server) installCRD(crd *apiextensionsv1.CustomResourceDefinition) error
 
 // InstallRBAC creates the ServiceAccount and the roles that ship in config/rbac.
 func (s *Server) InstallRBAC() error {
-	objects, err := s.lab.readManifests("config/rbac/service_account.yaml", "config/rbac/role.yaml", "config/rbac/role_binding.yaml")
+	roles := cmp.Or(s.lab.options.Roles, "config/rbac/role.yaml")
+	objects, err := s.lab.readManifests("config/rbac/service_account.yaml", roles, "config/rbac/role_binding.yaml")
 	if err != nil {
 		return err
 	}

@@ -44,6 +44,8 @@ type Options struct {
 	NoClusterAPI bool
 	// OwnInfraEtcd gives the infra cluster an etcd that no tenant shares, so that it can be restored.
 	OwnInfraEtcd bool
+	// Roles is the file with kvfleet's roles in the infra cluster; config/rbac/role.yaml by default.
+	Roles string
 	// Progress receives a line for each slow step.
 	Progress io.Writer
 }

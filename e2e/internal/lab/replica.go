@@ -53,6 +53,14 @@ func (f *Fleet) Config(body string) string {
 // last, so they override those.
 func (f *Fleet) Run(flags ...string) *Replica {
 	f.T.Helper()
+	binary, err := f.Lab.KvfleetBinary()
+	f.Must(err)
+	return f.RunBinary(binary, flags...)
+}
+
+// RunBinary is Run with another build of kvfleet.
+func (f *Fleet) RunBinary(binary string, flags ...string) *Replica {
+	f.T.Helper()
 	metrics, probes := FreeAddress(), FreeAddress()
 	r := &Replica{fleet: f, ID: f.Lab.Unique("replica"), MetricsURL: "http://" + metrics, ProbeURL: "http://" + probes}
 	args := []string{
@@ -63,12 +71,11 @@ func (f *Fleet) Run(flags ...string) *Replica {
 	if !f.ClusterWide && !hasNamespaces {
 		args = append(args, "--namespaces="+strings.Join(f.Namespaces(), ","))
 	}
-	binary, err := f.Lab.KvfleetBinary()
-	f.Must(err)
 	cmd := exec.Command(binary, slices.Concat(args, f.Flags(), flags)...)
 	cmd.Dir = f.Lab.Dir // it must need nothing of the checkout
-	r.Process, err = f.Lab.SpawnCommand("kvfleet", cmd)
+	process, err := f.Lab.SpawnCommand("kvfleet", cmd)
 	f.Must(err)
+	r.Process = process
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.replicas = append(f.replicas, r)
