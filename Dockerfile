@@ -11,7 +11,7 @@ ARG TARGETARCH
 ARG VERSION=dev
 RUN --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /kvfleet \
-    -ldflags "-s -w -X github.com/kvfleet/kvfleet/pkg/cli.version=$VERSION" ./cmd/kvfleet
+    -ldflags "-s -w -X main.version=$VERSION" ./cmd/kvfleet
 
 FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /kvfleet /kvfleet

@@ -18,7 +18,7 @@ help: ## List the targets
 
 build: ## Build bin/kvfleet
 	@echo "Building $(KVFLEET); the first build takes a few minutes" >&2
-	@go build -ldflags "-X github.com/kvfleet/kvfleet/pkg/cli.version=$(VERSION)" -o $(KVFLEET) ./cmd/kvfleet
+	@go build -ldflags "-X main.version=$(VERSION)" -o $(KVFLEET) ./cmd/kvfleet
 
 demo: build ## Watch kvfleet serve a tenant on real API servers; needs no Docker or cluster
 	@hack/assets.sh >/dev/null
@@ -48,7 +48,7 @@ generate-api:
 	go run -C tools ./schema >config/config.schema.json
 
 generate-rbac:
-	$(CONTROLLER_GEN) rbac:roleName=kvfleet paths='{./pkg/...,./providers/...}' output:rbac:dir=config/rbac
+	$(CONTROLLER_GEN) rbac:roleName=kvfleet paths='{./internal/...,./pkg/...,./providers/...}' output:rbac:dir=config/rbac
 
 # controller-gen takes every kind in the package for a CRD; the lab needs two of them.
 generate-crds:

@@ -18,7 +18,7 @@ for platform; do
 	name=kvfleet_${version}_${platform/\//_}
 	echo "Building $name" >&2
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath -o "dist/$name/kvfleet" \
-		-ldflags "-s -w -X github.com/kvfleet/kvfleet/pkg/cli.version=$version" ./cmd/kvfleet
+		-ldflags "-s -w -X main.version=$version" ./cmd/kvfleet
 	cp LICENSE "dist/$name/"
 	tar -C dist -czf "dist/$name.tar.gz" "$name"
 	rm -r "dist/$name"

@@ -5,7 +5,14 @@ package main
 import (
 	"os"
 
-	"github.com/kvfleet/kvfleet/pkg/cli"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"github.com/kvfleet/kvfleet/internal/cli"
 )
 
-func main() { os.Exit(cli.Main()) }
+// version is set by the linker in a release.
+var version string
+
+func main() {
+	os.Exit(cli.Execute(signals.SetupSignalHandler(), version, os.Args[1:], os.Stdout, os.Stderr))
+}

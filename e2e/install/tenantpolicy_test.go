@@ -36,7 +36,7 @@ func TestTenantPolicySchema(t *testing.T) {
 		return f.Lab.Infra.Create(t.Context(), tenantPolicy(t, f.Namespace, spec), client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict))
 	}
 	var file struct{ Defaults map[string]any }
-	must(t, yaml.Unmarshal(readFile(t, "pkg/internal/policy/testdata/every-key.yaml"), &file))
+	must(t, yaml.Unmarshal(readFile(t, "internal/policy/testdata/every-key.yaml"), &file))
 	everyKey := tenantPolicy(t, f.Namespace, `{namespace: "team-*"}`)
 	everyKey.Object["spec"].(map[string]any)["policy"] = file.Defaults
 	want := fmt.Sprint(everyKey.Object["spec"])

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
-	"github.com/kvfleet/kvfleet/pkg/internal/policy"
-	"github.com/kvfleet/kvfleet/pkg/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/remote"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/feed"
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
-	"github.com/kvfleet/kvfleet/pkg/internal/table"
+	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -23,34 +23,34 @@ type Directory struct {
 	options Options
 	sources []Source
 	feeds   feed.Feeds
-	secrets *table.Table[secret]
+	secrets *store.Store[secret]
 	// entries has a row for each object that announces a tenant. locating keeps its writers in order.
-	entries  *table.Table[Entry]
+	entries  *store.Store[Entry]
 	locating sync.Mutex
 }
 
 // secret is any Secret. Most announce nothing, but any may hold a tenant's kubeconfig.
 type secret struct {
-	key       table.Key
+	key       store.Key
 	version   string
 	announced *announced
 }
 
 var (
-	byName      = table.NewIndex(func(e *Entry) []string { return []string{e.Name.String()} })
-	byNamespace = table.NewIndex(func(e *Entry) []string { return []string{e.Name.Namespace} })
-	bySecret    = table.NewIndex(func(e *Entry) []string { return []string{e.Secret.String()} })
+	byName      = store.NewIndex(func(e *Entry) []string { return []string{e.Name.String()} })
+	byNamespace = store.NewIndex(func(e *Entry) []string { return []string{e.Name.Namespace} })
+	bySecret    = store.NewIndex(func(e *Entry) []string { return []string{e.Secret.String()} })
 )
 
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=list;watch
 
 func newDirectory(options Options, sources []Source) *Directory {
-	d := &Directory{options: options, sources: sources, secrets: table.New[secret](), entries: table.New(byName, byNamespace, bySecret)}
+	d := &Directory{options: options, sources: sources, secrets: store.New[secret](), entries: store.New(byName, byNamespace, bySecret)}
 	for rank, source := range sources {
 		if len(source.Kinds) == 0 {
 			continue
 		}
-		objects := table.New[announced]()
+		objects := store.New[announced]()
 		objects.Subscribe(context.Background(), d.replace)
 		from := feed.Source{Name: kube.Resource(source.Kinds[0].Kind), Client: options.Client, Lists: source.lists(), Optional: apierrors.IsNotFound}
 		d.feeds = append(d.feeds, feed.New(from, options.Namespaces, objects, func(object *unstructured.Unstructured) *announced {
@@ -93,14 +93,14 @@ func (d *Directory) replace(before, after *announced) {
 	d.locating.Lock()
 	defer d.locating.Unlock()
 	if after != nil {
-		d.entries.Set(after.key(), table.Row[Entry]{Value: d.options.locate(after)})
+		d.entries.Set(after.key(), store.Entry[Entry]{Value: d.options.locate(after)})
 	} else if before != nil {
-		d.entries.Set(before.key(), table.Row[Entry]{})
+		d.entries.Set(before.key(), store.Entry[Entry]{})
 	}
 }
 
-func (a *announced) key() table.Key {
-	return table.Key{Namespace: a.Object.Namespace, Name: a.Object.Kind + "/" + a.Object.Name}
+func (a *announced) key() store.Key {
+	return store.Key{Namespace: a.Object.Namespace, Name: a.Object.Kind + "/" + a.Object.Name}
 }
 
 // Relocate calls Options.Locate again for every tenant. Only those whose Location changes are touched.
@@ -108,7 +108,7 @@ func (d *Directory) Relocate() {
 	d.locating.Lock()
 	defer d.locating.Unlock()
 	for _, entry := range d.entries.All() {
-		d.entries.Set(entry.announced.key(), table.Row[Entry]{Value: d.options.locate(entry.announced)})
+		d.entries.Set(entry.announced.key(), store.Entry[Entry]{Value: d.options.locate(entry.announced)})
 	}
 }
 
@@ -159,7 +159,7 @@ func (d *Directory) winners(found []*Entry) []*Entry {
 // Subscribe calls changed, until ctx ends, with each cluster name whose Entry or kubeconfig may have
 // changed. It must not block.
 func (d *Directory) Subscribe(ctx context.Context, changed func(name tenant.ID)) {
-	d.entries.Subscribe(ctx, table.Both(func(e *Entry) { changed(e.Name) }))
+	d.entries.Subscribe(ctx, store.Both(func(e *Entry) { changed(e.Name) }))
 	d.secrets.Subscribe(ctx, func(before, after *secret) {
 		for _, entry := range d.entries.Find(bySecret, cmp.Or(after, before).key.String()) {
 			changed(entry.Name)

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/apitest"
+	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 	"github.com/kvfleet/kvfleet/providers/kubeconfig"

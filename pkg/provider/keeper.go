@@ -9,7 +9,7 @@ import (
 
 	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 

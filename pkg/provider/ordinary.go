@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/remote"
-	"github.com/kvfleet/kvfleet/pkg/internal/text"
+	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/text"
 )
 
 const syncTimeout = 2 * time.Minute

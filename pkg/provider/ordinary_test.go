@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/apitest"
+	"github.com/kvfleet/kvfleet/internal/apitest"
 )
 
 // slowServer takes a minute over each list, and has no streaming ones.

@@ -24,7 +24,7 @@ import (
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/shard"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )

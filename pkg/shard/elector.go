@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/leases"
 )
 
 var errNotOurs = errors.New("the shard is not this replica's to take")

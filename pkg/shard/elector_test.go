@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/leases"
 )
 
 // sharedRecord is one Lease in memory.

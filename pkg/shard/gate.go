@@ -29,8 +29,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
-	"github.com/kvfleet/kvfleet/pkg/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/metrics"
 )
 
 const defaultShards = 16

@@ -11,8 +11,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
-	"github.com/kvfleet/kvfleet/pkg/internal/names"
+	"github.com/kvfleet/kvfleet/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/names"
 )
 
 // balance renews the membership, looks at all Leases, and tells each elector whether to compete.

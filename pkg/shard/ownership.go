@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/kube"
 )
 
 const (

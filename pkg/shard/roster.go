@@ -7,7 +7,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/leases"
 )
 
 // roster is one list of the membership and shard Leases. Like leader election it trusts no other

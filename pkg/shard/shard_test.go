@@ -13,8 +13,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kvfleet/kvfleet/pkg/internal/kube"
-	"github.com/kvfleet/kvfleet/pkg/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/leases"
 )
 
 // liveLeases makes a member of each letter, oldest first, and a shard's holder of each letter but "-".

@@ -1,0 +1,185 @@
+// Package app wires the parts of `kvfleet run` together.
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
+
+	"github.com/kvfleet/kvfleet/internal/controllers/loadbalancer"
+	"github.com/kvfleet/kvfleet/internal/controllers/node"
+	"github.com/kvfleet/kvfleet/internal/controllers/offboard"
+	"github.com/kvfleet/kvfleet/internal/controllers/vm"
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/engine"
+	"github.com/kvfleet/kvfleet/internal/infra"
+	"github.com/kvfleet/kvfleet/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/status"
+	"github.com/kvfleet/kvfleet/pkg/provider"
+	"github.com/kvfleet/kvfleet/pkg/shard"
+)
+
+// Options are the checked flags and files of `kvfleet run`.
+type Options struct {
+	desired.Installation
+	// Namespaces is empty for all. Selector is matched against each Cluster or Secret.
+	Namespaces []string
+	Selector   labels.Selector
+	// Management is nil if Clusters and Secrets are in the infra cluster.
+	Infra, Management *rest.Config
+	// Config is what Sources held at the start, and Flags is what the commands are told.
+	Config  *policy.Settings
+	Sources policy.Sources
+	Flags   live.Flags
+
+	LeaseNamespace, Replica string
+	Shards                  int
+	Grace                   time.Duration
+	DryRun                  bool
+
+	MetricsAddress, MetricsCertDir string
+	SecureMetrics                  bool
+	ProbeAddress, PprofAddress     string
+}
+
+// Run is the controller. It returns when ctx has ended and its shards are released.
+func Run(ctx context.Context, o Options) error {
+	infraClient, err := kube.NewClient(o.Infra)
+	if err != nil {
+		return fmt.Errorf("the infra cluster: %w", err)
+	}
+	managementClient := infraClient
+	if o.Management != nil {
+		if managementClient, err = kube.NewClient(o.Management); err != nil {
+			return fmt.Errorf("the management cluster: %w", err)
+		}
+	}
+	if err := preflight(ctx, o, infraClient, managementClient); err != nil {
+		return err
+	}
+
+	cache := infra.NewCache(infraClient, o.Namespaces)
+	settings := live.New(live.Options{
+		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient, Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
+	})
+	cache.Divide(leases.Layout{Count: o.Shards}.Of)
+	var directory *provider.Directory
+	gate := shard.New(shard.Options{
+		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
+		Prepare: func(owned *shard.Ownership) { cache.Hold(owned.Context(), owned.Index) },
+		Synced: func(ctx context.Context, since time.Time) error {
+			if err := settings.Synced(ctx, since); err != nil {
+				return err
+			}
+			if o.Management != nil { // its outage must not keep a replica from its shards
+				return errors.Join(directory.Synced(ctx, time.Time{}), cache.Wait(ctx, since))
+			}
+			return errors.Join(directory.Synced(ctx, since), cache.Wait(ctx, since))
+		},
+	})
+	fleet := engine.New(engine.Options{
+		Installation: o.Installation, Namespaces: o.Namespaces, Policies: settings, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
+	})
+	tenants := engine.NewProvider(provider.Options{
+		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
+	}, settings, o.Namespaces)
+	directory = tenants.Directory()
+
+	mgr, err := mcmanager.New(o.Infra, tenants, managerOptions(ctx, o))
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		mgr.GetLocalManager().Add(cache.Feeds),
+		tenants.SetupWithManager(ctx, mgr),
+		fleet.SetupWithManager(ctx, mgr, directory),
+		setUpControllers(mgr, fleet, o),
+		setUpSettings(mgr, fleet, settings),
+		setUpReports(fleet, managementClient, o),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), settings.Ready()) }),
+	)
+	if err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) error {
+	vms, err := vm.Setup(mgr, fleet)
+	var slices *engine.Controller
+	if err == nil && (o.Twins || o.Slices) {
+		slices, err = loadbalancer.Setup(mgr, fleet, vms, o.Grace)
+	}
+	if o.Twins {
+		err = errors.Join(err, offboard.Setup(mgr, fleet, o.Grace))
+	}
+	if o.Nodes {
+		err = errors.Join(err, node.Setup(mgr, fleet, vms, slices))
+	}
+	return err
+}
+
+// setUpSettings has the fleet follow the settings, and the holder of the first shard publish them.
+func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, settings *live.Source) error {
+	fleet.Gate.Subscribe(func(owned *shard.Ownership) {
+		if owned.Index == 0 && !fleet.DryRun {
+			go settings.Publish(owned.Context())
+		}
+	})
+	return mgr.GetLocalManager().Add(manager.RunnableFunc(func(ctx context.Context) error {
+		settings.Run(ctx, fleet.PolicyChanged)
+		return nil
+	}))
+}
+
+// setUpReports has the tenants' status served as metrics, and published for the commands.
+func setUpReports(fleet *engine.Fleet, management client.Client, o Options) error {
+	leaseClient, err := leases.NewClient(o.Infra)
+	if err != nil {
+		return err
+	}
+	publisher := &status.Publisher{
+		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
+		Leases: leaseClient.Leases(o.LeaseNamespace), Management: management, Rows: fleet.Rows,
+	}
+	if !o.DryRun {
+		fleet.Gate.Subscribe(func(owned *shard.Ownership) { go publisher.Publish(owned) })
+	}
+	return errors.Join(
+		ctrlmetrics.Registry.Register(metrics.Registry),
+		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return fleet.Rows(nil) })),
+	)
+}
+
+func managerOptions(ctx context.Context, o Options) manager.Options {
+	options := manager.Options{
+		Logger:                 logr.FromContextOrDiscard(ctx),
+		BaseContext:            func() context.Context { return context.WithoutCancel(ctx) },
+		MapperProvider:         func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return kube.Mapper, nil },
+		HealthProbeBindAddress: o.ProbeAddress,
+		PprofBindAddress:       o.PprofAddress,
+		Metrics:                metricsserver.Options{BindAddress: o.MetricsAddress, SecureServing: o.SecureMetrics, CertDir: o.MetricsCertDir},
+	}
+	if o.SecureMetrics {
+		options.Metrics.FilterProvider = authorizeScrapes
+	}
+	return options
+}

@@ -1,0 +1,66 @@
+package addressbook
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/names"
+)
+
+// Outcome is what Reserve or Release did. Scripts read its JSON, so fields may be added but not changed.
+type Outcome struct {
+	Addresses []Entry  `json:"addresses"`
+	Warnings  []string `json:"warnings"`
+}
+
+// Release deletes the target's parked twins, reservations included.
+func Release(ctx context.Context, c *fleetclient.Client, target Target) (Outcome, error) {
+	done := Outcome{Addresses: []Entry{}, Warnings: []string{}}
+	parked, served, err := target.find(ctx, c)
+	if err != nil {
+		return done, err
+	}
+	for _, twin := range parked {
+		if err := ReleaseTwin(ctx, c, twin, "the operator has run `kvfleet addresses release`"); err != nil {
+			return done, err
+		}
+		e := Describe(twin)
+		e.Problems = []desired.Cause{} // they went with the twin
+		done.Addresses = append(done.Addresses, e)
+	}
+	for _, twin := range served {
+		done.Warnings = append(done.Warnings, fmt.Sprintf("the load balancer of the Service %s is served, and stays", Describe(twin).Service))
+	}
+	return done, nil
+}
+
+// ReleaseTwin deletes a parked twin as it was read: one that a Service has taken over since stays.
+func ReleaseTwin(ctx context.Context, c *fleetclient.Client, twin *corev1.Service, why string) error {
+	writer := kube.Writer{Client: c.Infra, Target: kube.Infra}
+	if err := writer.DeleteUnchanged(ctx, twin.DeepCopy()); err != nil {
+		return raced(err)
+	}
+	record(ctx, writer, names.AddressReleased, twin, why)
+	return nil
+}
+
+func raced(err error) error {
+	if kube.Raced(err) {
+		return fmt.Errorf("the twin has just changed, and is left alone; run the command again: %w", err)
+	}
+	return err
+}
+
+// record leaves the Event that the controller would. The user may lack the right, which is no reason to fail:
+// the controller logs each assignment and release.
+func record(ctx context.Context, writer kube.Writer, what names.Reason, twin *corev1.Service, why string) {
+	if len(twin.Status.LoadBalancer.Ingress) > 0 {
+		_ = writer.Event(ctx, address.Reference(twin), corev1.EventTypeNormal, what, address.Describe(what, twin, why))
+	}
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/go-logr/logr"
+	"github.com/go-logr/zapr"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+
+	"github.com/kvfleet/kvfleet/internal/app"
+	"github.com/kvfleet/kvfleet/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/policy/live"
+)
+
+// maxShards bounds the Lease traffic, which is half a write a second for each shard.
+const maxShards = 256
+
+// runFlags are app.Options, and the flags that must be parsed into them.
+type runFlags struct {
+	app.Options
+	controllers []string
+	selector    string
+	logging     zap.Options
+}
+
+func newRun(shared *sharedFlags, version string) *cobra.Command {
+	f := &runFlags{logging: zap.Options{StacktraceLevel: zapcore.PanicLevel}}
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the controller",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.check(); err != nil {
+				return err
+			}
+			env, err := shared.load(asController)
+			if err != nil {
+				return err
+			}
+			if err := f.complete(shared, env); err != nil {
+				return err
+			}
+			log := setUpLogging(f.logging, cmd.ErrOrStderr())
+			metrics.BuildInfo.WithLabelValues(version).Set(1)
+			// Where there is no container limit there is nothing to follow.
+			_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(0.9))
+			return app.Run(logr.NewContext(cmd.Context(), log), f.Options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers to run")
+	flags.StringSliceVar(&f.Namespaces, "namespaces", nil, "serve only the tenants of these namespaces (default: all)")
+	flags.StringVar(&f.selector, "cluster-selector", "", "serve only the tenants whose Cluster or Secret matches this label `selector`")
+	flags.StringVar(&f.LeaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases and TenantPolicies (default: the Pod's, or the kubeconfig's)")
+	flags.StringVar(&f.Replica, "replica-id", "", "name of this replica in Leases and status (default: the host name)")
+	flags.IntVar(&f.Shards, "shards", 16, "number of shards that the namespaces are divided into")
+	flags.DurationVar(&f.Grace, "offboard-grace", 5*time.Minute, "wait before a release that no finalizer asked for")
+	flags.BoolVar(&f.DryRun, "dry-run", false, "log each write and make none; takes no Lease")
+	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 turns it off")
+	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false, "serve metrics over HTTPS, and only to callers that may get /metrics")
+	flags.StringVar(&f.MetricsCertDir, "metrics-cert-dir", "", "directory with tls.crt and tls.key for --metrics-secure (default: self-signed)")
+	flags.StringVar(&f.ProbeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz; 0 turns them off")
+	flags.StringVar(&f.PprofAddress, "pprof-bind-address", "0", "address of /debug/pprof; 0 turns it off")
+	zapFlags := flag.NewFlagSet("zap", flag.ContinueOnError)
+	f.logging.BindFlags(zapFlags)
+	flags.AddGoFlagSet(zapFlags)
+	return cmd
+}
+
+func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
+	// From verbosity 8 on, client-go logs the bodies of answers, those of Secrets too.
+	const mostVerbose = zapcore.Level(-7)
+	if options.Level != nil && options.Level.Enabled(mostVerbose) {
+		options.Level = mostVerbose
+	}
+	log := zapr.NewLogger(zap.NewRaw(zap.UseFlagOptions(&options), zap.WriteTo(out)))
+	ctrllog.SetLogger(log)
+	klog.SetLogger(log)
+	return log
+}
+
+// check finds the mistakes that need no file to be read.
+func (f *runFlags) check() (err error) {
+	for _, namespace := range f.Namespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			return fmt.Errorf("--namespaces: %q is not the name of a namespace", namespace)
+		}
+	}
+	for _, listen := range [][2]string{{"metrics", f.MetricsAddress}, {"health-probe", f.ProbeAddress}, {"pprof", f.PprofAddress}} {
+		if _, err := net.ResolveTCPAddr("tcp", listen[1]); err != nil && listen[1] != "0" {
+			return fmt.Errorf("--%s-bind-address: %w", listen[0], err)
+		}
+	}
+	if f.Selector, err = labels.Parse(f.selector); err != nil {
+		return fmt.Errorf("--cluster-selector: %w", err)
+	}
+	switch {
+	case f.Shards < 1 || f.Shards > maxShards:
+		return fmt.Errorf("--shards %d: want 1 to %d", f.Shards, maxShards)
+	case f.Grace < 0:
+		return fmt.Errorf("--offboard-grace %v: must not be negative", f.Grace)
+	case f.MetricsCertDir != "" && !f.SecureMetrics:
+		return errors.New("--metrics-cert-dir has no effect without --metrics-secure")
+	case f.MetricsCertDir != "": // controller-runtime would fall back to a self-signed certificate, silently
+		if _, err := tls.LoadX509KeyPair(filepath.Join(f.MetricsCertDir, "tls.crt"), filepath.Join(f.MetricsCertDir, "tls.key")); err != nil {
+			return fmt.Errorf("--metrics-cert-dir: %w", err)
+		}
+	}
+	return cmp.Or(checkNamespace("lease-namespace", f.LeaseNamespace), checkControllers(f.controllers))
+}
+
+// complete fills in the defaults, and applies the cloud config, which only ever restricts.
+func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
+	f.Installation, f.Config, f.Infra, f.Management = shared.installation(env.config, f.controllers), env.config, env.infra, env.management
+	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)
+	if f.Replica == "" {
+		if f.Replica, err = os.Hostname(); err != nil {
+			return fmt.Errorf("--replica-id: %w", err)
+		}
+	}
+	if !f.Twins && !f.Slices && !f.Nodes {
+		return errors.New("--controllers and --cloud-config leave nothing to run")
+	}
+	if only := env.config.Namespace; only != "" {
+		if len(f.Namespaces) > 0 && !slices.Contains(f.Namespaces, only) {
+			return fmt.Errorf("--namespaces leaves out %s, the namespace of --cloud-config", only)
+		}
+		f.Namespaces = []string{only}
+	}
+	f.Namespaces = slices.Compact(slices.Sorted(slices.Values(f.Namespaces)))
+	f.Sources, f.Flags = shared.sources, live.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
+	return nil
+}

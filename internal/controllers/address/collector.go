@@ -1,0 +1,36 @@
+package address
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/engine"
+)
+
+var infoDesc = prometheus.NewDesc("kvfleet_address_info", "Always 1; the labels say which tenant holds an address, and whether it is served, parked or reserved.",
+	[]string{"address", "tenant", "state"}, nil)
+
+// collector reads the addresses of the replica's tenants from the cache, at each scrape.
+type collector struct{ fleet *engine.Fleet }
+
+// Describe implements prometheus.Collector.
+func (collector) Describe(descs chan<- *prometheus.Desc) { descs <- infoDesc }
+
+// Collect implements prometheus.Collector.
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	seen := map[[3]string]bool{} // twins can share an address, and a series given twice would fail the whole scrape
+	for _, t := range c.fleet.Tenants() {
+		snapshot, id := t.InfraSnapshot(), t.ID.String()
+		for _, twin := range c.fleet.Infra.Held(t.InfraID) {
+			if !snapshot.Keeps(twin) && !snapshot.Parks(twin) {
+				continue
+			}
+			for _, address := range desired.Addresses(twin.Status.LoadBalancer.Ingress) {
+				if labels := [3]string{address, id, string(desired.StateOf(twin))}; !seen[labels] {
+					seen[labels] = true
+					metrics <- prometheus.MustNewConstMetric(infoDesc, prometheus.GaugeValue, 1, labels[:]...)
+				}
+			}
+		}
+	}
+}

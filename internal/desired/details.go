@@ -1,0 +1,51 @@
+package desired
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/kvfleet/kvfleet/internal/model"
+	"github.com/kvfleet/kvfleet/internal/text"
+)
+
+// maxLeftOut bounds what is kept and published for one Service.
+const maxLeftOut = 25
+
+// Details is the part of a verdict that is for the operator, who may have no way into the tenant.
+type Details struct {
+	// Twin is the name of the Service's twin, whether or not that exists.
+	Twin        string
+	HasReadyPod bool
+	// LeftOut has the skips that need attention first. Omitted counts those past the limit.
+	LeftOut []Skip
+	Omitted int
+}
+
+func detailsOf(v View, endpoints SlicePlan) Details {
+	d := Details{Twin: v.Service.Twin}
+	if v.HasTwin() {
+		d.Twin = v.Twin.Name
+	}
+	d.HasReadyPod = slices.ContainsFunc(v.Pods, func(pods *model.Pods) bool {
+		return slices.ContainsFunc(pods.Placements, func(p model.Placement) bool { return p.Health == model.Ready })
+	})
+	var skips []Skip
+	for _, family := range endpoints.Families {
+		skips = append(skips, family.Skips...)
+	}
+	slices.SortFunc(skips, func(a, b Skip) int {
+		return cmp.Or(trueFirst(!a.Routine(), !b.Routine()), cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM), cmp.Compare(a.Message, b.Message))
+	})
+	skips = slices.Compact(skips) // both families skip an unready Node
+	for _, skip := range skips[:min(len(skips), maxLeftOut)] {
+		if vmi := v.VMIOf(skip.Node); skip.VM == "" && skip.Node != "" && vmi != nil {
+			skip.VM = vmi.Key.Name
+		}
+		skip.Node = text.Plain(skip.Node, validation.DNS1123SubdomainMaxLength)
+		d.LeftOut = append(d.LeftOut, skip)
+	}
+	d.Omitted = len(skips) - len(d.LeftOut)
+	return d
+}

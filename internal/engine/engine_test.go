@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/status"
+	"github.com/kvfleet/kvfleet/pkg/provider"
+)
+
+func TestState(t *testing.T) {
+	conn, failure := &remote.Connection{}, errors.New("failure")
+	for _, test := range []struct {
+		name    string
+		spec    Spec
+		link    provider.Status
+		standby names.Reason
+		state   status.State
+		reason  names.Reason
+	}{
+		{name: "new", state: status.Connecting},
+		{name: "connected", link: provider.Status{Connection: conn}, state: status.Engaged},
+		{name: "no Secret yet", link: provider.Status{KubeconfigError: failure}, state: status.Connecting, reason: names.KubeconfigMissing},
+		{name: "a bad kubeconfig", link: provider.Status{KubeconfigError: provider.ErrKubeconfigRefused}, state: status.Refused, reason: names.KubeconfigRefused},
+		{name: "a bad replacement", link: provider.Status{Connection: conn, KubeconfigError: provider.ErrKubeconfigRefused}, state: status.Engaged, reason: names.KubeconfigRefused},
+		{name: "down", link: provider.Status{ConnectError: failure}, state: status.Unreachable, reason: names.ConnectionFailed},
+		{name: "an expired credential", link: provider.Status{ConnectError: apierrors.NewUnauthorized("")}, state: status.Unreachable, reason: names.Unauthorized},
+		{name: "over a limit", link: provider.Status{ConnectError: fmt.Errorf("list: %w", remote.ErrLimit)}, state: status.Refused, reason: names.LimitExceeded},
+		{name: "paused", spec: Spec{Paused: true}, link: provider.Status{Connection: conn}, state: status.Paused},
+		{name: "handed back", spec: Spec{Takeover: names.HandBack}, standby: names.KCCMRunning, state: status.HandedBack},
+		{name: "standing by", link: provider.Status{Connection: conn}, standby: names.KCCMRunning, state: status.Standby, reason: names.KCCMRunning},
+		{name: "invalid", spec: Spec{Invalid: "why", Paused: true}, state: status.Refused, reason: names.InvalidTenant},
+	} {
+		if state, why := stateOf(&test.spec, test.link, desired.Cause{Reason: test.standby}); state != test.state || why.Reason != test.reason {
+			t.Errorf("%s: got %s %s, want %s %s", test.name, state, why.Reason, test.state, test.reason)
+		}
+	}
+}
+
+func TestStandby(t *testing.T) {
+	stopped, running := &remote.Lease{}, &remote.Lease{Expiry: time.Now().Add(time.Hour)}
+	for _, test := range []struct {
+		name, takeover string
+		lease          *remote.Lease
+		adopted        bool
+		want           names.Reason
+	}{
+		{name: "it never had one"},
+		{name: "no consent", lease: stopped, want: names.NotOptedIn},
+		{name: "consent, but it runs", takeover: names.OptIn, lease: running, want: names.KCCMRunning},
+		{name: "consent, and it has stopped", takeover: names.OptIn, lease: stopped},
+		{name: "one is started by mistake", lease: running, adopted: true, want: names.KCCMReturned},
+		{name: "and is stopped again", lease: stopped, adopted: true},
+		{name: "the operator has said no", takeover: "false", lease: stopped, adopted: true, want: names.NotOptedIn},
+	} {
+		if got := Standby(&Spec{Takeover: test.takeover, Policy: &policy.Policy{}}, test.lease, test.adopted); got.Reason != test.want {
+			t.Errorf("%s: got %q, want %q", test.name, got.Reason, test.want)
+		}
+	}
+}
+
+func TestConnectedForStandsStillBetweenEngagements(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tenant Tenant
+		for range 3 {
+			ctx, disengage := context.WithCancel(t.Context())
+			tenant.engage(ctx, nil)
+			time.Sleep(time.Second)
+			disengage()
+			time.Sleep(time.Hour)
+		}
+		if got := tenant.ConnectedFor(); got != 3*time.Second {
+			t.Errorf("got %v, want 3s", got)
+		}
+	})
+}
+
+func TestAWriteThatIsUndoneThreeTimesIsRepeatedOnceAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c contests
+		var sent []time.Duration
+		start, events := time.Now(), 0
+		write := func(object, state string) error {
+			return c.write(object, []byte(state), func() error { sent = append(sent, time.Since(start).Round(time.Second)); return nil })
+		}
+		for range 130 {
+			if held, contested := errors.AsType[*Contested](write("slice", "a")); contested && held.First {
+				events++
+			}
+			time.Sleep(time.Second + time.Millisecond)
+		}
+		if fmt.Sprint(sent) != "[0s 1s 2s 1m2s 2m2s]" || events != 1 || !c.active() {
+			t.Errorf("sent at %v, with %d Events; shown: %v", sent, events, c.active())
+		}
+		if err := errors.Join(write("other", "a"), write("slice", "b"), write("slice", "a")); err != nil {
+			t.Errorf("another object or a new state is held back: %v", err)
+		}
+
+		time.Sleep(2 * contestMemory)
+		synctest.Wait()
+		if c.active() || c.last != nil {
+			t.Errorf("at rest, %d writes are remembered; shown: %v", len(c.last), c.active())
+		}
+	})
+}
+
+func TestAWriteThatFailsWasNotUndone(t *testing.T) {
+	var c contests
+	failure := errors.New("failure")
+	for range 2 * freeRepeats {
+		if err := c.write("slice", nil, func() error { return failure }); !errors.Is(err, failure) {
+			t.Fatalf("got %v", err)
+		}
+		// Its answer may only have been lost, so going back to the state before it repeats nothing.
+		if err := c.write("slice", []byte("before"), func() error { return nil }); err != nil {
+			t.Fatalf("the way back is held up: %v", err)
+		}
+	}
+}
+
+func TestOnlyAnObjectThatComesBackContestsItsDeletion(t *testing.T) {
+	w, send := &Work{Tenant: &Tenant{}}, func() error { return nil }
+	for range 2 * freeRepeats {
+		if err := w.Delete("slice", "0", send); err != nil {
+			t.Fatalf("a deletion that the cache has yet to show: %v", err)
+		}
+	}
+	for i := 1; i <= freeRepeats; i++ {
+		_, held := errors.AsType[*Contested](w.Delete("slice", types.UID(fmt.Sprint(i)), send))
+		if held != (i == freeRepeats) {
+			t.Errorf("after it has come back %d times, held back: %v", i, held)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package infra
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/model"
+)
+
+// Shards come and go in batches, which these waits turn into one list and one sweep.
+const listDelay, sweepDelay = 50 * time.Millisecond, time.Second
+
+// share is the part of the infra cluster whose Services, slices and Endpoints a replica keeps.
+//
+// VMIs and launchers are kept for all namespaces. A VM's address is checked against every other's,
+// and listing them again would make a handover slow.
+type share struct {
+	// feeds are those that are divided, and shardOf is nil if all is kept.
+	feeds   feed.Feeds
+	shardOf func(namespace string) int
+
+	mu sync.RWMutex
+	// holds counts the calls of Hold that are in force, by shard.
+	holds map[int]int
+	sweep *time.Timer
+}
+
+func (s *share) covers(namespace string) bool {
+	if s.shardOf == nil {
+		return true
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.holds[s.shardOf(namespace)] > 0
+}
+
+// Divide makes the cache keep Services, slices and Endpoints only for the shards that Hold names, and
+// only a summary of each selector's slices. It must come before Start.
+func (c *Cache) Divide(shardOf func(namespace string) int) {
+	c.share.shardOf, c.share.holds = shardOf, map[int]int{}
+}
+
+// Hold keeps the objects of a shard until ctx ends. It returns once they are listed, or ctx has ended.
+func (c *Cache) Hold(ctx context.Context, shard int) {
+	s := &c.share
+	s.mu.Lock()
+	s.holds[shard]++
+	s.mu.Unlock()
+	context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.holds[shard]--; s.sweep != nil {
+			s.sweep.Stop()
+		}
+		s.sweep = time.AfterFunc(sweepDelay, c.sweep)
+	})
+	since := time.Now()
+	_ = wait.PollUntilContextCancel(ctx, listDelay, false, func(context.Context) (bool, error) {
+		return s.feeds.Check(since) == nil, nil // the feeds report their own failures
+	})
+}
+
+func (c *Cache) sweep() {
+	c.Services.Retain(func(service *corev1.Service) bool { return c.share.covers(service.Namespace) })
+	c.Endpoints.Retain(func(endpoints *metav1.PartialObjectMetadata) bool { return c.share.covers(endpoints.Namespace) })
+	c.Slices.Retain(c.needs)
+}
+
+// needs keeps a slice of another shard only if it can settle which of two VMs had an address first.
+// Slices decide that only for addresses from before this process began, so the list in Hold finds all.
+func (c *Cache) needs(slice *discoveryv1.EndpointSlice) bool {
+	return c.share.covers(slice.Namespace) || slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+		return e.TargetRef != nil && c.disputed(c.VMIs.Get(store.Key{Namespace: slice.Namespace, Name: e.TargetRef.Name}))
+	})
+}
+
+// disputed reports whether another VMI reports an address of this one, which its launcher does not have.
+func (c *Cache) disputed(vmi *model.VMI) bool {
+	return vmi != nil && slices.ContainsFunc(vmi.Networks, func(network model.Network) bool {
+		return slices.ContainsFunc(network.Addresses, func(address model.Address) bool {
+			return c.VMIs.Count(vmisByAddress, addressTerm(network.ID, address.IP)) > 1 && !c.LauncherHas(vmi, address.IP)
+		})
+	})
+}

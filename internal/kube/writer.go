@@ -1,0 +1,143 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kvfleet/kvfleet/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/names"
+)
+
+// writeTimeout leaves an admission webhook its 30 s.
+const writeTimeout = 35 * time.Second
+
+// Target says where a write goes.
+type Target string
+
+// The management cluster counts as infra.
+const (
+	Infra  Target = "infra"
+	Tenant Target = "tenant"
+)
+
+// Writer logs and counts each write, and in a dry run makes none. It serves one reconcile.
+type Writer struct {
+	Client client.Client
+	Target Target
+	DryRun bool
+	// Made and Failed count the writes so far.
+	Made, Failed int
+}
+
+// Create creates obj and replaces it with the answer.
+func (w *Writer) Create(ctx context.Context, obj client.Object) error {
+	return w.write(ctx, "create", obj, func(ctx context.Context) error { return w.Client.Create(ctx, obj) })
+}
+
+// Update replaces the whole of obj, and then obj with the answer.
+func (w *Writer) Update(ctx context.Context, obj client.Object) error {
+	return w.write(ctx, "update", obj, func(ctx context.Context) error { return w.Client.Update(ctx, obj) })
+}
+
+// Patch patches obj and replaces it with the answer.
+func (w *Writer) Patch(ctx context.Context, obj client.Object, patch client.Patch) error {
+	return w.write(ctx, "patch", obj, func(ctx context.Context) error { return w.Client.Patch(ctx, obj, patch) })
+}
+
+// PatchStatus is Patch for the status subresource.
+func (w *Writer) PatchStatus(ctx context.Context, obj client.Object, patch client.Patch) error {
+	return w.write(ctx, "patchStatus", obj, func(ctx context.Context) error { return w.Client.Status().Patch(ctx, obj, patch) })
+}
+
+// Delete deletes obj and no other object of that name. One that is already gone is no error.
+func (w *Writer) Delete(ctx context.Context, obj client.Object) error {
+	return w.delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID())})
+}
+
+// DeleteUnchanged is Delete, but fails if obj has changed since it was read.
+func (w *Writer) DeleteUnchanged(ctx context.Context, obj client.Object) error {
+	return w.delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())})
+}
+
+func (w *Writer) delete(ctx context.Context, obj client.Object, only client.Preconditions) error {
+	return w.write(ctx, "delete", obj, func(ctx context.Context) error { return client.IgnoreNotFound(w.Client.Delete(ctx, obj, only)) })
+}
+
+// +kubebuilder:rbac:groups="",resources=events,verbs=create
+
+// Event records an Event. Callers send one when something changes, so there is no broadcaster to
+// deduplicate them, and none of its goroutines per tenant.
+func (w *Writer) Event(ctx context.Context, about corev1.ObjectReference, kind string, reason names.Reason, message string) error {
+	now, namespace := metav1.Now(), about.Namespace
+	if namespace == "" {
+		namespace = metav1.NamespaceDefault
+	}
+	return w.Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: namespace, GenerateName: about.Name + "-"},
+		InvolvedObject: about, Type: kind, Reason: string(reason), Message: message,
+		Source: corev1.EventSource{Component: "kvfleet"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	})
+}
+
+func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send func(context.Context) error) error {
+	resource, name := resourceOf(obj), klog.KObj(obj)
+	if w.DryRun {
+		w.Made++
+		logr.FromContextOrDiscard(ctx).Info("Would write", "target", w.Target, "verb", verb, "resource", resource, "object", name)
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	err, result := send(limited), "success"
+	switch {
+	case Raced(err):
+		result = "conflict"
+	case err != nil:
+		result = "error"
+	}
+	metrics.Writes.WithLabelValues(string(w.Target), resource, verb, result).Inc()
+	if err != nil {
+		w.Failed++
+		return fmt.Errorf("%s %s %s: %w", verb, resource, name, err)
+	}
+	w.Made++
+	logr.FromContextOrDiscard(ctx).Info("Wrote", "target", w.Target, "verb", verb, "resource", resource, "object", klog.KObj(obj))
+	return nil
+}
+
+// Raced reports whether a write failed only because the cache was a step behind.
+func Raced(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+}
+
+// MayHaveLanded reports whether a write that returned err could take effect all the same.
+func MayHaveLanded(err error) bool {
+	_, answered := errors.AsType[*apierrors.StatusError](err)
+	return err != nil && (!answered || apierrors.IsTimeout(err) || apierrors.IsAlreadyExists(err) || apierrors.IsUnexpectedServerError(err))
+}
+
+func resourceOf(obj client.Object) string {
+	kind := reflect.TypeOf(obj).Elem().Name()
+	if partial, isPartial := obj.(*metav1.PartialObjectMetadata); isPartial {
+		kind = partial.Kind
+	}
+	return Resource(kind)
+}
+
+// Resource returns the plural of a kind, for logs and metrics.
+func Resource(kind string) string {
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind})
+	return plural.Resource
+}

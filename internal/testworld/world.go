@@ -1,0 +1,105 @@
+// Package testworld builds the small fleet that the tests of explain and handover start from.
+package testworld
+
+import (
+	"maps"
+	"net/netip"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/cli/explain"
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/diff"
+	"github.com/kvfleet/kvfleet/internal/engine"
+	"github.com/kvfleet/kvfleet/internal/infra"
+	"github.com/kvfleet/kvfleet/internal/model"
+	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
+)
+
+// World is the tenant infra/shop with the workers A and B, and a Local Service with a pod on A, which
+// kvfleet serves as it should.
+type World struct {
+	explain.Subject
+	Caches engine.Snapshot
+	A, B   *model.VMI
+}
+
+// New returns a World in which nothing is wrong.
+func New() *World {
+	id, key := tenant.ID{Namespace: "infra", Name: "shop"}, types.NamespacedName{Namespace: "default", Name: "web"}
+	w := &World{Caches: engine.NewSnapshot(
+		desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
+		&engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)},
+		infra.NewCache(nil, nil), &remote.Cache{Nodes: store.New[model.Node]()},
+	)}
+	w.Tenant, w.Key, w.TenantSeen = w.Caches.Tenant, key, true
+	w.A, w.B = w.join("a", "10.0.0.1"), w.join("b", "10.0.0.2")
+	w.Service = &model.Service{Key: key, Twin: names.Twin("0123abcd-0000-4000-8000-00000000cafe"), Balancer: &model.Balancer{
+		Local: true, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}},
+	}}
+	w.PodsOn("a")
+	w.Twin = desired.Twin(w.View).Twin
+	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}}
+	w.Twin.Status.LoadBalancer.Ingress = w.Service.Balancer.Ingress
+	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, desired.Slices(w.View))[0].Slice}
+	w.Written[0].ResourceVersion = "1"
+	return w
+}
+
+func (w *World) join(name, ip string) *model.VMI {
+	vmi := &model.VMI{
+		Key: store.Key{Namespace: "infra", Name: name}, UID: types.UID(name), Labels: w.WorkerSelector(), Running: true, Host: "host-" + name,
+		Networks: []model.Network{{Name: "default", Addresses: []model.Address{{IP: netip.MustParseAddr(ip)}}}},
+	}
+	w.VMIs = append(w.VMIs, vmi)
+	w.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: vmi})
+	w.Caches.Remote.Nodes.Set(store.Key{Name: name}, store.Entry[model.Node]{Value: &model.Node{
+		Name: name, ProviderID: names.ProviderIDPrefix + name, Ready: corev1.ConditionTrue,
+		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: ip}},
+	}})
+	return vmi
+}
+
+// PodsOn gives the Service one ready pod on each of the Nodes, and no other.
+func (w *World) PodsOn(nodes ...string) {
+	slice := discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}}
+	for _, node := range nodes {
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{"172.16.0.1"}, NodeName: &node, TargetRef: &corev1.ObjectReference{Name: "pod-" + node}})
+	}
+	w.PodSlices, w.Pods = []*discoveryv1.EndpointSlice{&slice}, []*model.Pods{model.NewPods(&slice)}
+}
+
+// PassTo makes the twin and its slice another manager's.
+func (w *World) PassTo(manager string) {
+	delete(w.Twin.Labels, names.InstanceLabel)
+	w.Twin.Annotations = nil
+	w.Written[0].Name, w.Written[0].Labels, w.Written[0].Endpoints[0].TargetRef = "old", map[string]string{discoveryv1.LabelManagedBy: manager}, nil
+	if manager == names.SelectorManager {
+		w.Twin.Spec.Selector = maps.Clone(w.WorkerSelector())
+	}
+}
+
+// Check fails the test if the lists differ.
+func Check(t *testing.T, what string, got, want []string) {
+	t.Helper()
+	if difference := cmp.Diff(want, got); difference != "" {
+		t.Errorf("%s (-want +got):\n%s", what, difference)
+	}
+}
+
+// Reasons returns the reason of each finding.
+func Reasons(findings []desired.Cause) (found []string) {
+	for _, f := range findings {
+		found = append(found, string(f.Reason))
+	}
+	return found
+}
