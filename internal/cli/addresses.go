@@ -18,6 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cli/addressbook"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -66,7 +67,7 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 		Example: "  kvfleet addresses reserve team-a/shop default/web --address 192.0.2.10\n  kvfleet addresses reserve 192.0.2.11",
 		Args:    wantArgs(1, 2),
 	})
-	var r desired.Reservation
+	var r twinplan.Reservation
 	flags := cmd.Flags()
 	address := flags.String("address", "", "the `IP` to ask the allocator for, or a parked one of the tenant")
 	families := flags.StringSlice("ip-family", nil, "IPv4, IPv6, or both in the Service's order (default: the infra cluster's first)")
@@ -89,7 +90,7 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 	return cmd.Command
 }
 
-func readPlacement(r *desired.Reservation, address string, families []string) (err error) {
+func readPlacement(r *twinplan.Reservation, address string, families []string) (err error) {
 	for _, name := range families {
 		family := corev1.IPFamily(name)
 		if family != corev1.IPv4Protocol && family != corev1.IPv6Protocol || slices.Contains(r.Families, family) {
@@ -172,13 +173,13 @@ func anyProblem(entries []addressbook.Entry) bool {
 func addressesOf(e addressbook.Entry) string { return cmp.Or(strings.Join(e.Addresses, ","), "<none>") }
 
 func (p printer) addressList(entries []addressbook.Entry) {
-	rows, byState, lost := []row{{bold, []string{"ADDRESS", "TENANT", "SERVICE", "STATE", "UNTIL", "NOTES"}}}, map[desired.AddressState]int{}, 0
+	rows, byState, lost := []row{{bold, []string{"ADDRESS", "TENANT", "SERVICE", "STATE", "UNTIL", "NOTES"}}}, map[twinplan.AddressState]int{}, 0
 	for _, e := range entries {
 		t, until, notes := normal, "-", []string(nil)
 		if byState[e.State]++; !e.Until.IsZero() {
 			until = e.Until.UTC().Format(time.RFC3339)
 		}
-		if e.ReservedFor != "" && (e.State != desired.AddressReserved || e.ReservedFor != e.Service) {
+		if e.ReservedFor != "" && (e.State != twinplan.AddressReserved || e.ReservedFor != e.Service) {
 			notes = append(notes, "reserved for "+e.ReservedFor)
 		}
 		if e.AddressName != "" {
@@ -198,7 +199,7 @@ func (p printer) addressList(entries []addressbook.Entry) {
 		p.blank()
 	}
 	p.linef(normal, "%d served, %d parked, %d reserved; a rollback or a handback would lose %d",
-		byState[desired.AddressServed], byState[desired.AddressParked], byState[desired.AddressReserved], lost)
+		byState[twinplan.AddressServed], byState[twinplan.AddressParked], byState[twinplan.AddressReserved], lost)
 }
 
 func (p printer) addressProblems(entries []addressbook.Entry) {

@@ -2,7 +2,6 @@ package desired
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -75,36 +74,32 @@ func (t Tenant) Redundant(twin *corev1.Service) bool {
 // late write created.
 func compareTwins(a, b *corev1.Service) int {
 	return cmp.Or(
-		trueFirst(a.DeletionTimestamp == nil, b.DeletionTimestamp == nil),
-		trueFirst(inherited(a), inherited(b)),
-		trueFirst(names.IsReserved(a), names.IsReserved(b)),
-		olderFirst(a, b),
+		TrueFirst(a.DeletionTimestamp == nil, b.DeletionTimestamp == nil),
+		TrueFirst(Inherited(a), Inherited(b)),
+		TrueFirst(names.IsReserved(a), names.IsReserved(b)),
+		OlderFirst(a, b),
 	)
 }
 
-func olderFirst(a, b *corev1.Service) int {
+func OlderFirst(a, b *corev1.Service) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 }
 
-func inherited(twin *corev1.Service) bool { return names.Stored(twin, names.InheritedAnnotation) != "" }
+func Inherited(twin *corev1.Service) bool { return names.Stored(twin, names.InheritedAnnotation) != "" }
 
-// bind says on the twin whose it is, unless its name does.
-func (p *TwinPlan) bind(service *model.Service) {
-	const uuidLength = 36
-	uid := string(service.UID)
-	switch {
-	case p.Twin.Name == service.Twin:
-		uid = ""
-	case len(uid) != uuidLength: // a forged one may be of any length
-		uid = service.Twin[1:]
+// Addresses returns the IPs and host names of a load balancer.
+func Addresses(ingress []corev1.LoadBalancerIngress) []string {
+	addresses := make([]string, len(ingress))
+	for i, entry := range ingress {
+		addresses[i] = cmp.Or(entry.IP, entry.Hostname)
 	}
-	setOrDelete(p.Twin.Annotations, names.ServiceUIDAnnotation, uid)
+	return addresses
 }
 
-// sharers returns the tenant's other twins, parked or not, that have an address of this one.
-func (t Tenant) sharers(twin *corev1.Service) (found []*corev1.Service) {
-	for _, ip := range model.HeldIPs(twin) {
-		found = append(found, t.Inventory.TwinsWith(model.AddressClaim(ip))...)
+func SetOrDelete(entries map[string]string, key, value string) {
+	if value == "" {
+		delete(entries, key)
+	} else {
+		entries[key] = value
 	}
-	return slices.DeleteFunc(found, func(other *corev1.Service) bool { return other.Name == twin.Name })
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -100,9 +101,9 @@ func (b *book) add(name string, edits ...edit) *model.Service {
 	return service
 }
 
-func (b *book) plan(service *model.Service) desired.TwinPlan {
+func (b *book) plan(service *model.Service) twinplan.Plan {
 	all := b.twinsWhere(func(*corev1.Service) bool { return true })
-	return desired.Twin(desired.View{Tenant: b.Tenant, Service: service, Twin: b.twins[b.TwinName(service)], TwinCount: len(all), Now: b.now})
+	return twinplan.Compute(desired.View{Tenant: b.Tenant, Service: service, Twin: b.twins[b.TwinName(service)], TwinCount: len(all), Now: b.now})
 }
 
 // store writes a twin unless it has changed since it was read, and reports whether it did.
@@ -125,7 +126,7 @@ func (b *book) store(twin *corev1.Service) bool {
 	return true
 }
 
-func (b *book) end(endings ...desired.Ending) {
+func (b *book) end(endings ...twinplan.Ending) {
 	for _, ending := range endings {
 		if have := b.twins[ending.Twin.Name]; ending.Parked != nil {
 			b.store(ending.Parked)
@@ -136,11 +137,11 @@ func (b *book) end(endings ...desired.Ending) {
 }
 
 // serve reconciles the Service's twin, and returns the last plan.
-func (b *book) serve(service *model.Service) desired.TwinPlan {
+func (b *book) serve(service *model.Service) twinplan.Plan {
 	plan := b.plan(service)
 	switch {
 	case plan.Outgrown:
-		b.end(b.End(b.TwinOf(service), service, b.now))
+		b.end(twinplan.End(b.Tenant, b.TwinOf(service), service, b.now))
 	case len(plan.GiveWay) > 0:
 		b.end(plan.GiveWay...)
 	default:
@@ -161,7 +162,7 @@ func (b *book) served(name string, edits ...edit) *model.Service {
 // remove deletes a Service by way of its finalizer.
 func (b *book) remove(service *model.Service) {
 	if twin := b.TwinOf(service); twin != nil {
-		b.end(b.End(twin, service, b.now))
+		b.end(twinplan.End(b.Tenant, twin, service, b.now))
 	}
 	delete(b.services, service.Key)
 }
@@ -175,7 +176,7 @@ func (b *book) park(name string, edits ...edit) *corev1.Service {
 }
 
 func (b *book) sweep() time.Duration {
-	sweep := b.Sweep(b.ParkedTwins(), b.now)
+	sweep := twinplan.Sweep(b.Tenant, b.ParkedTwins(), b.now)
 	b.end(sweep.Endings...)
 	return sweep.Recheck
 }
@@ -191,7 +192,7 @@ func (b *book) addressOf(service *model.Service) string {
 func (b *book) holdings() (found []string) {
 	for _, twin := range b.twinsWhere(func(*corev1.Service) bool { return true }) {
 		last := strings.TrimPrefix(twin.Status.LoadBalancer.Ingress[0].IP, "198.51.100")
-		found = append(found, fmt.Sprint(last, " ", twin.Labels[names.ServiceNameLabel], " ", desired.StateOf(twin)))
+		found = append(found, fmt.Sprint(last, " ", twin.Labels[names.ServiceNameLabel], " ", twinplan.StateOf(twin)))
 	}
 	slices.Sort(found)
 	return found

@@ -5,6 +5,9 @@ import (
 	"testing"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -19,7 +22,7 @@ func TestDetailsAreBoundedAndPutFaultsFirst(t *testing.T) {
 	}
 	w.place(pods...)
 	w.settle()
-	details := desired.Judge(w.View, desired.TwinPlan{}, desired.Slices(w.View), desired.Cause{}).Details
+	details := servicestatus.Compute(w.View, twinplan.Plan{}, sliceplan.Compute(w.View), desired.Cause{}).Details
 	check(t, "twin", details.Twin, w.Twin.Name)
 	check(t, "has a ready pod", details.HasReadyPod, true)
 	check(t, "kept and omitted", []int{len(details.LeftOut), details.Omitted}, []int{25, 6})

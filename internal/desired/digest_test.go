@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 )
 
 func TestDigestFollowsWhatASliceWouldHold(t *testing.T) {
@@ -28,9 +28,9 @@ func TestDigestFollowsWhatASliceWouldHold(t *testing.T) {
 			w.run("b", "host-2", "10.0.0.2")
 			w.place(ready("a"))
 			w.writeTwin()
-			before := desired.Slices(w.View).Digest()
+			before := sliceplan.Compute(w.View).Digest()
 			test.change(w)
-			check(t, "the same digest", bytes.Equal(desired.Slices(w.View).Digest(), before), test.same)
+			check(t, "the same digest", bytes.Equal(sliceplan.Compute(w.View).Digest(), before), test.same)
 		})
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -141,7 +141,7 @@ func TestEndpoints(t *testing.T) {
 
 			test.change(w)
 			var skips []names.Reason
-			for _, skip := range desired.Slices(w.View).Families[0].Skips {
+			for _, skip := range sliceplan.Compute(w.View).Families[0].Skips {
 				skips = append(skips, skip.Reason)
 			}
 			w.settle()

@@ -10,7 +10,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -94,13 +94,13 @@ func TestHolds(t *testing.T) {
 func TestAWarmUpAsksForARecheckAndLeavesNoTrace(t *testing.T) {
 	w := holdingWorld()
 	w.place(ready("a"), ready("b"))
-	check(t, "at its start", desired.Slices(w.View).Recheck, warmUp)
+	check(t, "at its start", sliceplan.Compute(w.View).Recheck, warmUp)
 	w.settle()
 	w.Now = w.Now.Add(time.Second)
-	check(t, "a second later", desired.Slices(w.View).Recheck, warmUp-time.Second)
+	check(t, "a second later", sliceplan.Compute(w.View).Recheck, warmUp-time.Second)
 	w.Now = w.Now.Add(warmUp)
 	check(t, "writes at its end", w.settle(), []string{"update ipv4-0"})
-	check(t, "afterwards", desired.Slices(w.View).Recheck, 0)
+	check(t, "afterwards", sliceplan.Compute(w.View).Recheck, 0)
 	check(t, "annotations", w.Written[0].Annotations, nil)
 }
 
@@ -130,7 +130,7 @@ func TestHoldsNeverTakeTheLastReadyEndpoint(t *testing.T) {
 			if strings.Contains(w.states(), "ready") != couldAnswer {
 				t.Fatalf("seed %d: the endpoints are %q, though a VM could answer: %v", seed, w.states(), couldAnswer)
 			}
-			for _, note := range desired.Slices(w.View).Families[0].Notes {
+			for _, note := range sliceplan.Compute(w.View).Families[0].Notes {
 				if note.Reason == names.VMWarmingUp && strings.Contains(before, note.VM+" ready") {
 					t.Fatalf("seed %d: %s was ready and warms up again", seed, note.VM)
 				}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -85,7 +86,7 @@ func TestWhoTakesAParkedTwinOver(t *testing.T) {
 			twin := b.TwinOf(service)
 			check(t, "inherited", twin.Name == parked.Name, test.inherits)
 			check(t, "still parked", names.IsParked(b.twins[parked.Name]), !test.inherits)
-			switch told := desired.Provenance(twin); {
+			switch told := twinplan.Provenance(twin); {
 			case test.inherits:
 				check(t, "told", told.Message, "the address "+b.addressOf(service)+" was kept from the earlier Service shop/web")
 			case test.whyNot == "" && told.Exists(), test.whyNot != "" && told.Reason != names.AddressNotReturned, !strings.Contains(told.Message, test.whyNot):
@@ -138,7 +139,7 @@ func TestServicesAgreeOnWhoGetsWhatInAnyOrder(t *testing.T) {
 		check(t, "the one that requests what the first left", b.addressOf(services[3]), secondIP)
 		check(t, "the namesake is told", reasons(b.plan(services[2]).Notes), []names.Reason{names.AddressNameShared})
 		if !reversed {
-			check(t, "why not", desired.Provenance(b.TwinOf(services[0])).Message, "the kept address "+firstIP+" was not returned, since another Service has a better claim to it")
+			check(t, "why not", twinplan.Provenance(b.TwinOf(services[0])).Message, "the kept address "+firstIP+" was not returned, since another Service has a better claim to it")
 		}
 	}
 }
@@ -284,10 +285,10 @@ func TestABorrowedReservationGoesBackToItsName(t *testing.T) {
 	reserved := b.park("api", requesting(firstIP), named("back"))
 	check(t, "the label that the finalizer waits on", reserved.Labels[names.ServiceNameLabel], "api")
 	api := b.add("api", named("back"))
-	check(t, "claimed by the borrower's names", b.Claimed(reserved), false)
+	check(t, "claimed by the borrower's names", twinplan.Claimed(b.Tenant, reserved), false)
 	b.serve(api)
 	check(t, "the borrower's successor", b.addressOf(api), secondIP)
-	check(t, "what it is told", desired.Provenance(b.TwinOf(api)), desired.Cause{})
+	check(t, "what it is told", twinplan.Provenance(b.TwinOf(api)), desired.Cause{})
 	web := b.served("web", named("front"))
 	check(t, "its own Service", b.addressOf(web), firstIP)
 	b.remove(web)
@@ -335,7 +336,7 @@ func TestAnInheritedTwinWinsOverOneThatALateWriteCreated(t *testing.T) {
 	b.store(late)
 	check(t, "address", b.addressOf(web), firstIP)
 	check(t, "redundant", []bool{b.Redundant(b.twins[parked.Name]), b.Redundant(b.twins[late.Name])}, []bool{false, true})
-	b.end(b.End(b.twins[late.Name], web, b.now))
+	b.end(twinplan.End(b.Tenant, b.twins[late.Name], web, b.now))
 	check(t, "twins", b.holdings(), []string{".1 web served"})
 }
 
@@ -377,7 +378,7 @@ func TestAReservation(t *testing.T) {
 	name := types.NamespacedName{Namespace: "shop", Name: "front"}
 	tests := []struct {
 		name     string
-		reserve  desired.Reservation
+		reserve  twinplan.Reservation
 		as       string
 		edits    []edit
 		inherits bool
@@ -385,9 +386,9 @@ func TestAReservation(t *testing.T) {
 		{name: "goes to its name", as: "front", inherits: true},
 		{name: "goes to its name as an address name", as: "web", edits: []edit{named("front")}, inherits: true},
 		{name: "does not go to another", as: "web"},
-		{name: "of an address needs no request", reserve: desired.Reservation{Address: netip.MustParseAddr("198.51.100.9")}, as: "front", inherits: true},
-		{name: "in a pool goes to who asks for that", reserve: desired.Reservation{Pool: "public"}, as: "front", edits: []edit{annotated(poolKey, "public")}, inherits: true},
-		{name: "in a pool does not go to the default one", reserve: desired.Reservation{Pool: "public"}, as: "front"},
+		{name: "of an address needs no request", reserve: twinplan.Reservation{Address: netip.MustParseAddr("198.51.100.9")}, as: "front", inherits: true},
+		{name: "in a pool goes to who asks for that", reserve: twinplan.Reservation{Pool: "public"}, as: "front", edits: []edit{annotated(poolKey, "public")}, inherits: true},
+		{name: "in a pool does not go to the default one", reserve: twinplan.Reservation{Pool: "public"}, as: "front"},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
@@ -395,7 +396,7 @@ func TestAReservation(t *testing.T) {
 			rules := &b.Policy.Services
 			rules.RetainFor, rules.AllowedPools, rules.Annotations = 0, []string{"public"}, map[string]string{poolKey: "internal"}
 			test.reserve.Name = name
-			reserved := b.Reserve(test.reserve, b.now)
+			reserved := twinplan.Reserve(b.Tenant, test.reserve, b.now)
 			b.store(reserved)
 			service := b.served(test.as, append(test.edits, notRetained)...)
 			twin := b.TwinOf(service)
@@ -405,7 +406,7 @@ func TestAReservation(t *testing.T) {
 				check(t, "placement", []string{twin.Spec.LoadBalancerIP, twin.Annotations[poolKey]}, []string{reserved.Spec.LoadBalancerIP, reserved.Annotations[poolKey]})
 			}
 			b.remove(service)
-			check(t, "state after the Service", desired.StateOf(b.twins[reserved.Name]), desired.AddressReserved)
+			check(t, "state after the Service", twinplan.StateOf(b.twins[reserved.Name]), twinplan.AddressReserved)
 			check(t, "twins", len(b.twins), 1)
 		})
 	}

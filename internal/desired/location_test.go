@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -42,7 +42,7 @@ func status(host, addresses, migration string) string {
 
 // reasons lists why VMs are left out or are no ordinary endpoints.
 func (w *world) reasons() (found []names.Reason) {
-	family := desired.Slices(w.View).Families[0]
+	family := sliceplan.Compute(w.View).Families[0]
 	for _, skip := range slices.Concat(family.Skips, family.Notes) {
 		found = append(found, skip.Reason)
 	}

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/nodeplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -115,7 +115,7 @@ func TestNode(t *testing.T) {
 			if test.want != nil {
 				test.want(&want)
 			}
-			plan := desired.Node(w.Tenant, node, answered)
+			plan := nodeplan.Compute(w.Tenant, node, answered)
 			check(t, "Node", plan.Node, want)
 			check(t, "deleted", plan.Delete, test.deleted)
 			check(t, "problem", plan.Problem.Reason, test.problem)

@@ -14,12 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
 func (b *book) reserve(name string) {
-	b.store(b.Reserve(desired.Reservation{Name: types.NamespacedName{Namespace: "shop", Name: name}}, b.now))
+	b.store(twinplan.Reserve(b.Tenant, twinplan.Reservation{Name: types.NamespacedName{Namespace: "shop", Name: name}}, b.now))
 }
 
 func TestAParkedTwinLeadsNowhereAndIsNoClustersService(t *testing.T) {
@@ -35,7 +37,7 @@ func TestAParkedTwinLeadsNowhereAndIsNoClustersService(t *testing.T) {
 	for _, manager := range []string{"example.com", names.SelectorManager, names.KCCMSliceManager, names.SliceManager} {
 		view.Written = append(view.Written, &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelManagedBy: manager}}})
 	}
-	plan := desired.Slices(view)
+	plan := sliceplan.Compute(view)
 	check(t, "slices to delete", len(plan.Obsolete), len(view.Written))
 	check(t, "Endpoints to delete", plan.DropEndpointsObject, true)
 
@@ -49,7 +51,7 @@ func TestWhatStaysParked(t *testing.T) {
 	later := func(b *book, by time.Duration) { b.now = b.now.Add(by); b.sweep() }
 	offboard := func(b *book) {
 		for _, twin := range b.twinsWhere(func(*corev1.Service) bool { return true }) {
-			b.end(b.Offboard(twin, b.now))
+			b.end(twinplan.Offboard(b.Tenant, twin, b.now))
 		}
 		clear(b.services)
 	}
@@ -83,7 +85,7 @@ func TestWhatStaysParked(t *testing.T) {
 		}, nil},
 		{"not one that opted out", func(b *book) { b.park("a", notRetained) }, nil},
 		{"not one that opted out at the last moment", func(b *book) { a := b.served("a"); notRetained(a); b.remove(a) }, nil},
-		{"not one that opted out and was forced away", func(b *book) { b.end(b.End(b.TwinOf(b.served("a", notRetained)), nil, b.now)) }, nil},
+		{"not one that opted out and was forced away", func(b *book) { b.end(twinplan.End(b.Tenant, b.TwinOf(b.served("a", notRetained)), nil, b.now)) }, nil},
 		{"not one with no address", func(b *book) { a := b.served("a"); b.TwinOf(a).Status = corev1.ServiceStatus{}; b.remove(a) }, nil},
 		{"one with a damaged time", func(b *book) { b.park("a").Annotations[names.ParkedUntilAnnotation] = "soon"; later(b, never) }, []string{".1 a parked"}},
 		{"all, whatever the policy comes to be", func(b *book) {
@@ -181,9 +183,9 @@ func TestASweepComesBackWhenTheNextTimeIsUp(t *testing.T) {
 func TestADamagedTimeIsNamed(t *testing.T) {
 	for _, key := range []string{names.ParkedAtAnnotation, names.ParkedUntilAnnotation} {
 		parked := newBook().park("a")
-		check(t, "before", desired.Damage(parked), desired.Cause{})
+		check(t, "before", twinplan.Damage(parked), desired.Cause{})
 		parked.Annotations[key] = "soon\n"
-		check(t, key, strings.HasPrefix(desired.Damage(parked).Message, key+` is "soon\n"`), true)
+		check(t, key, strings.HasPrefix(twinplan.Damage(parked).Message, key+` is "soon\n"`), true)
 	}
 }
 
@@ -192,7 +194,7 @@ func (b *book) settle(random *rand.Rand) {
 	for range 2 {
 		for _, twin := range b.twinsWhere(b.Keeps) {
 			if b.Redundant(twin) {
-				b.end(b.End(twin, nil, b.now))
+				b.end(twinplan.End(b.Tenant, twin, nil, b.now))
 			}
 		}
 		services := b.allServices()
@@ -202,7 +204,7 @@ func (b *book) settle(random *rand.Rand) {
 		}
 		for _, twin := range b.twinsWhere(b.Keeps) {
 			if origin, _ := names.OriginOf(twin); !b.Serves(twin, b.services[origin.Service]) {
-				b.end(b.End(twin, nil, b.now))
+				b.end(twinplan.End(b.Tenant, twin, nil, b.now))
 			}
 		}
 		b.sweep()
@@ -235,7 +237,7 @@ func TestWhateverLandsLateEachServiceEndsWithOneTwinOfItsOwnPool(t *testing.T) {
 				if twin := b.plan(service).Twin; twin != nil {
 					late = append(late, func() { b.store(twin) })
 				}
-				endings := b.Sweep(b.ParkedTwins(), b.now.Add(time.Hour)).Endings
+				endings := twinplan.Sweep(b.Tenant, b.ParkedTwins(), b.now.Add(time.Hour)).Endings
 				late = append(late, func() { b.end(endings...) })
 			case step == 5 && len(late) > 0:
 				i := random.IntN(len(late))

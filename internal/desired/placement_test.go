@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -94,7 +94,7 @@ func TestSharingKeys(t *testing.T) {
 		w := newWorld()
 		w.Service.Balancer.Local, w.Service.Balancer.Annotations[sharingKey] = local, "dns"
 		edit(w)
-		return desired.Twin(w.View).Twin.Annotations[sharingKey]
+		return twinplan.Compute(w.View).Twin.Annotations[sharingKey]
 	}
 	same := func(*world) {}
 	// A served twin keeps its key, so a release that computed another would end all new sharing with it.

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -98,7 +98,7 @@ func TestAnyHistoryConverges(t *testing.T) {
 				}
 				check(t, "routes", w.routes(), want)
 				check(t, "writes of a second pass", w.settle(), nil)
-				check(t, "twin of a second pass", desired.Twin(w.View).Twin, w.Twin)
+				check(t, "twin of a second pass", twinplan.Compute(w.View).Twin, w.Twin)
 				for vm, slice := range w.sliceOf() {
 					if owner := w.vmis[vm].Labels[names.ClusterLabel]; owner != "blue" {
 						t.Errorf("%s is an endpoint, but belongs to %s", vm, owner)
@@ -122,7 +122,7 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 	w.Inventory = uncontested{inventory{w}}
 	b.ReportAllocs()
 	for b.Loop() {
-		if desired.Twin(w.View); len(w.changes()) != 1 {
+		if twinplan.Compute(w.View); len(w.changes()) != 1 {
 			b.Fatal("want one write")
 		}
 	}

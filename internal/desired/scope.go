@@ -1,9 +1,12 @@
 package desired
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -31,7 +34,7 @@ func (t Tenant) InScope(service *model.Service) bool {
 	}
 	// A Service can take another class by way of another type, which also clears its address.
 	return twin.Annotations[names.ClassAnnotation] == service.Balancer.Class ||
-		len(service.Balancer.Ingress) > 0 && slices.EqualFunc(service.Balancer.Ingress, twin.Status.LoadBalancer.Ingress, sameIngress)
+		len(service.Balancer.Ingress) > 0 && slices.EqualFunc(service.Balancer.Ingress, twin.Status.LoadBalancer.Ingress, SameIngress)
 }
 
 // WantsTwin reports whether the Service is InScope and not being deleted.
@@ -56,14 +59,14 @@ func (t Tenant) OwnsFinalizer(service *model.Service) bool {
 // infra cluster, so it gets no twin and loses no Node.
 func (t Tenant) NoVMs() Cause {
 	marked := func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] != "" && t.Keeps(twin) }
-	if t.Inventory.AnyTwin(marked) || t.hasMachine(t.Policy.VMs.Labels) { // the second may search the whole namespace
+	if t.Inventory.AnyTwin(marked) || t.HasMachine(t.Policy.VMs.Labels) { // the second may search the whole namespace
 		return Cause{}
 	}
 	return Causef(names.NoVMs, "no VM of the cluster is in this infra cluster, so it gets no load balancer here; if its VMs are here, the operator must correct vms.labels or vms.namespace")
 }
 
-// hasMachine reports whether a VM or VMI beside the tenant's twins has the labels.
-func (t Tenant) hasMachine(selector map[string]string) bool {
+// HasMachine reports whether a VM or VMI beside the tenant's twins has the labels.
+func (t Tenant) HasMachine(selector map[string]string) bool {
 	return t.Inventory.AnyMachine(func(labels map[string]string) bool { return matches(selector, labels) })
 }
 
@@ -76,9 +79,9 @@ func matches(selector, labels map[string]string) bool {
 	return true
 }
 
-// servedElsewhere says so if the Service has its address from another load balancer, such as one that
+// ServedElsewhere says so if the Service has its address from another load balancer, such as one that
 // runs in the tenant. kvfleet writes an address only together with a condition.
-func (v View) servedElsewhere() Cause {
+func (v View) ServedElsewhere() Cause {
 	if v.Twin != nil || len(v.Service.Balancer.Ingress) == 0 || len(v.Service.Conditions) > 0 {
 		return Cause{}
 	}
@@ -89,15 +92,48 @@ func (v View) servedElsewhere() Cause {
 // Event, and no finalizer or status.
 func (f Cause) Foreign() bool { return f.Reason == names.ServedElsewhere || f.Reason == names.NoVMs }
 
-// rules returns the settings for the class of the view's Service.
-func (v View) rules() *policy.Services {
+// Rules returns the settings for the class of the view's Service.
+func (v View) Rules() *policy.Services {
 	settings, _ := v.Policy.Services.ForClass(v.Service.Balancer.Class)
 	return settings
 }
 
-// classRemoved reports whether the twin was made for a class that policy no longer has.
-func (v View) classRemoved() bool {
+// ClassRemoved reports whether the twin was made for a class that policy no longer has.
+func (v View) ClassRemoved() bool {
 	class := v.Service.Balancer.Class
 	_, listed := v.Policy.Services.ForClass(class)
-	return class != "" && !listed && v.Twin != nil && !v.adopting()
+	return class != "" && !listed && v.Twin != nil && !v.Adopting()
+}
+
+func (t Tenant) OwnedByNeighbour(labels map[string]string) bool {
+	return t.NeighbourOwns != nil && t.NeighbourOwns(labels)
+}
+
+// KeepsFormerSelector reports whether the twin's selector finds VMs where policy would find none.
+func (v View) KeepsFormerSelector() bool {
+	if !v.Twins || v.Twin == nil || len(v.Twin.Spec.Selector) == 0 {
+		return false
+	}
+	have, want := v.Twin.Spec.Selector, v.Policy.VMs.Labels
+	switch v.WantedBackends() {
+	case policy.External:
+		return false
+	case policy.BySelector:
+		want = v.WorkerSelector()
+	}
+	return !maps.Equal(have, want) && !v.HasMachine(want) && v.HasTwin() && v.Inventory.AnyMachine(func(labels map[string]string) bool {
+		return matches(have, labels) && (matches(v.Policy.VMs.Labels, labels) || !v.OwnedByNeighbour(labels))
+	})
+}
+
+func FormerEndpoints() Cause {
+	return Causef(names.PolicyNotApplied, "the operator's settings for the cluster's VMs would leave the load balancer no endpoint, so it keeps the VMs that it had")
+}
+
+// SameIngress allows for ipMode, which one API server fills in and an older one drops.
+func SameIngress(a, b corev1.LoadBalancerIngress) bool {
+	if a.IPMode == nil || b.IPMode == nil {
+		a.IPMode, b.IPMode = nil, nil
+	}
+	return equality.Semantic.DeepEqual(a, b)
 }

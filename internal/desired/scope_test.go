@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 )
@@ -80,7 +80,7 @@ func TestAClassHasItsOwnSettings(t *testing.T) {
 	for class, want := range map[string]names.Reason{internalClass: "", "": names.PoolNotAllowed} {
 		other := classWorld(class)
 		other.Service.Balancer.Annotations[poolKey] = "storage"
-		check(t, "a request for the class's pool from "+class, desired.Twin(other.View).Refusal.Reason, want)
+		check(t, "a request for the class's pool from "+class, twinplan.Compute(other.View).Refusal.Reason, want)
 	}
 
 	want := w.Twin.DeepCopy()

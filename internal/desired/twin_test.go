@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 )
@@ -18,7 +19,7 @@ func TestNewTwin(t *testing.T) {
 	w := newWorld()
 	b := w.Service.Balancer
 	b.SourceRanges, b.Affinity, b.Ports[0].AppProtocol = []string{"192.0.2.0/24"}, corev1.ServiceAffinityClientIP, new("h2c")
-	twin := desired.Twin(w.View).Twin
+	twin := twinplan.Compute(w.View).Twin
 	check(t, "name", twin.Namespace+"/"+twin.Name, "infra/a0123abcd00004000800000000000caf")
 	check(t, "labels", twin.Labels, map[string]string{
 		"cluster.x-k8s.io/cluster-name": "blue", "cluster.x-k8s.io/tenant-service-namespace": "shop",
@@ -67,7 +68,7 @@ func TestTwinRefusals(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()
 			test.change(w)
-			plan := desired.Twin(w.View)
+			plan := twinplan.Compute(w.View)
 			check(t, "refusal", plan.Refusal.Reason, test.want)
 			check(t, "may be written", plan.Twin != nil, test.want == "")
 		})
@@ -128,7 +129,7 @@ func TestTwinEdits(t *testing.T) {
 			if test.want != nil {
 				test.want(want)
 			}
-			plan := desired.Twin(w.View)
+			plan := twinplan.Compute(w.View)
 			check(t, "spec", plan.Twin.Spec, *want)
 			check(t, "note", firstReason(plan.Notes), test.note)
 		})

@@ -4,6 +4,7 @@ package desired
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"time"
 
@@ -132,13 +133,13 @@ func (v View) HasTwin() bool {
 
 // Backends says who names the endpoints of the view's Service, which must be known.
 func (v View) Backends() policy.Backends {
-	if v.keepsSelector() || v.keepsFormerSelector() {
+	if v.KeepsSelector() || v.KeepsFormerSelector() {
 		return policy.BySelector
 	}
-	return v.wantedBackends()
+	return v.WantedBackends()
 }
 
-func (v View) wantedBackends() policy.Backends {
+func (v View) WantedBackends() policy.Backends {
 	switch local := v.Service.Balancer.Local; {
 	case v.Twins && local:
 		return v.Policy.Endpoints.Local
@@ -154,7 +155,22 @@ func (v View) wantedBackends() policy.Backends {
 	}
 }
 
-// keepsSelector reports whether the twin came with a selector that it cannot lose without being moved.
-func (v View) keepsSelector() bool {
-	return v.HasSelectorPeers && v.Service.Balancer.Local && (v.adopting() || v.Twin.Annotations[names.HadSelector] != "")
+// KeepsSelector reports whether the twin came with a selector that it cannot lose without being moved.
+func (v View) KeepsSelector() bool {
+	return v.HasSelectorPeers && v.Service.Balancer.Local && (v.Adopting() || v.Twin.Annotations[names.HadSelector] != "")
+}
+
+// WorkerSelector selects the launcher Pods of the tenant's workers.
+func (t Tenant) WorkerSelector() map[string]string {
+	selector := map[string]string{}
+	maps.Copy(selector, t.Policy.VMs.WorkerLabels)
+	maps.Copy(selector, t.Policy.VMs.Labels)
+	return selector
+}
+
+func (v View) Adopting() bool { return v.Twin != nil && v.Twin.Labels[names.InstanceLabel] == "" }
+
+// Manages reports whether this installation wrote the slice.
+func (i Installation) Manages(slice *discoveryv1.EndpointSlice) bool {
+	return slice.Labels[discoveryv1.LabelManagedBy] == names.SliceManager && slice.Labels[names.InstanceLabel] == i.Instance
 }

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -178,8 +180,8 @@ func (w *world) place(pods ...model.Placement) {
 func (w *world) loseTenant() { w.Service, w.Pods, w.nodes = nil, nil, map[string]*model.Node{} }
 
 // writeTwin stores the planned twin, with the second family that an API server would add.
-func (w *world) writeTwin() desired.TwinPlan {
-	plan := desired.Twin(w.View)
+func (w *world) writeTwin() twinplan.Plan {
+	plan := twinplan.Compute(w.View)
 	if plan.Twin != nil {
 		w.Twin = plan.Twin
 		w.Twin.UID = "uid-twin"
@@ -194,7 +196,7 @@ func (w *world) assignAddress() {
 	w.Twin.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}}
 }
 
-func (w *world) changes() []diff.Change { return diff.Slices(w.View, desired.Slices(w.View)) }
+func (w *world) changes() []diff.Change { return diff.Slices(w.View, sliceplan.Compute(w.View)) }
 
 func (w *world) apply(change diff.Change) {
 	w.Written = slices.DeleteFunc(slices.Clone(w.Written), func(s *discoveryv1.EndpointSlice) bool { return s.Name == change.Slice.Name })
@@ -220,7 +222,7 @@ func (w *world) settle() (writes []string) {
 func (w *world) routes() (found []string) {
 	for _, slice := range w.Written {
 		for i := range slice.Endpoints {
-			e := desired.ReadEndpoint(&slice.Endpoints[i])
+			e := sliceplan.ReadEndpoint(&slice.Endpoints[i])
 			route := fmt.Sprint(e.VM, " ", e.Address, " ", e.Host)
 			if e.Draining {
 				route += " draining"

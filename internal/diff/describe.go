@@ -13,6 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -46,8 +48,8 @@ func Compare(object string, written, wanted Fields) (changes []Difference) {
 
 // Outcome is what the controller would do with one view.
 type Outcome struct {
-	Twin      desired.TwinPlan
-	Endpoints desired.SlicePlan
+	Twin      twinplan.Plan
+	Endpoints sliceplan.Plan
 	// After is the view once the twin is written.
 	After       desired.View
 	Differences []Difference
@@ -55,7 +57,7 @@ type Outcome struct {
 
 // Preview decides as a reconcile does, first the twin and then its slices, and writes nothing.
 func Preview(v desired.View) Outcome {
-	o := Outcome{Twin: desired.Twin(v), After: v, Differences: []Difference{}}
+	o := Outcome{Twin: twinplan.Compute(v), After: v, Differences: []Difference{}}
 	if want := o.Twin.Twin; want != nil {
 		v.Twin = cmp.Or(o.Twin.Inherits, v.Twin)
 		o.After.Twin = want
@@ -68,7 +70,7 @@ func Preview(v desired.View) Outcome {
 	for _, ending := range o.Twin.GiveWay {
 		o.Differences = append(o.Differences, Difference{Object: "Service/" + ending.Twin.Name, Field: Existence, Written: "parked"})
 	}
-	o.Endpoints = desired.Slices(o.After)
+	o.Endpoints = sliceplan.Compute(o.After)
 	for _, write := range Slices(o.After, o.Endpoints) {
 		o.Differences = append(o.Differences, sliceChanges(v.Written, write)...)
 	}
@@ -138,7 +140,7 @@ func sliceFields(slice *discoveryv1.EndpointSlice) Fields {
 	}
 	f := Fields{"manager": Manager(slice), "ports": strings.Join(numbers, ", ")}
 	for i := range slice.Endpoints {
-		e := desired.ReadEndpoint(&slice.Endpoints[i])
+		e := sliceplan.ReadEndpoint(&slice.Endpoints[i])
 		f["endpoint "+e.Address.String()] = fmt.Sprintf("%s on %s", model.HealthOf(slice.Endpoints[i].Conditions), e.Host)
 	}
 	return f

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -41,7 +42,7 @@ type Change struct {
 
 // Slices returns the writes that carry out plan. They must be made in order, and none after one that
 // failed: endpoints are added before others are taken away, so the twin is never left without.
-func Slices(v desired.View, plan desired.SlicePlan) []Change {
+func Slices(v desired.View, plan sliceplan.Plan) []Change {
 	var drafts []*draft
 	for _, family := range plan.Families {
 		drafts = append(drafts, distribute(v, plan.Editable, family)...)
@@ -61,7 +62,7 @@ func Slices(v desired.View, plan desired.SlicePlan) []Change {
 	}
 	changes = append(changes, emptied...)
 	for _, slice := range plan.Editable {
-		if !slices.ContainsFunc(plan.Families, func(f desired.FamilyPlan) bool { return f.Family == corev1.IPFamily(slice.AddressType) }) {
+		if !slices.ContainsFunc(plan.Families, func(f sliceplan.FamilyPlan) bool { return f.Family == corev1.IPFamily(slice.AddressType) }) {
 			changes = append(changes, Change{Delete, slice})
 		}
 	}
@@ -75,7 +76,7 @@ func Slices(v desired.View, plan desired.SlicePlan) []Change {
 type draft struct {
 	written   *discoveryv1.EndpointSlice
 	endpoints []discoveryv1.Endpoint
-	family    desired.FamilyPlan
+	family    sliceplan.FamilyPlan
 	changed   bool
 	// gained counts the endpoints that the write adds or makes ready.
 	gained int
@@ -85,8 +86,8 @@ type draft struct {
 
 // distribute leaves each endpoint in the slice that it is in, and puts new ones where a write is
 // due anyway. A family always keeps one slice, so that its next endpoint is an update.
-func distribute(v desired.View, editable []*discoveryv1.EndpointSlice, family desired.FamilyPlan) (drafts []*draft) {
-	unplaced := make(map[string]desired.Endpoint, len(family.Endpoints))
+func distribute(v desired.View, editable []*discoveryv1.EndpointSlice, family sliceplan.FamilyPlan) (drafts []*draft) {
+	unplaced := make(map[string]sliceplan.Endpoint, len(family.Endpoints))
 	vmAt := make(map[netip.Addr]string, len(family.Endpoints))
 	for _, e := range family.Endpoints {
 		unplaced[e.VM], vmAt[e.Address] = e, e.VM
@@ -125,11 +126,11 @@ func distribute(v desired.View, editable []*discoveryv1.EndpointSlice, family de
 
 // retain keeps the slice's entries that are still wanted, and takes them out of unplaced. An entry
 // with no targetRef, as cloud-provider-kubevirt writes them, is recognised by its address.
-func retain(slice *discoveryv1.EndpointSlice, unplaced map[string]desired.Endpoint, vmAt map[netip.Addr]string) *draft {
+func retain(slice *discoveryv1.EndpointSlice, unplaced map[string]sliceplan.Endpoint, vmAt map[netip.Addr]string) *draft {
 	d := &draft{written: slice, endpoints: make([]discoveryv1.Endpoint, 0, len(slice.Endpoints)+1)}
 	for i := range slice.Endpoints {
 		entry := &slice.Endpoints[i]
-		read := desired.ReadEndpoint(entry)
+		read := sliceplan.ReadEndpoint(entry)
 		want, wanted := unplaced[cmp.Or(read.VM, vmAt[read.Address])]
 		if !wanted || !d.hasRoom() {
 			d.changed = true
@@ -189,13 +190,13 @@ func sameFrame(a, b *discoveryv1.EndpointSlice) bool {
 }
 
 // spelledOut reports whether an entry is as render writes it, in all that ReadEndpoint does not read.
-func spelledOut(e *discoveryv1.Endpoint, want desired.Endpoint, namespace string) bool {
+func spelledOut(e *discoveryv1.Endpoint, want sliceplan.Endpoint, namespace string) bool {
 	c := e.Conditions
 	return len(e.Addresses) == 1 && e.Hints == nil && e.TargetRef.Kind == vmiKind && e.TargetRef.Namespace == namespace &&
 		c.Ready != nil && c.Serving != nil && c.Terminating != nil && *c.Serving != want.Held && *c.Terminating == want.Draining
 }
 
-func render(e desired.Endpoint, namespace string) discoveryv1.Endpoint {
+func render(e sliceplan.Endpoint, namespace string) discoveryv1.Endpoint {
 	return discoveryv1.Endpoint{
 		Addresses:  []string{e.Address.String()},
 		NodeName:   new(e.Host),

@@ -22,7 +22,7 @@ func (t *Tenant) reportServices(row *status.Tenant) {
 		if v.Ready.Reason == names.ServedElsewhere { // it is not kvfleet's to report
 			continue
 		}
-		if item, worthReporting := status.NewService(key, v.Verdict); worthReporting {
+		if item, worthReporting := status.NewService(key, v.Status); worthReporting {
 			items = append(items, item)
 		}
 		switch {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -32,11 +32,11 @@ func BenchmarkPodMove(b *testing.B) {
 		nodes = append(nodes, name)
 	}
 	w.PodsOn(nodes...)
-	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, desired.Slices(w.View))[0].Slice}
+	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, sliceplan.Compute(w.View))[0].Slice}
 	w.PodsOn(nodes[1:]...)
 	b.ReportAllocs()
 	for b.Loop() {
-		plan := desired.Slices(w.View)
+		plan := sliceplan.Compute(w.View)
 		if changes := diff.Slices(w.View, plan); len(changes) != 1 || len(changes[0].Slice.Endpoints) != 99 {
 			b.Fatalf("got %v, want one slice of 99", changes)
 		}

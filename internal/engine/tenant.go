@@ -13,6 +13,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/queue"
 	"github.com/kvfleet/kvfleet/internal/remote"
@@ -74,13 +76,13 @@ type Tenant struct {
 type TwinOutcome struct {
 	Service types.UID
 	// Plan has no Twin.
-	Plan    desired.TwinPlan
+	Plan    twinplan.Plan
 	Failure desired.Cause
 }
 
-// Verdict is a desired.Verdict about the Service with this UID.
+// Verdict is a servicestatus.Status about the Service with this UID.
 type Verdict struct {
-	desired.Verdict
+	servicestatus.Status
 	Service types.UID
 	Reached time.Time
 	// Foreign says that the Service is another's to serve. It gets an Event, and no finalizer or status.

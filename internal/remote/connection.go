@@ -110,16 +110,16 @@ func (c *Connection) sync(withLease bool) error {
 	for _, s := range []syncer{
 		&stream[corev1.Service, *corev1.Service, model.Service]{
 			conn: c, kind: "Service", plural: "Services", path: "/api/v1/services",
-			table: c.Services, limit: c.Settings.services, read: model.NewService, weigh: weighService,
+			store: c.Services, limit: c.Settings.services, read: model.NewService, weigh: weighService,
 		},
 		&stream[corev1.Node, *corev1.Node, model.Node]{
 			conn: c, kind: "Node", plural: "Nodes", path: "/api/v1/nodes",
-			table: c.Nodes, limit: c.Settings.nodes, weigh: weighNode,
+			store: c.Nodes, limit: c.Settings.nodes, weigh: weighNode,
 			read: func(node *corev1.Node) *model.Node { return model.NewNode(node, c.Settings.nodeLabels) },
 		},
 		&stream[discoveryv1.EndpointSlice, *discoveryv1.EndpointSlice, model.Pods]{
 			conn: c, kind: "EndpointSlice", plural: "EndpointSlices", path: "/apis/discovery.k8s.io/v1/endpointslices",
-			table: c.Pods, limit: c.Settings.endpointSlices, read: model.NewPods, weigh: weighPods,
+			store: c.Pods, limit: c.Settings.endpointSlices, read: model.NewPods, weigh: weighPods,
 		},
 	} {
 		if err := c.start(s, nil); err != nil {
@@ -132,7 +132,7 @@ func (c *Connection) sync(withLease bool) error {
 	return c.start(&stream[coordinationv1.Lease, *coordinationv1.Lease, Lease]{
 		conn: c, kind: "Lease", plural: "Leases", fields: "metadata.name=" + names.KCCMLease.Name,
 		path:  "/apis/coordination.k8s.io/v1/namespaces/" + names.KCCMLease.Namespace + "/leases",
-		table: c.Leases, limit: 1, read: c.readLease, weigh: func(*Lease) int { return 0 },
+		store: c.Leases, limit: 1, read: c.readLease, weigh: func(*Lease) int { return 0 },
 	}, ErrLeaseUnreadable)
 }
 

@@ -15,7 +15,7 @@ func (c *Connection) ReadSlices(ctx context.Context, service store.Key) ([]*disc
 	type slice = discoveryv1.EndpointSlice
 	s := &stream[slice, *slice, slice]{
 		conn: c, kind: "EndpointSlice", path: "/apis/discovery.k8s.io/v1/namespaces/" + url.PathEscape(service.Namespace) + "/endpointslices",
-		plural: "EndpointSlices", table: store.New[slice](), limit: c.Settings.endpointSlices, weigh: (*slice).Size,
+		plural: "EndpointSlices", store: store.New[slice](), limit: c.Settings.endpointSlices, weigh: (*slice).Size,
 		read: func(read *slice) *slice {
 			if read.Labels[discoveryv1.LabelServiceName] != service.Name {
 				return nil

@@ -49,7 +49,7 @@ type stream[O any, P object[O], T any] struct {
 	conn *Connection
 	// kind and plural name the resource, and path and fields find it.
 	kind, plural, path, fields string
-	table                      *store.Store[T]
+	store                      *store.Store[T]
 	limit                      int
 	// read turns an object into its row or nil, and weigh gives the memory that a row holds.
 	read  func(P) *T

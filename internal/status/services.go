@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
@@ -27,8 +29,8 @@ type Service struct {
 	// Twin is the name of its twin, whether or not that exists.
 	Twin string `json:"twin,omitempty"`
 	// Problems are those in the Service's conditions.
-	Problems []desired.Cause `json:"problems,omitempty"`
-	LeftOut  []desired.Skip  `json:"leftOut,omitempty"`
+	Problems []desired.Cause  `json:"problems,omitempty"`
+	LeftOut  []sliceplan.Skip `json:"leftOut,omitempty"`
 	// Omitted counts the entries of LeftOut that did not fit.
 	Omitted int `json:"omitted,omitempty"`
 }
@@ -44,7 +46,7 @@ type Services struct {
 type WithoutEndpoints struct{ ReadyPods, NoPods, UnknownPods int }
 
 // NewService also reports whether there is anything to say of the Service.
-func NewService(key types.NamespacedName, v desired.Verdict) (s Service, worthReporting bool) {
+func NewService(key types.NamespacedName, v servicestatus.Status) (s Service, worthReporting bool) {
 	for _, finding := range []desired.Cause{v.Ready, v.Degraded} {
 		if finding.Exists() && finding.Reason != names.Served {
 			s.Problems = append(s.Problems, desired.Causef(finding.Reason, "%s", finding.Message)) // which shortens it

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -19,7 +20,7 @@ func TestServicesGiveWayFairlyAndAreCounted(t *testing.T) {
 			}
 			items = append(items, Service{Name: fmt.Sprint("default/web-", i), Problems: []desired.Cause{{Reason: names.NoNodePorts, Message: noise}}})
 		}
-		return NewServices(append(items, Service{Name: "a/only-left-out", LeftOut: []desired.Skip{{VM: "vm"}}}))
+		return NewServices(append(items, Service{Name: "a/only-left-out", LeftOut: []sliceplan.Skip{{VM: "vm"}}}))
 	}
 	rows := []Tenant{{ID: "small/a", Services: refused(1)}}
 	for i := range 50 {

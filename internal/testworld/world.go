@@ -15,6 +15,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
@@ -47,10 +49,10 @@ func New() *World {
 		Local: true, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}},
 	}}
 	w.PodsOn("a")
-	w.Twin = desired.Twin(w.View).Twin
+	w.Twin = twinplan.Compute(w.View).Twin
 	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}}
 	w.Twin.Status.LoadBalancer.Ingress = w.Service.Balancer.Ingress
-	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, desired.Slices(w.View))[0].Slice}
+	w.Written = []*discoveryv1.EndpointSlice{diff.Slices(w.View, sliceplan.Compute(w.View))[0].Slice}
 	w.Written[0].ResourceVersion = "1"
 	return w
 }

@@ -18,7 +18,7 @@ type sink interface {
 }
 
 type storeSink[O client.Object, T any] struct {
-	table     *store.Store[T]
+	store     *store.Store[T]
 	namespace string
 	read      func(O) *T
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -23,11 +24,11 @@ type Entry struct {
 	Addresses []string `json:"addresses"`
 	Tenant    string   `json:"tenant"`
 	// Service is the one that the twin has, or had last.
-	Service     string               `json:"service"`
-	Twin        string               `json:"twin"`
-	State       desired.AddressState `json:"state"`
-	AddressName string               `json:"addressName,omitempty"`
-	ReservedFor string               `json:"reservedFor,omitempty"`
+	Service     string                `json:"service"`
+	Twin        string                `json:"twin"`
+	State       twinplan.AddressState `json:"state"`
+	AddressName string                `json:"addressName,omitempty"`
+	ReservedFor string                `json:"reservedFor,omitempty"`
 	// Until is when a parked address expires.
 	Until time.Time `json:"until,omitzero"`
 	// LostOnRollback says that a controller which knows twins only by their Service's UID would give the
@@ -41,7 +42,7 @@ func Describe(twin *corev1.Service) Entry {
 	origin, _ := names.HolderOf(twin)
 	e := Entry{
 		Addresses: desired.Addresses(twin.Status.LoadBalancer.Ingress), Tenant: origin.InfraID.String(), Service: origin.Service.String(),
-		Twin: twin.Namespace + "/" + twin.Name, State: desired.StateOf(twin), Problems: []desired.Cause{},
+		Twin: twin.Namespace + "/" + twin.Name, State: twinplan.StateOf(twin), Problems: []desired.Cause{},
 		AddressName: names.Stored(twin, names.AddressNameAnnotation), ReservedFor: names.Stored(twin, names.ReservedAnnotation),
 		LostOnRollback: names.IsParked(twin) || names.FirstName(twin) != twin.Name,
 	}
@@ -49,11 +50,11 @@ func Describe(twin *corev1.Service) Entry {
 		e.Tenant = id.String()
 	}
 	switch {
-	case e.State == desired.AddressReserved && len(e.Addresses) == 0:
+	case e.State == twinplan.AddressReserved && len(e.Addresses) == 0:
 		e.Problems = append(e.Problems, desired.Causef(names.AddressPending, "the allocator has given the reservation no address; see kubectl -n %s describe service %s", twin.Namespace, twin.Name))
-	case e.State == desired.AddressParked:
-		e.Until, _ = desired.ParkedUntil(twin) // Damage says why there is none
-		if damage := desired.Damage(twin); damage.Exists() {
+	case e.State == twinplan.AddressParked:
+		e.Until, _ = twinplan.ParkedUntil(twin) // Damage says why there is none
+		if damage := twinplan.Damage(twin); damage.Exists() {
 			e.Problems = append(e.Problems, damage)
 		}
 	}
@@ -66,7 +67,7 @@ func List(ctx context.Context, c *fleetclient.Client, tenants ...tenant.ID) ([]E
 	twins, err := read(ctx, c, tenants...)
 	entries := []Entry{}
 	for _, twin := range twins {
-		if e := Describe(twin); len(e.Addresses) > 0 || e.State != desired.AddressServed {
+		if e := Describe(twin); len(e.Addresses) > 0 || e.State != twinplan.AddressServed {
 			entries = append(entries, e)
 		}
 	}

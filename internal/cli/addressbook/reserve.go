@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -43,7 +44,7 @@ func ReserveParked(ctx context.Context, c *fleetclient.Client, target Target) (O
 
 // Reserve keeps an address for a name: the tenant's parked one that the reservation asks for, else the one
 // parked under that name, else a new one. It waits up to patience for the allocator.
-func Reserve(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired.Reservation, patience time.Duration) (Outcome, error) {
+func Reserve(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, patience time.Duration) (Outcome, error) {
 	twin, err := existing(ctx, c, id, r)
 	switch {
 	case err != nil:
@@ -59,7 +60,7 @@ func Reserve(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired
 }
 
 // existing returns the parked twin that is to be the reservation, or nil if that needs a new one.
-func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired.Reservation) (*corev1.Service, error) {
+func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation) (*corev1.Service, error) {
 	twins, err := read(ctx, c, id)
 	if err != nil {
 		return nil, err
@@ -69,7 +70,7 @@ func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desire
 	for _, twin := range twins {
 		named := byName.matches(twin) || slices.Contains(model.TwinClaims(twin), model.Claim{Kind: model.ByAddressName, Namespace: r.Name.Namespace, Value: r.Name.Name})
 		requested, reserved := r.Address.IsValid() && byAddress.matches(twin), names.Stored(twin, names.ReservedAnnotation)
-		fits := (requested || !r.Address.IsValid()) && desired.Fulfils(twin, r)
+		fits := (requested || !r.Address.IsValid()) && twinplan.Fulfils(twin, r)
 		switch {
 		case !named && !requested:
 		case !names.IsParked(twin) && requested:
@@ -90,7 +91,7 @@ func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desire
 }
 
 func convert(ctx context.Context, c *fleetclient.Client, parked *corev1.Service, name types.NamespacedName) (*corev1.Service, error) {
-	twin, writer := desired.Reserved(parked, name), kube.Writer{Client: c.Infra, Target: kube.Infra}
+	twin, writer := twinplan.Reserved(parked, name), kube.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.Patch(ctx, twin, client.MergeFromWithOptions(parked, client.MergeFromWithOptimisticLock{})); err != nil {
 		return nil, raced(err)
 	}
@@ -98,7 +99,7 @@ func convert(ctx context.Context, c *fleetclient.Client, parked *corev1.Service,
 	return twin, nil
 }
 
-func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired.Reservation, patience time.Duration) (*corev1.Service, error) {
+func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, patience time.Duration) (*corev1.Service, error) {
 	t, err := announced(ctx, c, id)
 	if err != nil {
 		return nil, err
@@ -110,7 +111,7 @@ func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r desired.
 		return nil, err
 	}
 	owner := desired.Tenant{Installation: c.Installation, ID: id, FoundBy: t.Object.Kind, Policy: t.Policy}
-	twin, writer := owner.Reserve(r, time.Now()), kube.Writer{Client: c.Infra, Target: kube.Infra}
+	twin, writer := twinplan.Reserve(owner, r, time.Now()), kube.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.Create(ctx, twin); err != nil {
 		return nil, raced(err)
 	}
@@ -140,7 +141,7 @@ func announced(ctx context.Context, c *fleetclient.Client, id tenant.ID) (*fleet
 
 // checkFree refuses an address that another tenant holds, as far as the user may see. Beyond that the
 // allocator leaves the reservation pending.
-func checkFree(ctx context.Context, c *fleetclient.Client, r desired.Reservation) error {
+func checkFree(ctx context.Context, c *fleetclient.Client, r twinplan.Reservation) error {
 	if !r.Address.IsValid() {
 		return nil
 	}

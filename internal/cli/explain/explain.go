@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -100,7 +102,7 @@ func Explain(s Subject) Explanation {
 	}
 	if s.Twin != nil && names.IsParked(s.Twin) {
 		e.Routes, e.LeftOut = []Route{}, []LeftOut{}
-		e.problemAt(AddressHop, desired.Causef(names.AddressParked, "the address is %s, and leads nowhere until a Service takes it over; see `kvfleet addresses`", desired.StateOf(s.Twin)))
+		e.problemAt(AddressHop, desired.Causef(names.AddressParked, "the address is %s, and leads nowhere until a Service takes it over; see `kvfleet addresses`", twinplan.StateOf(s.Twin)))
 		return e
 	}
 	for _, other := range s.Namesakes {
@@ -165,7 +167,7 @@ func (e *Explanation) judgeService(s Subject, o diff.Outcome) {
 	// Without its conditions the Service gets no NoEndpoints here. That is left to judgePath, which knows the hop.
 	view, service := s.View, *s.Service
 	view.Service, service.Conditions = &service, nil
-	verdict := desired.Judge(view, o.Twin, o.Endpoints, desired.Cause{})
+	verdict := servicestatus.Compute(view, o.Twin, o.Endpoints, desired.Cause{})
 	if ready := verdict.Ready.Reason; ready != names.Served && ready != names.NameConflict { // Conflict has already reported it
 		e.problem(verdict.Ready)
 	}
@@ -198,6 +200,6 @@ func Conflict(v desired.View) desired.Cause {
 		return desired.Causef(names.WrongClusterName, "its twin has the cluster name %q, so kvfleet neither adopts nor releases it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
 			origin.InfraID.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
 	default:
-		return desired.Conflict(v.Service)
+		return twinplan.Conflict(v.Service)
 	}
 }

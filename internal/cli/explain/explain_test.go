@@ -9,7 +9,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/status"
@@ -56,7 +56,7 @@ func TestExplain(t *testing.T) {
 			name: "a selector's endpoints are matched by address, and need no pod under Cluster",
 			edit: func(w *testworld.World) {
 				w.Service.Balancer.Local = false
-				w.Twin = desired.Twin(w.View).Twin
+				w.Twin = twinplan.Compute(w.View).Twin
 				w.Written[0].Labels, w.Written[0].Endpoints[0].TargetRef = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}, nil
 				w.PodsOn("b")
 			},

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -22,10 +23,10 @@ type LeftOut struct {
 
 // skips returns the controller's reasons: from its own code if the tenant is in reach, else from its
 // report. It tells more than a tenant may be told of a Node that matches no VM.
-func (s Subject) skips(plan desired.SlicePlan) (skips []desired.Skip) {
+func (s Subject) skips(plan sliceplan.Plan) (skips []sliceplan.Skip) {
 	if published := s.published(); published != nil {
 		for _, left := range published.LeftOut {
-			skips = append(skips, desired.Skip{Node: left.Node, VM: left.VM, Cause: left.Cause})
+			skips = append(skips, sliceplan.Skip{Node: left.Node, VM: left.VM, Cause: left.Cause})
 		}
 	} else {
 		for _, family := range plan.Families {
@@ -38,7 +39,7 @@ func (s Subject) skips(plan desired.SlicePlan) (skips []desired.Skip) {
 	return skips
 }
 
-func (s Subject) refine(skip desired.Skip) desired.Skip {
+func (s Subject) refine(skip sliceplan.Skip) sliceplan.Skip {
 	if skip.VM = cmp.Or(skip.VM, s.vmOf(skip.Node)); skip.VM == "" && skip.Node != "" {
 		if better := s.whyNoVM(skip.Node); better.VM != "" {
 			return better
@@ -48,17 +49,17 @@ func (s Subject) refine(skip desired.Skip) desired.Skip {
 }
 
 // whyNoVM is for a Node that matches none of the tenant's VMIs.
-func (s Subject) whyNoVM(node string) desired.Skip {
+func (s Subject) whyNoVM(node string) sliceplan.Skip {
 	candidates := []string{node}
 	if known := s.Inventory.Node(node); known != nil {
 		candidates = known.VMNames()
 	}
 	for _, name := range candidates {
 		if why := s.whyNoVMI(name); why.Exists() {
-			return desired.Skip{Node: node, VM: name, Cause: why}
+			return sliceplan.Skip{Node: node, VM: name, Cause: why}
 		}
 	}
-	return desired.Skip{Node: node, Cause: desired.Causef(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)}
+	return sliceplan.Skip{Node: node, Cause: desired.Causef(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)}
 }
 
 // whyNoVMI is for a name that none of the tenant's VMIs has. It says nothing of another tenant's VM.
@@ -76,7 +77,7 @@ func (s Subject) whyNoVMI(name string) desired.Cause {
 }
 
 // leftOut gives the controller's reasons, and then one for each other VM of the tenant that has no route.
-func (s Subject) leftOut(routes []Route, plan desired.SlicePlan, pods map[string][]Pod) []LeftOut {
+func (s Subject) leftOut(routes []Route, plan sliceplan.Plan, pods map[string][]Pod) []LeftOut {
 	left, settled := []LeftOut{}, map[string]bool{}
 	add := func(vm, node string, why desired.Cause) {
 		if !slices.ContainsFunc(left, func(l LeftOut) bool { return l.VM == vm && l.Node == node && l.Cause == why }) {

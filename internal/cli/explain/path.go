@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/text"
@@ -208,7 +209,7 @@ func (s Subject) nodeFault(node string) desired.Cause {
 }
 
 func (s Subject) needsLocalPod() bool {
-	return s.Service != nil && s.Service.Balancer.Local && !desired.OnlyPlaceholders(s.placements(""))
+	return s.Service != nil && s.Service.Balancer.Local && !sliceplan.OnlyPlaceholders(s.placements(""))
 }
 
 // placements returns where the pods of a family are. The empty family stands for any.

@@ -12,6 +12,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -26,12 +28,12 @@ func TestTheBrokenHopIsNamed(t *testing.T) {
 	)
 	cluster := func(w *world) {
 		w.Service.Balancer.Local = false
-		w.Twin = desired.Twin(w.View).Twin
+		w.Twin = twinplan.Compute(w.View).Twin
 		w.Written[0].Labels = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}
 	}
 	// settle writes what the controller would.
 	settle := func(w *world) {
-		for _, change := range diff.Slices(w.View, desired.Slices(w.View)) {
+		for _, change := range diff.Slices(w.View, sliceplan.Compute(w.View)) {
 			w.Written[0] = change.Slice
 		}
 	}
@@ -161,7 +163,7 @@ func TestTheReportStandsInForTheTenant(t *testing.T) {
 		unseen            int
 	}{
 		{name: "nothing to report", leftOut: list{"b NoPod"}},
-		{name: "a reason", services: published(status.Service{LeftOut: []desired.Skip{{VM: "b", Cause: desired.Cause{Reason: names.PodsNotReady}}}}), leftOut: list{"b PodsNotReady"}},
+		{name: "a reason", services: published(status.Service{LeftOut: []sliceplan.Skip{{VM: "b", Cause: desired.Cause{Reason: names.PodsNotReady}}}}), leftOut: list{"b PodsNotReady"}},
 		{name: "a problem", services: published(status.Service{Problems: []desired.Cause{{Reason: names.NoEndpoints}}}), problems: list{"pod NoEndpoints"}, leftOut: list{"b NoPod"}},
 		{name: "Services that did not fit", services: status.Services{Omitted: 1}, leftOut: list{"b NotWritten"}, unseen: 1},
 		{name: "reasons that did not fit", services: published(status.Service{Omitted: 1}), leftOut: list{"b NotWritten"}, unseen: 1},

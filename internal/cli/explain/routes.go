@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 )
@@ -56,7 +57,7 @@ func (s Subject) podsByVM() map[string][]Pod {
 	return byVM
 }
 
-func (s Subject) routes(plan desired.SlicePlan, pods map[string][]Pod) []Route {
+func (s Subject) routes(plan sliceplan.Plan, pods map[string][]Pod) []Route {
 	notes := map[string]desired.Cause{}
 	for _, family := range plan.Families {
 		for _, note := range family.Notes {
@@ -66,7 +67,7 @@ func (s Subject) routes(plan desired.SlicePlan, pods map[string][]Pod) []Route {
 	routes := []Route{}
 	for _, slice := range s.Written {
 		for i := range slice.Endpoints {
-			e := desired.ReadEndpoint(&slice.Endpoints[i])
+			e := sliceplan.ReadEndpoint(&slice.Endpoints[i])
 			route := Route{
 				Family: slice.AddressType, Host: e.Host, VM: s.vmAt(e), Address: e.Address.String(),
 				Health: model.HealthOf(slice.Endpoints[i].Conditions), Manager: diff.Manager(slice),
@@ -83,7 +84,7 @@ func (s Subject) routes(plan desired.SlicePlan, pods map[string][]Pod) []Route {
 }
 
 // vmAt goes by the address where the entry is a selector's or another controller's.
-func (s Subject) vmAt(e desired.Endpoint) string {
+func (s Subject) vmAt(e sliceplan.Endpoint) string {
 	if vmi := s.OwnVMI(e.VM); vmi != nil && vmi.UID == e.UID {
 		return e.VM
 	}

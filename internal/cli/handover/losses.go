@@ -9,7 +9,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/addressbook"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 )
 
 // ErrWouldLoseAddresses comes with results that name them. Nothing has been written.
@@ -53,7 +53,7 @@ func (s *Selection) lose(ctx context.Context, t *fleetclient.Tenant, allowed boo
 
 // Fate says what a handback does to an address that it loses.
 func Fate(lost addressbook.Entry) string {
-	if lost.State == desired.AddressServed {
+	if lost.State == twinplan.AddressServed {
 		return "the Service gets a new address; this one answers until you delete the twin " + lost.Twin
 	}
 	return "it is " + string(lost.State) + ", and is released"

@@ -13,6 +13,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/nodeplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -182,7 +184,7 @@ func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 	origin, _ := names.OriginOf(twin)
 	step.Subject = "Service " + origin.Service.String()
 	switch {
-	case c.Keeps(twin) && c.Twins && c.End(twin, nil, time.Now()).Parked != nil:
+	case c.Keeps(twin) && c.Twins && twinplan.End(c.Tenant, twin, nil, time.Now()).Parked != nil:
 		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is parked, and its address %s stops answering", strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "))
 	case c.Keeps(twin) && c.Twins:
 		step.Changes = []diff.Difference{{Object: "Service/" + twin.Name, Field: diff.Existence, Written: "present"}}
@@ -194,7 +196,7 @@ func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 }
 
 func (c Candidate) nodeStep(node *model.Node) Step {
-	step, plan := Step{Subject: "Node " + node.Name}, desired.Node(c.Tenant, node, nil)
+	step, plan := Step{Subject: "Node " + node.Name}, nodeplan.Compute(c.Tenant, node, nil)
 	object := "Node/" + node.Name
 	if plan.Delete {
 		step.Changes = []diff.Difference{{Object: object, Field: diff.Existence, Written: "present"}}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -25,8 +27,8 @@ func (c Candidate) serviceStep(v desired.View, o diff.Outcome) Step {
 		return step
 	}
 	step.judgePolicy(v, o.Twin)
-	if v.Twin == nil && o.Twin.Twin != nil && desired.Provenance(o.Twin.Twin).Exists() {
-		step.Notes = append(step.Notes, desired.Provenance(o.Twin.Twin))
+	if v.Twin == nil && o.Twin.Twin != nil && twinplan.Provenance(o.Twin.Twin).Exists() {
+		step.Notes = append(step.Notes, twinplan.Provenance(o.Twin.Twin))
 	}
 	if v.Twin != nil {
 		c.judgeTwin(&step, v, o.After)
@@ -36,7 +38,7 @@ func (c Candidate) serviceStep(v desired.View, o diff.Outcome) Step {
 }
 
 // judgePolicy counts what the policy refuses as a risk only if kvfleet has not already refused it.
-func (s *Step) judgePolicy(v desired.View, plan desired.TwinPlan) {
+func (s *Step) judgePolicy(v desired.View, plan twinplan.Plan) {
 	findings := &s.Risks
 	if v.Twin != nil && v.Twin.Labels[names.InstanceLabel] != "" || v.Twin == nil && len(v.Service.Conditions) > 0 {
 		findings = &s.Notes
@@ -99,7 +101,7 @@ func (s *Step) judgeEndpoints(o diff.Outcome, hadEndpoints bool) {
 	// A Service that has no pod loses nothing. Without its conditions, the verdict does not repeat NoEndpoints.
 	service := *v.Service
 	v.Service, service.Conditions = &service, nil
-	if verdict := desired.Judge(v, desired.TwinPlan{}, plan, desired.Cause{}); verdict.Degraded.Exists() {
+	if verdict := servicestatus.Compute(v, twinplan.Plan{}, plan, desired.Cause{}); verdict.Degraded.Exists() {
 		s.Risks = append(s.Risks, verdict.Degraded)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 )
@@ -54,7 +54,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 // more is due, or zero. Each of its writes queues the tenant again.
 func Sweep(ctx context.Context, w *engine.Work, now time.Time) (recheck time.Duration, err error) {
 	twins := parked(w)
-	sweep := w.Snapshot.Sweep(twins, now)
+	sweep := twinplan.Sweep(w.Snapshot.Tenant, twins, now)
 	for _, ending := range sweep.Endings[:min(len(sweep.Endings), endingsPerTurn)] {
 		err = errors.Join(err, End(ctx, w, ending))
 	}
@@ -71,7 +71,7 @@ func parked(w *engine.Work) []*corev1.Service {
 }
 
 func reportDamage(ctx context.Context, w *engine.Work, twin *corev1.Service) error {
-	damage, told := desired.Damage(twin), &w.Tenant.Addresses().Damaged
+	damage, told := twinplan.Damage(twin), &w.Tenant.Addresses().Damaged
 	if !damage.Exists() {
 		told.Forget(twin.UID)
 		return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -47,7 +48,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r.server.Inject(r.accept)
 		*world.Caches.Remote = remote.NewCache()
 		world.Policy.Services.RetainFor = time.Hour
-		r.twin = world.End(world.Twin, nil, time.Now()).Parked
+		r.twin = twinplan.End(world.Tenant, world.Twin, nil, time.Now()).Parked
 		r.twin.UID, r.twin.ResourceVersion = "twin", "7"
 		world.Caches.Infra.Services.Set(client.ObjectKeyFromObject(r.twin), store.Entry[corev1.Service]{Value: r.twin})
 		world.Caches.Infra.Slices.Set(client.ObjectKeyFromObject(world.Written[0]), store.Entry[discoveryv1.EndpointSlice]{Value: world.Written[0]})

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 )
 
@@ -26,7 +27,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 				continue
 			}
 			for _, address := range desired.Addresses(twin.Status.LoadBalancer.Ingress) {
-				if labels := [3]string{address, id, string(desired.StateOf(twin))}; !seen[labels] {
+				if labels := [3]string{address, id, string(twinplan.StateOf(twin))}; !seen[labels] {
 					seen[labels] = true
 					metrics <- prometheus.MustNewConstMetric(infoDesc, prometheus.GaugeValue, 1, labels[:]...)
 				}

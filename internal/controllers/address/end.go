@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -19,7 +19,7 @@ const catchUpTime = 10 * time.Second
 
 // End parks or releases a twin. Either holds only for the twin as it was read, so a late write cannot
 // touch one that has been taken over since. The watch then wakes the other controllers.
-func End(ctx context.Context, w *engine.Work, ending desired.Ending) error {
+func End(ctx context.Context, w *engine.Work, ending twinplan.Ending) error {
 	if ending.Parked == nil {
 		return release(ctx, w, ending)
 	}
@@ -34,7 +34,7 @@ func End(ctx context.Context, w *engine.Work, ending desired.Ending) error {
 }
 
 // release deletes a twin and then its slices, which the garbage collector would get to only later.
-func release(ctx context.Context, w *engine.Work, ending desired.Ending) error {
+func release(ctx context.Context, w *engine.Work, ending twinplan.Ending) error {
 	twin, sent := ending.Twin, &w.Tenant.Addresses().Released
 	if beingReleased(w.Tenant, twin) {
 		return nil

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -28,7 +29,7 @@ func Record(ctx context.Context, w *engine.Work, what names.Reason, twin *corev1
 		return
 	}
 	logEntry(w.Tenant.Logger(), what, twin, why)
-	if !w.Snapshot.Retains(twin) {
+	if !twinplan.Retains(w.Snapshot.Tenant, twin) {
 		return
 	}
 	if err := w.ToInfra.Event(ctx, Reference(twin), corev1.EventTypeNormal, what, Describe(what, twin, why)); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -27,7 +28,7 @@ const (
 
 // delay says why the plan must wait, if it must. The earlier release knows a twin only by its name, and
 // would replace and then release one that has another.
-func (r *twinReconciler) delay(w *engine.Work, view desired.View, plan desired.TwinPlan) desired.Cause {
+func (r *twinReconciler) delay(w *engine.Work, view desired.View, plan twinplan.Plan) desired.Cause {
 	renames := (view.Twin == nil || plan.Inherits != nil) && plan.Twin != nil && plan.Twin.Name != view.Service.Twin
 	switch {
 	case (renames || plan.Outgrown) && r.fleet.Gate.Upgrading():
@@ -73,16 +74,16 @@ func (r *serviceReconciler) proveGone(ctx context.Context, w *engine.Work, twin 
 
 // offer queues the Services that claim a twin which has no Service.
 func (r *twinReconciler) offer(w *engine.Work, twin *corev1.Service) {
-	for _, service := range w.Snapshot.ServicesClaiming(twin) {
+	for _, service := range twinplan.ServicesClaiming(w.Snapshot.Tenant, twin) {
 		r.twins.Add(w.Tenant, store.Key{Name: w.Snapshot.TwinName(service)})
 	}
 }
 
 // clearWay releases the parked twins that are in the plan's way, or ends the twin that the Service has
 // outgrown. The plan itself is made again once the cache shows that.
-func clearWay(ctx context.Context, w *engine.Work, view desired.View, plan desired.TwinPlan) (err error) {
+func clearWay(ctx context.Context, w *engine.Work, view desired.View, plan twinplan.Plan) (err error) {
 	if plan.Outgrown {
-		ending := w.Snapshot.End(view.Twin, view.Service, view.Now)
+		ending := twinplan.End(w.Snapshot.Tenant, view.Twin, view.Service, view.Now)
 		ending.Why = "its Service requests a parked address"
 		return address.End(ctx, w, ending)
 	}

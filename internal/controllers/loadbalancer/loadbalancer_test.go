@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -42,7 +43,7 @@ func TestTwinsThatAreBeingCreatedCountTowardsTheQuota(t *testing.T) {
 		works = append(works, &engine.Work{Key: store.Key{Name: service.Twin}, Tenant: owner, Snapshot: snapshot})
 	}
 	r := &twinReconciler{}
-	expect := func(what string, w *engine.Work, want names.Reason) desired.TwinPlan {
+	expect := func(what string, w *engine.Work, want names.Reason) twinplan.Plan {
 		t.Helper()
 		_, plan := r.decide(w)
 		if plan.Refusal.Reason != want {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/model"
 )
@@ -26,7 +27,7 @@ func (r *serviceReconciler) endUnwanted(ctx context.Context, w *engine.Work, ser
 		case !w.Snapshot.Keeps(twin) || twin.DeletionTimestamp != nil:
 			w.Tenant.Orphans.Forget(twin.Name)
 		case w.Snapshot.Redundant(twin):
-			err = address.End(ctx, w, w.Snapshot.End(twin, service, time.Now()))
+			err = address.End(ctx, w, twinplan.End(w.Snapshot.Tenant, twin, service, time.Now()))
 		case w.Snapshot.Serves(twin, service):
 			w.Tenant.Orphans.Forget(twin.Name)
 			w.Tenant.Addresses().LiveReads.Forget(twin.UID)
@@ -55,7 +56,7 @@ func (r *serviceReconciler) endOnProof(ctx context.Context, w *engine.Work, twin
 	if w.Snapshot.Serves(twin, live) {
 		return time.Second, nil // the cache is behind
 	}
-	return 0, address.End(ctx, w, w.Snapshot.End(twin, cmp.Or(live, service), time.Now()))
+	return 0, address.End(ctx, w, twinplan.End(w.Snapshot.Tenant, twin, cmp.Or(live, service), time.Now()))
 }
 
 // graceLeft counts only the time that the tenant has been connected, over any number of connections.

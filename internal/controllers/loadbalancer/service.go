@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -46,7 +47,7 @@ func (r *serviceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reco
 		if behind := row.Behind(); behind > 0 {
 			return reconcile.Result{RequeueAfter: behind}, nil
 		}
-		status, _ := desired.Verdict{Ready: desired.Causef(names.Releasing, "the load balancer is being released")}.Status(row.Value)
+		status, _ := servicestatus.Status{Ready: desired.Causef(names.Releasing, "the load balancer is being released")}.Apply(row.Value)
 		return reconcile.Result{}, client.IgnoreNotFound(s.setStatus(ctx, status))
 	}
 	wait, releaseErr := r.endUnwanted(ctx, w, row.Value)
@@ -103,7 +104,7 @@ func serve(ctx context.Context, s *serviceWriter) (again time.Duration, err erro
 	if left := pendingPatience - time.Since(verdict.Reached); nothingToTell && left > 0 {
 		return left, nil
 	}
-	status, news := verdict.Status(s.service)
+	status, news := verdict.Apply(s.service)
 	if err := s.setStatus(ctx, status); err != nil {
 		return 0, err
 	}
@@ -161,7 +162,7 @@ func letGo(ctx context.Context, s *serviceWriter) error {
 	if service.Deleting {
 		return nil
 	}
-	return s.setStatus(ctx, corev1.ServiceStatus{LoadBalancer: desired.Status(service).LoadBalancer})
+	return s.setStatus(ctx, corev1.ServiceStatus{LoadBalancer: servicestatus.Current(service).LoadBalancer})
 }
 
 // stillLeads reports whether a parked twin has slices yet, to node ports that its Service is about to give

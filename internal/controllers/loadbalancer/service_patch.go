@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -39,10 +40,12 @@ func (s *serviceWriter) setFinalizer(ctx context.Context, wanted bool) error {
 }
 
 func (s *serviceWriter) setStatus(ctx context.Context, want corev1.ServiceStatus) error {
-	if equality.Semantic.DeepEqual(desired.Status(s.service), want) {
+	if equality.Semantic.DeepEqual(servicestatus.Current(s.service), want) {
 		return nil
 	}
-	ctx = s.work.Describe(ctx, func() []diff.Difference { return diff.OfStatus(s.service.Key.Name, desired.Status(s.service), want) })
+	ctx = s.work.Describe(ctx, func() []diff.Difference {
+		return diff.OfStatus(s.service.Key.Name, servicestatus.Current(s.service), want)
+	})
 	status, state := &statusPatch{}, []byte(want.LoadBalancer.String())
 	status.LoadBalancer.Ingress = want.LoadBalancer.Ingress
 	for _, c := range want.Conditions {

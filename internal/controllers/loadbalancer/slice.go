@@ -13,6 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/metrics"
@@ -33,13 +36,13 @@ type sliceReconciler struct {
 
 func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.Result, error) {
 	view := w.Snapshot.View(w.Key.Name)
-	plan := desired.Slices(view)
+	plan := sliceplan.Compute(view)
 	changes := diff.Slices(view, plan)
 	var noRoom error
 	if !slicesFit(w, view, changes) { // the VMs last written are still followed, as for a tenant that is down
 		unknown := view
 		unknown.Service = nil
-		plan, noRoom = desired.Slices(unknown), errNoRoom
+		plan, noRoom = sliceplan.Compute(unknown), errNoRoom
 		changes = diff.Slices(unknown, plan)
 	}
 	err := cmp.Or(r.write(ctx, w, view, plan, changes), noRoom)
@@ -51,7 +54,7 @@ func (r *sliceReconciler) Reconcile(ctx context.Context, w *engine.Work) (reconc
 	return reconcile.Result{RequeueAfter: sooner(plan.Recheck, recheck)}, err
 }
 
-func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan desired.SlicePlan, changes []diff.Change) error {
+func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan sliceplan.Plan, changes []diff.Change) error {
 	for _, change := range changes {
 		if err := writeSlice(ctx, w, view, plan, change); err != nil {
 			return err
@@ -68,7 +71,7 @@ func (r *sliceReconciler) write(ctx context.Context, w *engine.Work, view desire
 	return nil
 }
 
-func writeSlice(ctx context.Context, w *engine.Work, view desired.View, plan desired.SlicePlan, change diff.Change) error {
+func writeSlice(ctx context.Context, w *engine.Work, view desired.View, plan sliceplan.Plan, change diff.Change) error {
 	ctx = w.Describe(ctx, func() []diff.Difference { return change.Differences(view.Written) })
 	slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
 	object := string(view.Twin.UID) + slice.Name
@@ -96,7 +99,7 @@ func writeSlice(ctx context.Context, w *engine.Work, view desired.View, plan des
 
 // report hands the verdict to the service controller, once the twin controller has had its turn. It
 // returns how soon the verdict changes by time alone, or zero.
-func (r *sliceReconciler) report(ctx context.Context, w *engine.Work, view desired.View, plan desired.SlicePlan, err error) (recheck time.Duration) {
+func (r *sliceReconciler) report(ctx context.Context, w *engine.Work, view desired.View, plan sliceplan.Plan, err error) (recheck time.Duration) {
 	if view.Service == nil {
 		return 0
 	}
@@ -116,11 +119,11 @@ func (r *sliceReconciler) report(ctx context.Context, w *engine.Work, view desir
 			verdict.Foreign, verdict.Ready = true, desired.Causef(names.Contested, "another installation of kvfleet serves the Service, so this one leaves it alone")
 		case service.Key == view.Service.Key || service.Twin == "":
 			view.EmptySince = before.EmptySince
-			verdict.Verdict = desired.Judge(view, twin.Plan, plan, cmp.Or(twin.Failure, failure))
+			verdict.Status = servicestatus.Compute(view, twin.Plan, plan, cmp.Or(twin.Failure, failure))
 			verdict.Foreign = verdict.Ready.Foreign()
 			recheck = sooner(recheck, verdict.Recheck(view.Now))
 		default:
-			verdict.Ready = desired.Conflict(service)
+			verdict.Ready = twinplan.Conflict(service)
 		}
 		newDetails := !reflect.DeepEqual(before.Details, verdict.Details)
 		if before.Details = verdict.Details; !reflect.DeepEqual(before, verdict) {

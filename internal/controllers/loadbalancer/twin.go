@@ -15,6 +15,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/kube"
@@ -39,7 +41,7 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 	}
 	view, plan := r.decide(w)
 	if why := r.delay(w, view, plan); why.Exists() {
-		plan, result.RequeueAfter = desired.TwinPlan{Refusal: why}, inheritRecheck
+		plan, result.RequeueAfter = twinplan.Plan{Refusal: why}, inheritRecheck
 	}
 	if plan.Outgrown || len(plan.GiveWay) > 0 {
 		w.Tenant.Quota.Waiting.Forget(w.Key.Name) // it comes back by itself
@@ -63,7 +65,7 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 	}
 	if plan.AwaitsVMs() {
 		w.Tenant.AwaitsVMs.Store(true)
-		if !desired.Twin(view).AwaitsVMs() { // one has come before the flag was set
+		if !twinplan.Compute(view).AwaitsVMs() { // one has come before the flag was set
 			r.twins.Add(w.Tenant, w.Key)
 		}
 	}
@@ -71,10 +73,10 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 }
 
 // decide counts the twins that are being created too, and books the new one among them.
-func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan) {
+func (r *twinReconciler) decide(w *engine.Work) (desired.View, twinplan.Plan) {
 	name, quota := w.Key.Name, &w.Tenant.Quota
 	if view := w.Snapshot.View(name); view.Twin != nil || view.Service == nil {
-		return view, desired.Twin(view)
+		return view, twinplan.Compute(view)
 	}
 	quota.Lock()
 	defer quota.Unlock()
@@ -87,7 +89,7 @@ func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan)
 	}
 	view := w.Snapshot.View(name)
 	view.TwinCount += creating
-	plan := desired.Twin(view)
+	plan := twinplan.Compute(view)
 	if plan.Twin != nil && plan.Inherits == nil && len(plan.GiveWay) == 0 {
 		quota.Creating.Set(name, struct{}{})
 	}
@@ -96,7 +98,7 @@ func (r *twinReconciler) decide(w *engine.Work) (desired.View, desired.TwinPlan)
 
 // settleQuota wakes one Service that waits for room, unless this one found none. If there is room, that
 // one wakes the next, so a release costs the same however many wait.
-func (r *twinReconciler) settleQuota(w *engine.Work, plan desired.TwinPlan, err error) {
+func (r *twinReconciler) settleQuota(w *engine.Work, plan twinplan.Plan, err error) {
 	quota := &w.Tenant.Quota
 	if _, heldBack := errors.AsType[*engine.Contested](err); heldBack || errors.Is(err, errNoRoom) || !kube.MayHaveLanded(err) {
 		quota.Creating.Forget(w.Key.Name)
@@ -111,7 +113,7 @@ func (r *twinReconciler) settleQuota(w *engine.Work, plan desired.TwinPlan, err 
 	}
 }
 
-func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan desired.TwinPlan) (err error) {
+func (r *twinReconciler) write(ctx context.Context, w *engine.Work, view desired.View, plan twinplan.Plan) (err error) {
 	have, want := cmp.Or(plan.Inherits, view.Twin), plan.Twin
 	if want == nil || equality.Semantic.DeepEqual(have, want) {
 		return nil
@@ -146,7 +148,7 @@ func create(ctx context.Context, w *engine.Work, twin *corev1.Service) error {
 }
 
 // report hands the outcome to the slice controller.
-func (r *twinReconciler) report(w *engine.Work, view desired.View, plan desired.TwinPlan, err error) {
+func (r *twinReconciler) report(w *engine.Work, view desired.View, plan twinplan.Plan, err error) {
 	if view.Service == nil {
 		w.Tenant.Twins.Forget(w.Key.Name)
 	} else if failure, settled := failureOf(w, err); settled {
@@ -168,6 +170,6 @@ func failureOf(w *engine.Work, err error) (failure desired.Cause, settled bool) 
 	if errors.Is(err, errNoRoom) {
 		return desired.Causef(names.LimitExceeded, "%v", err), true
 	}
-	failure = desired.Failure(err)
+	failure = servicestatus.Failure(err)
 	return failure, failure.Reason != names.InfraError || !kube.Raced(err) && w.Persistent()
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/kube"
@@ -39,7 +40,7 @@ func TestPatchesOfAServiceNameOnlyWhatIsKvfleetsAndFollowItsVersion(t *testing.T
 		Tenant: &engine.Tenant{}, Conn: &remote.Connection{Cache: remote.NewCache()}, ToTenant: kube.Writer{Client: server.Client()},
 	}}
 	for _, err := range []error{
-		writer.setFinalizer(t.Context(), true), writer.setStatus(t.Context(), desired.Status(service)), // both are so already
+		writer.setFinalizer(t.Context(), true), writer.setStatus(t.Context(), servicestatus.Current(service)), // both are so already
 		writer.setStatus(t.Context(), corev1.ServiceStatus{}), writer.setFinalizer(t.Context(), false),
 	} {
 		if err != nil {
@@ -70,7 +71,7 @@ func TestATenantWithNoRoomCanMoveAndShrinkButNotGrow(t *testing.T) {
 		world.Caches.Infra.Slices.Set(client.ObjectKeyFromObject(world.Written[0]), store.Entry[discoveryv1.EndpointSlice]{Value: world.Written[0]})
 		w := &engine.Work{Tenant: &engine.Tenant{InfraID: world.ID}, Snapshot: world.Caches}
 		world.PodsOn(test.pods...)
-		if changes := diff.Slices(world.View, desired.Slices(world.View)); len(changes) != 1 || slicesFit(w, world.View, changes) != test.fits {
+		if changes := diff.Slices(world.View, sliceplan.Compute(world.View)); len(changes) != 1 || slicesFit(w, world.View, changes) != test.fits {
 			t.Errorf("%s: want one change of %d, which fits: %v", test.name, len(changes), test.fits)
 		}
 		if hasRoom := test.cacheBytes > 1; twinFits(w, nil, world.Twin) != hasRoom || !twinFits(w, world.Twin, world.Twin) {

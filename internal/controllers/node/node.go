@@ -16,6 +16,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/controllers/vm"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/nodeplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -70,7 +71,7 @@ func (r *reconciler) sync(ctx context.Context, w *engine.Work) (reconcile.Result
 	}
 	node := row.Value
 	note, _ := w.Tenant.Nodes.Get(node.Name)
-	plan := desired.Node(w.Snapshot.Tenant, node, note.Answered)
+	plan := nodeplan.Compute(w.Snapshot.Tenant, node, note.Answered)
 
 	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: row.Version}}
 	if plan.Delete {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -67,7 +68,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 	if len(pending) == 0 { // the grace was served before they were parked, so a restart adds none
 		departure = engine.Departure{Empty: now.Add(-r.grace), Why: desired.Causef(names.AddressesParked, "its addresses are parked for a cluster of the same name; see `kvfleet addresses`")}
 	}
-	if len(pending) > 0 || len(w.Snapshot.Sweep(twins, now).Endings) > 0 {
+	if len(pending) > 0 || len(twinplan.Sweep(w.Snapshot.Tenant, twins, now).Endings) > 0 {
 		due, wait, err = r.decide(ctx, w, &departure)
 	}
 	if w.Tenant.Departure.Store(&departure); departure.Why.Reason != told {
@@ -81,7 +82,7 @@ func (r *reconciler) Reconcile(ctx context.Context, w *engine.Work) (reconcile.R
 		return reconcile.Result{RequeueAfter: wait}, err
 	}
 	for _, twin := range pending[:min(len(pending), releasesPerProof)] {
-		if err := address.End(ctx, w, w.Snapshot.Offboard(twin, now)); err != nil {
+		if err := address.End(ctx, w, twinplan.Offboard(w.Snapshot.Tenant, twin, now)); err != nil {
 			return reconcile.Result{}, err
 		}
 	}

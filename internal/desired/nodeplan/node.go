@@ -1,4 +1,5 @@
-package desired
+// Package nodeplan decides what a tenant's Node should be.
+package nodeplan
 
 import (
 	"maps"
@@ -9,12 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/location"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// NodePlan is what a tenant Node should be.
-type NodePlan struct {
+// Plan is what a tenant Node should be.
+type Plan struct {
 	Node model.Node
 	// IPs are the VM's addresses. They come back as `answered` once the plan is carried out.
 	IPs []netip.Addr
@@ -22,13 +25,13 @@ type NodePlan struct {
 	Delete bool
 	// AwaitsVMs says that the Node is only spared because its tenant has no VM here.
 	AwaitsVMs bool
-	Problem   Cause
+	Problem   desired.Cause
 }
 
-// Node plans a Node as Kubernetes' cloud node controllers would. Some kubelets write addresses too,
+// Compute plans a Node as Kubernetes' cloud node controllers would. Some kubelets write addresses too,
 // so those are set in answer to a change of the VM: answered is what the last plan's IPs were.
-func Node(t Tenant, node *model.Node, answered []netip.Addr) NodePlan {
-	plan := NodePlan{Node: *node, IPs: answered}
+func Compute(t desired.Tenant, node *model.Node, answered []netip.Addr) Plan {
+	plan := Plan{Node: *node, IPs: answered}
 	plan.Node.Labels = map[string]string{}
 	maps.Copy(plan.Node.Labels, node.Labels)
 	if !t.Policy.Nodes.Enabled {
@@ -44,7 +47,7 @@ func Node(t Tenant, node *model.Node, answered []netip.Addr) NodePlan {
 	case vmi != nil && vmi.Unreadable:
 	case vmi != nil && vmi.Running:
 		plan.follow(t, vmi)
-	case vmi != nil || t.hasStoppedVM(node):
+	case vmi != nil || hasStoppedVM(t, node):
 		if !ready && !node.Tainted(names.ShutdownTaint) {
 			plan.Node.Taints = append(slices.Clone(node.Taints), corev1.Taint{Key: names.ShutdownTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
@@ -56,20 +59,20 @@ func Node(t Tenant, node *model.Node, answered []netip.Addr) NodePlan {
 			plan.Delete, plan.AwaitsVMs = false, true
 		}
 		if !plan.Delete && node.Tainted(names.UninitializedTaint) {
-			plan.Problem = noVM(node.Name)
+			plan.Problem = desired.NoVM(node.Name)
 		}
 	}
 	return plan
 }
 
-func (t Tenant) hasStoppedVM(node *model.Node) bool {
+func hasStoppedVM(t desired.Tenant, node *model.Node) bool {
 	return slices.ContainsFunc(node.VMNames(), func(name string) bool {
 		vm := t.Inventory.VM(name)
 		return vm != nil && t.Owns(vm.Key, vm.Labels)
 	})
 }
 
-func (p *NodePlan) follow(t Tenant, vmi *model.VMI) {
+func (p *Plan) follow(t desired.Tenant, vmi *model.VMI) {
 	hostLabels, hostKnown := t.Inventory.HostLabels(vmi.Host)
 	if hostKnown {
 		p.syncLabels(t.Policy.Nodes.HostLabels, hostLabels)
@@ -78,7 +81,7 @@ func (p *NodePlan) follow(t Tenant, vmi *model.VMI) {
 
 	uninitialized := p.Node.Tainted(names.UninitializedTaint)
 	var ips []netip.Addr
-	if ips, p.Problem = t.nodeIPs(&p.Node, vmi); len(ips) > 0 {
+	if ips, p.Problem = nodeIPs(t, &p.Node, vmi); len(ips) > 0 {
 		p.setAddresses(ips, uninitialized)
 	}
 	if !uninitialized || p.Problem.Exists() {
@@ -97,10 +100,10 @@ func (p *NodePlan) follow(t Tenant, vmi *model.VMI) {
 
 // nodeIPs returns the VM's address in each family, or in those of the addresses that the kubelet was
 // given. It is the address that endpoints have, unless the kubelet's is on another declared network.
-func (t Tenant) nodeIPs(node *model.Node, vmi *model.VMI) (ips []netip.Addr, problem Cause) {
+func nodeIPs(t desired.Tenant, node *model.Node, vmi *model.VMI) (ips []netip.Addr, problem desired.Cause) {
 	provided := node.Provided()
 	for _, ip := range provided {
-		if ip, problem = t.honour(node, vmi, ip); !ip.IsValid() {
+		if ip, problem = honour(t, node, vmi, ip); !ip.IsValid() {
 			return nil, problem
 		}
 		if !slices.Contains(ips, ip) {
@@ -108,40 +111,40 @@ func (t Tenant) nodeIPs(node *model.Node, vmi *model.VMI) (ips []netip.Addr, pro
 		}
 	}
 	if len(provided) > 0 {
-		return ips, Cause{}
+		return ips, desired.Cause{}
 	}
 	for _, family := range familiesOf(node) {
-		if at, why := t.locateNode(node, vmi, family); at.Exists() {
+		if at, why := locateNode(t, node, vmi, family); at.Exists() {
 			ips = append(ips, at.Address)
 		} else if why.Reason != names.VMHasNoAddress {
 			problem = why
 		}
 	}
 	if len(ips) > 0 {
-		return ips, Cause{}
+		return ips, desired.Cause{}
 	}
 	return nil, problem
 }
 
 // locateNode lets an initialised Node keep its own address while the VMI shows none.
-func (t Tenant) locateNode(node *model.Node, vmi *model.VMI, family corev1.IPFamily) (Location, Cause) {
-	var last Location
+func locateNode(t desired.Tenant, node *model.Node, vmi *model.VMI, family corev1.IPFamily) (location.Location, desired.Cause) {
+	var last location.Location
 	if !node.Tainted(names.UninitializedTaint) {
 		last.Address = node.InternalIP(family)
 	}
-	return t.Locate(vmi, family, node, last)
+	return location.Locate(t, vmi, family, node, last)
 }
 
 // honour returns the Node's address for one that its kubelet was given, or why there is none.
-func (t Tenant) honour(node *model.Node, vmi *model.VMI, provided netip.Addr) (netip.Addr, Cause) {
+func honour(t desired.Tenant, node *model.Node, vmi *model.VMI, provided netip.Addr) (netip.Addr, desired.Cause) {
 	network := vmi.Network(t.Policy.VMs.Network)
 	for i := range vmi.Networks {
 		other := &vmi.Networks[i]
 		if other != network && (other.Has(provided) || other.BehindPod && t.Inventory.LauncherHas(vmi, provided)) {
-			return provided, Cause{}
+			return provided, desired.Cause{}
 		}
 	}
-	at, why := t.locateNode(node, vmi, model.FamilyOf(provided))
+	at, why := locateNode(t, node, vmi, model.FamilyOf(provided))
 	switch {
 	case network == nil:
 	case at.Address == provided, network.Has(provided), network.IsInner(provided):
@@ -151,7 +154,7 @@ func (t Tenant) honour(node *model.Node, vmi *model.VMI, provided netip.Addr) (n
 	case network.BehindPod && at.Exists() && !node.Tainted(names.UninitializedTaint) && len(vmi.Networks) == 1:
 		return at.Address, why
 	}
-	return netip.Addr{}, Causef(names.ProvidedIPMismatch, "the kubelet's --node-ip %s is not an address of VM %s", provided, vmi.Key.Name)
+	return netip.Addr{}, desired.Causef(names.ProvidedIPMismatch, "the kubelet's --node-ip %s is not an address of VM %s", provided, vmi.Key.Name)
 }
 
 // familiesOf keeps the Node's primary family first.
@@ -164,7 +167,7 @@ func familiesOf(node *model.Node) []corev1.IPFamily {
 
 func isInternal(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }
 
-func (p *NodePlan) setAddresses(ips []netip.Addr, uninitialized bool) {
+func (p *Plan) setAddresses(ips []netip.Addr, uninitialized bool) {
 	ips, answered := slices.Clone(ips), p.IPs
 	addresses := make([]corev1.NodeAddress, len(ips))
 	for i, ip := range ips {
@@ -179,14 +182,14 @@ func (p *NodePlan) setAddresses(ips []netip.Addr, uninitialized bool) {
 	}
 }
 
-func (p *NodePlan) syncLabels(keys []string, source map[string]string) {
+func (p *Plan) syncLabels(keys []string, source map[string]string) {
 	for _, key := range keys {
 		delete(p.Node.Labels, key)
 	}
 	maps.Copy(p.Node.Labels, model.Pick(source, keys))
 }
 
-func (p *NodePlan) label(value string, keys ...string) {
+func (p *Plan) label(value string, keys ...string) {
 	if value != "" && len(validation.IsValidLabelValue(value)) == 0 {
 		for _, key := range keys {
 			p.Node.Labels[key] = value
@@ -194,6 +197,6 @@ func (p *NodePlan) label(value string, keys ...string) {
 	}
 }
 
-func (p *NodePlan) untaint(key string) {
+func (p *Plan) untaint(key string) {
 	p.Node.Taints = slices.DeleteFunc(slices.Clone(p.Node.Taints), func(t corev1.Taint) bool { return t.Key == key })
 }

@@ -1,4 +1,4 @@
-package desired
+package sliceplan
 
 import (
 	"slices"
@@ -7,6 +7,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -21,14 +22,14 @@ const (
 	paused
 )
 
-func (h hold) finding(vm string) Cause {
+func (h hold) finding(vm string) desired.Cause {
 	switch h {
 	case migrating:
-		return Causef(names.VMMigrating, "VM %s is avoided while it migrates", vm)
+		return desired.Causef(names.VMMigrating, "VM %s is avoided while it migrates", vm)
 	case warming:
-		return Causef(names.VMWarmingUp, "VM %s is warming up", vm)
+		return desired.Causef(names.VMWarmingUp, "VM %s is warming up", vm)
 	default:
-		return Causef(names.VMPaused, "VM %s is paused", vm)
+		return desired.Causef(names.VMPaused, "VM %s is paused", vm)
 	}
 }
 
@@ -117,7 +118,7 @@ func (p FamilyPlan) warmingAmong(entries []discoveryv1.Endpoint) string {
 }
 
 // nextWarm returns how long it is until a warm-up ends, or zero if there is none.
-func (v View) nextWarm(families []FamilyPlan) (wait time.Duration) {
+func nextWarm(v desired.View, families []FamilyPlan) (wait time.Duration) {
 	for _, family := range families {
 		for _, since := range family.warming {
 			if left := since.Add(v.Policy.Endpoints.WarmUp).Sub(v.Now); wait == 0 || left < wait {

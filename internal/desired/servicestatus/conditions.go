@@ -1,20 +1,20 @@
-package desired
+package servicestatus
 
 import (
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// Status returns the parts of a tenant Service's status that are kvfleet's, as they are.
-func Status(service *model.Service) corev1.ServiceStatus {
+// Current returns the parts of a tenant Service's status that are kvfleet's, as they are.
+func Current(service *model.Service) corev1.ServiceStatus {
 	status := corev1.ServiceStatus{Conditions: slices.Clone(service.Conditions)}
 	if service.Balancer != nil {
 		status.LoadBalancer.Ingress = service.Balancer.Ingress
@@ -22,20 +22,20 @@ func Status(service *model.Service) corev1.ServiceStatus {
 	return status
 }
 
-// Status returns those parts as they should be, and the findings that are news to the Service.
-func (v Verdict) Status(service *model.Service) (status corev1.ServiceStatus, news []Cause) {
-	status = Status(service)
+// Apply returns those parts as they should be, and the findings that are news to the Service.
+func (v Status) Apply(service *model.Service) (status corev1.ServiceStatus, news []desired.Cause) {
+	status = Current(service)
 	// Behind a conflict there may be a working load balancer, such as one with another cluster name.
-	if v.Ready.Reason != names.NameConflict && !slices.EqualFunc(status.LoadBalancer.Ingress, v.Ingress, sameIngress) {
+	if v.Ready.Reason != names.NameConflict && !slices.EqualFunc(status.LoadBalancer.Ingress, v.Ingress, desired.SameIngress) {
 		status.LoadBalancer.Ingress = v.Ingress
 	}
-	set := func(kind string, holds metav1.ConditionStatus, f Cause) {
+	set := func(kind string, holds metav1.ConditionStatus, f desired.Cause) {
 		before := meta.FindStatusCondition(service.Conditions, kind)
 		if f.Reason == names.AddressPending && before != nil && before.Reason == string(names.AllocationFailed) {
 			return // the allocator's Event has expired, but its reason stands
 		}
 		// NoEndpoints comes and goes in front of the other findings, which are told once all the same.
-		told := func(f Cause) bool {
+		told := func(f desired.Cause) bool {
 			return before != nil && (before.Reason == string(f.Reason) || before.Reason == string(names.NoEndpoints) && strings.Contains(before.Message, f.Message))
 		}
 		if f.Reason != names.Served && f.Reason != names.AddressPending && !told(f) {
@@ -66,12 +66,4 @@ func (v Verdict) Status(service *model.Service) (status corev1.ServiceStatus, ne
 		meta.RemoveStatusCondition(&status.Conditions, names.DegradedCondition)
 	}
 	return status, news
-}
-
-// sameIngress allows for ipMode, which one API server fills in and an older one drops.
-func sameIngress(a, b corev1.LoadBalancerIngress) bool {
-	if a.IPMode == nil || b.IPMode == nil {
-		a.IPMode, b.IPMode = nil, nil
-	}
-	return equality.Semantic.DeepEqual(a, b)
 }

@@ -1,4 +1,4 @@
-package desired
+package servicestatus
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
@@ -27,7 +28,7 @@ var (
 	othersKey = regexp.MustCompile(`(existing sharing key) "(\\.|[^"])*"`)
 )
 
-func (v View) whyPending() Cause {
+func whyPending(v desired.View) desired.Cause {
 	said := v.AllocationEvent
 	if v.HasTwin() {
 		for _, c := range v.Twin.Status.Conditions {
@@ -37,7 +38,7 @@ func (v View) whyPending() Cause {
 		}
 	}
 	if said == "" {
-		return Causef(names.AddressPending, "waiting for the infra cluster to assign an address")
+		return desired.Causef(names.AddressPending, "waiting for the infra cluster to assign an address")
 	}
 	said = slashed.ReplaceAllStringFunc(othersKey.ReplaceAllString(said, "$1"), func(name string) string {
 		switch {
@@ -49,7 +50,7 @@ func (v View) whyPending() Cause {
 			return "another Service"
 		}
 	})
-	return Causef(names.AllocationFailed, "the infra cluster's allocator says: %s", said)
+	return desired.Causef(names.AllocationFailed, "the infra cluster's allocator says: %s", said)
 }
 
 var (
@@ -63,16 +64,16 @@ var (
 
 // Failure words a failed write to the infra cluster for the tenant. The server's own text is passed
 // on only where it is about the tenant's fields: a quota's, for one, counts the neighbours' Services.
-func Failure(err error) Cause {
+func Failure(err error) desired.Cause {
 	var status metav1.Status
 	if answer, found := errors.AsType[*apierrors.StatusError](err); found {
 		status = answer.ErrStatus
 	}
 	switch {
 	case denied.MatchString(status.Message):
-		return Causef(names.InfraError, "an admission rule of the infra cluster refused a change to the load balancer; it is retried, and kvfleet's log has the rule's reason")
+		return desired.Causef(names.InfraError, "an admission rule of the infra cluster refused a change to the load balancer; it is retried, and kvfleet's log has the rule's reason")
 	case apierrors.IsForbidden(err) && strings.Contains(status.Message, "exceeded quota"):
-		return Causef(names.InfraQuotaExceeded, "the infra cluster refused the load balancer: exceeded quota; ask the operator to raise the ResourceQuota")
+		return desired.Causef(names.InfraQuotaExceeded, "the infra cluster refused the load balancer: exceeded quota; ask the operator to raise the ResourceQuota")
 	case apierrors.IsInvalid(err) && invalid.MatchString(status.Message) && status.Details != nil:
 		var fields []string
 		for _, cause := range status.Details.Causes {
@@ -83,10 +84,10 @@ func Failure(err error) Cause {
 				fields = append(fields, field+" is invalid")
 			}
 		}
-		return Causef(names.InvalidService, "the infra cluster refused the load balancer: %s", text.List(slices.Compact(fields), 3))
+		return desired.Causef(names.InvalidService, "the infra cluster refused the load balancer: %s", text.List(slices.Compact(fields), 3))
 	case apierrors.IsInternalError(err) && strings.Contains(status.Message, "range is full"):
-		return Causef(names.InfraError, "the infra cluster has run out of node ports or cluster IPs")
+		return desired.Causef(names.InfraError, "the infra cluster has run out of node ports or cluster IPs")
 	default:
-		return Causef(names.InfraError, "the infra cluster did not accept a change to the load balancer; it is retried, and kvfleet's log has the cause")
+		return desired.Causef(names.InfraError, "the infra cluster did not accept a change to the load balancer; it is retried, and kvfleet's log has the cause")
 	}
 }

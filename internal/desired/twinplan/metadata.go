@@ -1,10 +1,11 @@
-package desired
+package twinplan
 
 import (
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 )
@@ -13,8 +14,8 @@ import (
 var reservedPrefixes = []string{names.Prefix, "metallb.io/", "metallb.universe.tf/", "lbipam.cilium.io/", "io.cilium/lb-ipam-"}
 
 // setMetadata sets the labels, and the annotations that have no say in the twin's address.
-func (p *TwinPlan) setMetadata(v View) {
-	rules, annotations := v.rules(), map[string]string{}
+func (p *Plan) setMetadata(v desired.View) {
+	rules, annotations := v.Rules(), map[string]string{}
 	for key, value := range v.Service.Balancer.Annotations {
 		switch {
 		case isPlacementKey(key):
@@ -38,7 +39,7 @@ func (p *TwinPlan) setMetadata(v View) {
 	if twin.Labels == nil {
 		twin.Labels = map[string]string{}
 	}
-	if v.adopting() { // cloud-provider-kubevirt copies whatever annotations the tenant writes
+	if v.Adopting() { // cloud-provider-kubevirt copies whatever annotations the tenant writes
 		maps.DeleteFunc(twin.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) })
 	}
 	p.replaceOwn(twin.Annotations, annotations, names.OwnAnnotations)
@@ -46,7 +47,7 @@ func (p *TwinPlan) setMetadata(v View) {
 	maps.Copy(twin.Labels, names.Origin{InfraID: v.InfraID(), Service: v.Service.Key}.Labels(v.Instance))
 	twin.Annotations[names.TenantAnnotation] = v.ID.String()
 	twin.Annotations[names.FoundByAnnotation] = v.FoundBy
-	setOrDelete(twin.Annotations, names.ClassAnnotation, v.Service.Balancer.Class)
+	desired.SetOrDelete(twin.Annotations, names.ClassAnnotation, v.Service.Balancer.Class)
 }
 
 func allowed(globs []policy.Glob, key string) bool {
@@ -56,18 +57,10 @@ func allowed(globs []policy.Glob, key string) bool {
 
 // replaceOwn swaps the entries that kvfleet set before, which the annotation called ledger lists,
 // for want. What others put there stays.
-func (p *TwinPlan) replaceOwn(entries, want map[string]string, ledger string) {
+func (p *Plan) replaceOwn(entries, want map[string]string, ledger string) {
 	for key := range strings.SplitSeq(p.Twin.Annotations[ledger], ",") {
 		delete(entries, key)
 	}
 	maps.Copy(entries, want)
-	setOrDelete(p.Twin.Annotations, ledger, strings.Join(slices.Sorted(maps.Keys(want)), ","))
-}
-
-func setOrDelete(entries map[string]string, key, value string) {
-	if value == "" {
-		delete(entries, key)
-	} else {
-		entries[key] = value
-	}
+	desired.SetOrDelete(p.Twin.Annotations, ledger, strings.Join(slices.Sorted(maps.Keys(want)), ","))
 }

@@ -1,4 +1,4 @@
-package desired
+package servicestatus
 
 import (
 	"cmp"
@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
@@ -19,11 +21,11 @@ type Details struct {
 	Twin        string
 	HasReadyPod bool
 	// LeftOut has the skips that need attention first. Omitted counts those past the limit.
-	LeftOut []Skip
+	LeftOut []sliceplan.Skip
 	Omitted int
 }
 
-func detailsOf(v View, endpoints SlicePlan) Details {
+func detailsOf(v desired.View, endpoints sliceplan.Plan) Details {
 	d := Details{Twin: v.Service.Twin}
 	if v.HasTwin() {
 		d.Twin = v.Twin.Name
@@ -31,12 +33,12 @@ func detailsOf(v View, endpoints SlicePlan) Details {
 	d.HasReadyPod = slices.ContainsFunc(v.Pods, func(pods *model.Pods) bool {
 		return slices.ContainsFunc(pods.Placements, func(p model.Placement) bool { return p.Health == model.Ready })
 	})
-	var skips []Skip
+	var skips []sliceplan.Skip
 	for _, family := range endpoints.Families {
 		skips = append(skips, family.Skips...)
 	}
-	slices.SortFunc(skips, func(a, b Skip) int {
-		return cmp.Or(trueFirst(!a.Routine(), !b.Routine()), cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM), cmp.Compare(a.Message, b.Message))
+	slices.SortFunc(skips, func(a, b sliceplan.Skip) int {
+		return cmp.Or(desired.TrueFirst(!a.Routine(), !b.Routine()), cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM), cmp.Compare(a.Message, b.Message))
 	})
 	skips = slices.Compact(skips) // both families skip an unready Node
 	for _, skip := range skips[:min(len(skips), maxLeftOut)] {

@@ -1,4 +1,4 @@
-package desired
+package sliceplan
 
 import (
 	"cmp"
@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/location"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -37,7 +39,7 @@ func (e Endpoint) Ready() bool { return !e.Draining && !e.Held }
 type Skip struct {
 	Node string `json:"node,omitempty"`
 	VM   string `json:"vm,omitempty"`
-	Cause
+	desired.Cause
 }
 
 // Routine reports whether the skip is only the tenant's or the operator's own wish, which nobody
@@ -70,7 +72,7 @@ func ReadEndpoint(e *discoveryv1.Endpoint) Endpoint {
 
 // endpointSet gathers the endpoints of one family, and the reasons for those left out.
 type endpointSet struct {
-	View
+	desired.View
 	family  corev1.IPFamily
 	written map[string]Endpoint
 	chosen  map[string]choice
@@ -88,12 +90,12 @@ type choice struct {
 	node string
 	vmi  *model.VMI
 	// doubt says why the endpoint stays where it was, if it does.
-	doubt Cause
+	doubt desired.Cause
 	// firstPod says that the VM has just gained its first pod.
 	firstPod bool
 }
 
-func newEndpointSet(v View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice) *endpointSet {
+func newEndpointSet(v desired.View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice) *endpointSet {
 	size := 1
 	for _, slice := range written {
 		size += len(slice.Endpoints)
@@ -143,10 +145,10 @@ func (s *endpointSet) followPods() {
 	for _, p := range placements {
 		switch {
 		case p.Health == model.Unready:
-			s.skip(p.Node, "", Causef(names.PodsNotReady, "no pod on Node %s is ready", p.Node))
+			s.skip(p.Node, "", desired.Causef(names.PodsNotReady, "no pod on Node %s is ready", p.Node))
 			silent = append(silent, p.Node)
 		case p.Node == "":
-			s.skip("", "", Causef(names.PodWithoutNode, "an endpoint names no Node"))
+			s.skip("", "", desired.Causef(names.PodWithoutNode, "an endpoint names no Node"))
 		default:
 			s.addNode(p.Node, p.Health == model.Draining)
 		}
@@ -181,9 +183,9 @@ func (s *endpointSet) followNodes() {
 	for _, node := range s.Inventory.Nodes() {
 		switch {
 		case node.Excluded:
-			s.skip(node.Name, "", Causef(names.NodeExcluded, "Node %s is excluded from load balancers", node.Name))
+			s.skip(node.Name, "", desired.Causef(names.NodeExcluded, "Node %s is excluded from load balancers", node.Name))
 		case node.Ready != corev1.ConditionTrue:
-			s.skip(node.Name, "", Causef(names.NodeNotReady, "Node %s is not ready", node.Name))
+			s.skip(node.Name, "", desired.Causef(names.NodeNotReady, "Node %s is not ready", node.Name))
 			silent = append(silent, node.Name)
 		default:
 			s.addNode(node.Name, false)
@@ -218,12 +220,8 @@ func (s *endpointSet) addNode(node string, draining bool) {
 	if vmi := s.VMIOf(node); vmi != nil {
 		s.add(node, vmi, draining)
 	} else {
-		s.skip(node, "", noVM(node))
+		s.skip(node, "", desired.NoVM(node))
 	}
-}
-
-func noVM(node string) Cause {
-	return Causef(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)
 }
 
 func (s *endpointSet) add(node string, vmi *model.VMI, draining bool) {
@@ -234,14 +232,14 @@ func (s *endpointSet) add(node string, vmi *model.VMI, draining bool) {
 		return
 	}
 	if !vmi.Running && !vmi.Unreadable {
-		s.skip(node, name, Causef(names.VMNotRunning, "VM %s is not running", name))
+		s.skip(node, name, desired.Causef(names.VMNotRunning, "VM %s is not running", name))
 		return
 	}
-	var last Location
+	var last location.Location
 	if e := s.written[name]; e.UID == vmi.UID {
-		last = Location{Host: e.Host, Address: e.Address}
+		last = location.Location{Host: e.Host, Address: e.Address}
 	}
-	at, why := s.Locate(vmi, s.family, s.Inventory.Node(node), last)
+	at, why := location.Locate(s.Tenant, vmi, s.family, s.Inventory.Node(node), last)
 	if !at.Exists() {
 		s.skip(node, name, why)
 		return
@@ -250,7 +248,7 @@ func (s *endpointSet) add(node string, vmi *model.VMI, draining bool) {
 	s.chosen[name] = choice{Endpoint: endpoint, node: node, vmi: vmi, doubt: why}
 }
 
-func (s *endpointSet) skip(node, vm string, why Cause) {
+func (s *endpointSet) skip(node, vm string, why desired.Cause) {
 	s.skips = append(s.skips, Skip{Node: node, VM: vm, Cause: why})
 }
 
@@ -260,12 +258,12 @@ func (s *endpointSet) result() FamilyPlan {
 	waived := s.waiveHolds()
 	for _, name := range slices.Sorted(maps.Keys(s.chosen)) {
 		c := s.chosen[name]
-		note := func(why Cause) { plan.Notes = append(plan.Notes, Skip{Node: c.node, VM: name, Cause: why}) }
+		note := func(why desired.Cause) { plan.Notes = append(plan.Notes, Skip{Node: c.node, VM: name, Cause: why}) }
 		if c.doubt.Exists() {
 			note(c.doubt)
 		}
 		if c.vmi.Deleting {
-			note(Causef(names.VMDeleting, "VM %s is being deleted", name))
+			note(desired.Causef(names.VMDeleting, "VM %s is being deleted", name))
 		}
 		if h := s.holdOf(c); h > waived {
 			c.Held = true

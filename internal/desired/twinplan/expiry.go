@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -16,8 +17,8 @@ import (
 // claimRecheck is how often a twin whose time is up looks whether a Service would still take it.
 const claimRecheck = 5 * time.Second
 
-// Sweep is what is due among a tenant's parked twins.
-type Sweep struct {
+// SweepPlan is what is due among a tenant's parked twins.
+type SweepPlan struct {
 	// Endings release twins, or put back what someone has changed on them.
 	Endings []Ending
 	// Recheck is how soon more is due by time alone, or zero.
@@ -26,15 +27,15 @@ type Sweep struct {
 
 // Sweep releases the twins whose time is up, and the oldest of those that are too many. The tenant must be
 // synced or gone, since a twin stays while one of its Services would take it.
-func (t Tenant) Sweep(parked []*corev1.Service, now time.Time) (sweep Sweep) {
-	parked = t.inOrderOfAge(parked)
+func Sweep(t desired.Tenant, parked []*corev1.Service, now time.Time) (sweep SweepPlan) {
+	parked = inOrderOfAge(t, parked)
 	wait := func(left time.Duration) { sweep.Recheck = min(cmp.Or(sweep.Recheck, left), left) }
 	var kept, yielding []*corev1.Service
 	for _, twin := range parked {
 		switch until, damaged := ParkedUntil(twin); {
 		case names.IsReserved(twin):
 			kept = append(kept, twin)
-		case t.Claimed(twin):
+		case Claimed(t, twin):
 			kept = append(kept, twin)
 			wait(claimRecheck)
 		case damaged != nil:
@@ -46,7 +47,7 @@ func (t Tenant) Sweep(parked []*corev1.Service, now time.Time) (sweep Sweep) {
 			sweep.Endings = append(sweep.Endings, Ending{Twin: twin, Why: "its time is up"})
 		}
 	}
-	surplus := max(0, len(yielding)-t.maxRetained(yielding))
+	surplus := max(0, len(yielding)-maxRetained(t, yielding))
 	sweep.Endings = append(sweep.Endings, endings(yielding[:surplus], "it is the oldest of more than services.maxRetained")...)
 	for _, twin := range append(kept, yielding[surplus:]...) {
 		if len(twin.Spec.Selector) > 0 || twin.Labels[names.ClusterLabel] != "" {
@@ -57,7 +58,7 @@ func (t Tenant) Sweep(parked []*corev1.Service, now time.Time) (sweep Sweep) {
 }
 
 // maxRetained lets a lower limit take effect with the next parking: no change of policy releases a twin.
-func (t Tenant) maxRetained(oldestFirst []*corev1.Service) int {
+func maxRetained(t desired.Tenant, oldestFirst []*corev1.Service) int {
 	if len(oldestFirst) == 0 {
 		return 0
 	}
@@ -70,19 +71,19 @@ func (t Tenant) maxRetained(oldestFirst []*corev1.Service) int {
 
 // inOrderOfAge returns the tenant's own among parked, the longest parked first. One whose time is damaged
 // comes last, so that the damage costs no address.
-func (t Tenant) inOrderOfAge(parked []*corev1.Service) []*corev1.Service {
+func inOrderOfAge(t desired.Tenant, parked []*corev1.Service) []*corev1.Service {
 	parked = slices.DeleteFunc(slices.Clone(parked), func(twin *corev1.Service) bool { return !t.Parks(twin) || twin.DeletionTimestamp != nil })
 	slices.SortFunc(parked, func(a, b *corev1.Service) int {
 		atA, errA := readTime(a, names.ParkedAtAnnotation)
 		atB, errB := readTime(b, names.ParkedAtAnnotation)
-		return cmp.Or(trueFirst(errA == nil, errB == nil), atA.Compare(atB), olderFirst(a, b))
+		return cmp.Or(desired.TrueFirst(errA == nil, errB == nil), atA.Compare(atB), desired.OlderFirst(a, b))
 	})
 	return parked
 }
 
 // yielding returns the parked twins that may give way, in the order in which they do.
-func (t Tenant) yielding(parked []*corev1.Service) []*corev1.Service {
-	return slices.DeleteFunc(t.inOrderOfAge(parked), func(twin *corev1.Service) bool { return names.IsReserved(twin) || t.Claimed(twin) })
+func yielding(t desired.Tenant, parked []*corev1.Service) []*corev1.Service {
+	return slices.DeleteFunc(inOrderOfAge(t, parked), func(twin *corev1.Service) bool { return names.IsReserved(twin) || Claimed(t, twin) })
 }
 
 func endings(twins []*corev1.Service, why string) (released []Ending) {
@@ -94,8 +95,8 @@ func endings(twins []*corev1.Service, why string) (released []Ending) {
 
 // makeRoom returns the parked twins that must go so that one more twin stays within the tenant's limit,
 // and whether that is enough.
-func (v View) makeRoom() (released []Ending, enough bool) {
-	over := v.TwinCount + 1 - v.maxTwins()
+func makeRoom(v desired.View) (released []Ending, enough bool) {
+	over := v.TwinCount + 1 - maxTwins(v.Tenant)
 	if over <= 0 {
 		return nil, true
 	}
@@ -105,7 +106,7 @@ func (v View) makeRoom() (released []Ending, enough bool) {
 			over--
 		}
 	}
-	yielding := v.yielding(parked)
+	yielding := yielding(v.Tenant, parked)
 	if over > len(yielding) {
 		return nil, false
 	}
@@ -113,19 +114,19 @@ func (v View) makeRoom() (released []Ending, enough bool) {
 }
 
 // blockers returns the parked twins that hold a port which twin needs on an address that it shares.
-func (t Tenant) blockers(twin *corev1.Service) []Ending {
+func blockers(t desired.Tenant, twin *corev1.Service) []Ending {
 	if len(model.Pick(twin.Annotations, sharingKeys)) == 0 {
 		return nil
 	}
 	blocking := slices.DeleteFunc(t.Inventory.ParkedTwins(), func(parked *corev1.Service) bool {
-		return parked.Name == twin.Name || !sameKey(twin, parked) || !samePort(twin, parked) || !t.wouldShare(twin, parked)
+		return parked.Name == twin.Name || !sameKey(twin, parked) || !samePort(twin, parked) || !wouldShare(t, twin, parked)
 	})
-	return endings(t.yielding(blocking), "a Service needs its port on the address that they share")
+	return endings(yielding(t, blocking), "a Service needs its port on the address that they share")
 }
 
 // formerSharers returns the parked twins that hold the address of have under a sharing key which want no
 // longer has. The allocator would move the served twin and leave them the address.
-func (t Tenant) formerSharers(have, want *corev1.Service) []Ending {
+func formerSharers(t desired.Tenant, have, want *corev1.Service) []Ending {
 	if have == nil || sameKey(have, want) {
 		return nil
 	}
@@ -133,8 +134,8 @@ func (t Tenant) formerSharers(have, want *corev1.Service) []Ending {
 	if !holdsAll(have, requestedAddresses(want)) || len(pools) > 0 && !placedAs(have, pools, have.Annotations) {
 		return nil // it asks to be moved
 	}
-	holders := slices.DeleteFunc(t.sharers(have), func(other *corev1.Service) bool { return !sameKey(have, other) })
-	yielding := t.yielding(holders)
+	holders := slices.DeleteFunc(sharers(t, have), func(other *corev1.Service) bool { return !sameKey(have, other) })
+	yielding := yielding(t, holders)
 	if len(yielding) < len(holders) {
 		return nil // one of them stays, so it is moved anyway
 	}
@@ -150,14 +151,14 @@ func sameKey(a, b *corev1.Service) bool {
 func requestedAddresses(twin *corev1.Service) map[string]string {
 	asked := map[string]string{}
 	maps.Copy(asked, model.Pick(twin.Annotations, addressKeys))
-	setOrDelete(asked, loadBalancerIPKey, twin.Spec.LoadBalancerIP)
+	desired.SetOrDelete(asked, loadBalancerIPKey, twin.Spec.LoadBalancerIP)
 	return asked
 }
 
 // wouldShare reports whether twin has the parked twin's address, asks for it, or would join a Service on it.
-func (t Tenant) wouldShare(twin, parked *corev1.Service) bool {
+func wouldShare(t desired.Tenant, twin, parked *corev1.Service) bool {
 	asked := requestedAddresses(twin)
-	return len(asked) > 0 && holdsAll(parked, asked) || slices.ContainsFunc(t.sharers(parked), func(other *corev1.Service) bool {
+	return len(asked) > 0 && holdsAll(parked, asked) || slices.ContainsFunc(sharers(t, parked), func(other *corev1.Service) bool {
 		return other.Name == twin.Name || len(asked)+len(twin.Status.LoadBalancer.Ingress) == 0 && !names.IsParked(other)
 	})
 }

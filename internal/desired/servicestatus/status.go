@@ -1,4 +1,5 @@
-package desired
+// Package servicestatus decides what a tenant's Service is told: its address, its conditions and its Events.
+package servicestatus
 
 import (
 	"cmp"
@@ -10,17 +11,20 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
-// Verdict is what a tenant Service is told. Nothing in it speaks of another tenant.
-type Verdict struct {
+// Status is what a tenant Service is told. Nothing in it speaks of another tenant.
+type Status struct {
 	// Ready has the reason Served, or says why the Service has no address.
-	Ready Cause
+	Ready desired.Cause
 	// Degraded is what else is wrong, if anything.
-	Degraded Cause
+	Degraded desired.Cause
 	Ingress  []corev1.LoadBalancerIngress
 	// Skipped counts the endpoints that are left out against the tenant's wish.
 	Skipped map[names.Reason]int
@@ -28,11 +32,11 @@ type Verdict struct {
 	// somewhere. It comes back in the next View.
 	EmptySince time.Time
 	// Outranked is a refusal or a note that would be Degraded's reason but for NoEndpoints.
-	Outranked Cause
+	Outranked desired.Cause
 	// Details is not told to the tenant.
 	Details Details
 	// Provenance says that the Service got a kept address back, or why not. Ready's message has it too.
-	Provenance Cause
+	Provenance desired.Cause
 }
 
 // emptyPatience is how long an address may lead nowhere before its Service is told, so that a
@@ -40,32 +44,32 @@ type Verdict struct {
 const emptyPatience = 4 * time.Second
 
 // Recheck returns how soon after now the verdict changes by time alone, or zero if it does not.
-func (v Verdict) Recheck(now time.Time) time.Duration {
+func (v Status) Recheck(now time.Time) time.Duration {
 	if v.EmptySince.IsZero() || v.Degraded.Reason == names.NoEndpoints {
 		return 0
 	}
 	return max(time.Millisecond, v.EmptySince.Add(emptyPatience).Sub(now))
 }
 
-// Judge sums up a view whose Service is known. failure is a write that did not succeed, if any.
-func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Cause) Verdict {
-	verdict := Verdict{Details: detailsOf(v, endpoints)}
+// Compute sums up a view whose Service is known. failure is a write that did not succeed, if any.
+func Compute(v desired.View, twin twinplan.Plan, endpoints sliceplan.Plan, failure desired.Cause) Status {
+	verdict := Status{Details: detailsOf(v, endpoints)}
 	if v.HasTwin() {
 		verdict.Ingress = v.Twin.Status.LoadBalancer.Ingress
 	}
-	problems := slices.DeleteFunc([]Cause{twin.Refusal, failure}, func(f Cause) bool { return !f.Exists() })
+	problems := slices.DeleteFunc([]desired.Cause{twin.Refusal, failure}, func(f desired.Cause) bool { return !f.Exists() })
 	switch {
 	case len(verdict.Ingress) > 0 && len(twin.Withheld) > 0:
-		verdict.Ready = Causef(names.Served, "the load balancer has its address; annotations that the operator has not allowed are not passed on: %s", text.List(twin.Withheld, 5))
+		verdict.Ready = desired.Causef(names.Served, "the load balancer has its address; annotations that the operator has not allowed are not passed on: %s", text.List(twin.Withheld, 5))
 	case len(verdict.Ingress) > 0:
-		verdict.Ready = Causef(names.Served, "the load balancer has its address")
+		verdict.Ready = desired.Causef(names.Served, "the load balancer has its address")
 	case len(problems) > 0:
 		verdict.Ready, problems = problems[0], problems[1:]
 	default:
-		verdict.Ready = v.whyPending()
+		verdict.Ready = whyPending(v)
 	}
 	if v.HasTwin() {
-		if verdict.Provenance = Provenance(v.Twin); verdict.Provenance.Exists() {
+		if verdict.Provenance = twinplan.Provenance(v.Twin); verdict.Provenance.Exists() {
 			verdict.Ready.Message += "; " + verdict.Provenance.Message
 		}
 	}
@@ -85,13 +89,13 @@ func Judge(v View, twin TwinPlan, endpoints SlicePlan, failure Cause) Verdict {
 		for i, problem := range problems {
 			messages[i] = problem.Message
 		}
-		verdict.Degraded = Cause{Reason: problems[0].Reason, Message: strings.Join(messages, ". Also, ")}
+		verdict.Degraded = desired.Cause{Reason: problems[0].Reason, Message: strings.Join(messages, ". Also, ")}
 	}
 	return verdict
 }
 
 // sumUp counts the endpoints that get no traffic, and words what the tenant should know of them.
-func (v *Verdict) sumUp(endpoints SlicePlan) (problems []Cause) {
+func (v *Status) sumUp(endpoints sliceplan.Plan) (problems []desired.Cause) {
 	var skipped, kept []string
 	for _, family := range endpoints.Families {
 		for i, skip := range slices.Concat(family.Skips, family.Notes) {
@@ -108,39 +112,39 @@ func (v *Verdict) sumUp(endpoints SlicePlan) (problems []Cause) {
 			}
 		}
 	}
-	if slices.ContainsFunc(endpoints.Families, func(f FamilyPlan) bool { return f.PolicyNotApplied }) {
-		problems = append(problems, formerEndpoints())
+	if slices.ContainsFunc(endpoints.Families, func(f sliceplan.FamilyPlan) bool { return f.PolicyNotApplied }) {
+		problems = append(problems, desired.FormerEndpoints())
 	}
 	list := func(messages []string) string {
 		return text.List(slices.Compact(slices.Sorted(slices.Values(messages))), 3)
 	}
 	if len(skipped) > 0 {
-		problems = append(problems, Causef(names.EndpointsSkipped, "some pods get no traffic: %s", list(skipped)))
+		problems = append(problems, desired.Causef(names.EndpointsSkipped, "some pods get no traffic: %s", list(skipped)))
 	}
 	if len(kept) > 0 {
-		problems = append(problems, Causef(names.EndpointsKept, "some endpoints stay as last written: %s", list(kept)))
+		problems = append(problems, desired.Causef(names.EndpointsKept, "some endpoints stay as last written: %s", list(kept)))
 	}
 	return problems
 }
 
 // NoEndpoints says why the twin's address would lead nowhere, if it would. The view's Service must be known.
-func NoEndpoints(v View, endpoints SlicePlan) Cause {
+func NoEndpoints(v desired.View, endpoints sliceplan.Plan) desired.Cause {
 	readyPod := slices.ContainsFunc(v.Pods, func(pods *model.Pods) bool {
 		return slices.ContainsFunc(pods.Placements, func(p model.Placement) bool { return p.Health == model.Ready })
 	})
-	readyEndpoint := slices.ContainsFunc(endpoints.Families, func(f FamilyPlan) bool { return slices.ContainsFunc(f.Endpoints, Endpoint.Ready) }) ||
+	readyEndpoint := slices.ContainsFunc(endpoints.Families, func(f sliceplan.FamilyPlan) bool { return slices.ContainsFunc(f.Endpoints, sliceplan.Endpoint.Ready) }) ||
 		slices.ContainsFunc(v.Written, func(slice *discoveryv1.EndpointSlice) bool {
 			planned := slices.Contains(endpoints.Editable, slice) || slices.Contains(endpoints.Obsolete, slice)
 			return !planned && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return model.HealthOf(e.Conditions) == model.Ready })
 		})
 	switch {
 	case readyEndpoint && (readyPod || v.Service.Balancer.Local):
-		return Cause{}
+		return desired.Cause{}
 	case !readyPod:
-		return Causef(names.NoEndpoints, "the load balancer leads nowhere: the Service has no ready pod")
+		return desired.Causef(names.NoEndpoints, "the load balancer leads nowhere: the Service has no ready pod")
 	case v.HasTwin() && len(v.Twin.Spec.Selector) > 0:
-		return Causef(names.NoEndpoints, "the load balancer leads nowhere: it sends to the cluster's worker VMs, and none is ready; without workers, use externalTrafficPolicy Local")
+		return desired.Causef(names.NoEndpoints, "the load balancer leads nowhere: it sends to the cluster's worker VMs, and none is ready; without workers, use externalTrafficPolicy Local")
 	default:
-		return Causef(names.NoEndpoints, "the load balancer leads nowhere: no VM is ready to take its traffic")
+		return desired.Causef(names.NoEndpoints, "the load balancer leads nowhere: no VM is ready to take its traffic")
 	}
 }

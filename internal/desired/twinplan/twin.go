@@ -1,9 +1,10 @@
-package desired
+// Package twinplan decides what a twin should be: while it serves a Service, while it is parked, and when
+// another Service inherits it.
+package twinplan
 
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,21 +15,22 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
-// TwinPlan is what a twin should be.
-type TwinPlan struct {
+// Plan is what a twin should be.
+type Plan struct {
 	// Twin is the whole object, with all that others have put on it. It is nil when nothing may be
 	// written.
 	Twin *corev1.Service
 	// Refusal is why the Service gets no twin, or not the one that it asks for.
-	Refusal Cause
+	Refusal desired.Cause
 	// Notes are differences that are reported and not mended.
-	Notes []Cause
+	Notes []desired.Cause
 	// Withheld are the keys of the annotations that policy does not let through, sorted.
 	Withheld []string
 	// Inherits is the twin that the Service takes over. Twin is then a change of that one.
@@ -39,63 +41,63 @@ type TwinPlan struct {
 	Outgrown bool
 }
 
-// Twin plans the infra Service of the view's Service. An existing twin is only ever edited, so
+// Compute plans the infra Service of the view's Service. An existing twin is only ever edited, so
 // that it keeps its UID and its address.
-func Twin(v View) TwinPlan {
+func Compute(v desired.View) Plan {
 	if !v.Twins || v.Service == nil {
-		return TwinPlan{}
+		return Plan{}
 	}
 	if v.Twin != nil && v.Parks(v.Twin) { // both names are taken, and a takeover needs neither
 		without := v
 		without.Twin = nil
-		if from, _ := without.inheritance(); from != nil {
+		if from, _ := inheritance(without); from != nil {
 			v = without
 		}
 	}
-	var plan TwinPlan
-	switch from, whyNot := v.inheritance(); {
+	var plan Plan
+	switch from, whyNot := inheritance(v); {
 	case from != nil && v.Twin != nil:
-		return TwinPlan{Outgrown: true}
+		return Plan{Outgrown: true}
 	case from != nil:
-		plan = v.inherit(from)
+		plan = inherit(v, from)
 	default:
-		plan = v.ownTwin(whyNot)
+		plan = ownTwin(v, whyNot)
 	}
 	if plan.Twin != nil {
-		plan.GiveWay = slices.Concat(plan.GiveWay, v.blockers(plan.Twin), v.formerSharers(cmp.Or(plan.Inherits, v.Twin), plan.Twin))
+		plan.GiveWay = slices.Concat(plan.GiveWay, blockers(v.Tenant, plan.Twin), formerSharers(v.Tenant, cmp.Or(plan.Inherits, v.Twin), plan.Twin))
 	}
 	return plan
 }
 
 // ownTwin edits the Service's twin, or makes a new one. whyNot says why that is not one taken over, if it matters.
-func (v View) ownTwin(whyNot string) TwinPlan {
-	if refusal := v.unservable(); refusal.Exists() {
-		return TwinPlan{Refusal: refusal}
+func ownTwin(v desired.View, whyNot string) Plan {
+	if refusal := unservable(v); refusal.Exists() {
+		return Plan{Refusal: refusal}
 	}
 	if v.Twin != nil && v.Twin.DeletionTimestamp != nil {
-		return TwinPlan{}
+		return Plan{}
 	}
 	if v.Twin != nil {
-		return v.shapeTwin()
+		return shapeTwin(v)
 	}
-	giveWay, enough := v.makeRoom()
+	giveWay, enough := makeRoom(v)
 	if !enough {
-		return TwinPlan{Refusal: Causef(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", v.maxTwins())}
+		return Plan{Refusal: desired.Causef(names.TooManyLoadBalancers, "the cluster has reached its limit of %d load balancers; delete one, or ask the operator for more", maxTwins(v.Tenant))}
 	}
-	plan := v.shapeTwin()
+	plan := shapeTwin(v)
 	if plan.Twin != nil {
 		plan.GiveWay = giveWay
-		setOrDelete(plan.Twin.Annotations, names.NotReturnedAnnotation, whyNot)
+		desired.SetOrDelete(plan.Twin.Annotations, names.NotReturnedAnnotation, whyNot)
 	}
 	return plan
 }
 
-func (v View) shapeTwin() TwinPlan {
-	plan := TwinPlan{Twin: v.Twin.DeepCopy()}
+func shapeTwin(v desired.View) Plan {
+	plan := Plan{Twin: v.Twin.DeepCopy()}
 	if v.Twin == nil {
 		plan.Twin = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: v.Policy.VMs.Namespace, Name: v.TwinName(v.Service)}}
 	}
-	if v.classRemoved() { // the tenant's own settings might make an internal load balancer public
+	if v.ClassRemoved() { // the tenant's own settings might make an internal load balancer public
 		plan.note(names.PolicyNotApplied, "the class %q is no longer offered, so the load balancer keeps the annotations and the address that it has", v.Service.Balancer.Class)
 		plan.Twin.Spec.Type = corev1.ServiceTypeLoadBalancer
 	} else {
@@ -104,7 +106,7 @@ func (v View) shapeTwin() TwinPlan {
 		plan.setClass(v)
 	}
 	if v.Twin == nil && plan.Refusal.Exists() {
-		return TwinPlan{Refusal: plan.Refusal}
+		return Plan{Refusal: plan.Refusal}
 	}
 	plan.setRetention(v)
 	plan.setPorts(v)
@@ -114,13 +116,13 @@ func (v View) shapeTwin() TwinPlan {
 }
 
 // Conflict is the refusal of a Service whose twin's name is taken. It does not say by whom.
-func Conflict(service *model.Service) Cause {
-	return Causef(names.NameConflict, "the infra name %s, which follows from the Service's UID, belongs to something else; recreate the Service", service.Twin)
+func Conflict(service *model.Service) desired.Cause {
+	return desired.Causef(names.NameConflict, "the infra name %s, which follows from the Service's UID, belongs to something else; recreate the Service", service.Twin)
 }
 
-func (v View) unservable() Cause {
-	if v.Twin == nil || v.adopting() {
-		if foreign := cmp.Or(v.servedElsewhere(), v.NoVMs()); foreign.Exists() {
+func unservable(v desired.View) desired.Cause {
+	if v.Twin == nil || v.Adopting() {
+		if foreign := cmp.Or(v.ServedElsewhere(), v.NoVMs()); foreign.Exists() {
 			return foreign
 		}
 	}
@@ -130,33 +132,33 @@ func (v View) unservable() Cause {
 	case v.Twin != nil && !v.HasTwin():
 		return Conflict(v.Service)
 	case !v.Service.HasNodePorts():
-		return Causef(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
+		return desired.Causef(names.NoNodePorts, "the load balancer reaches the cluster through node ports, and the Service has none; set allocateLoadBalancerNodePorts to true")
 	}
-	return Cause{}
+	return desired.Cause{}
 }
 
-func (t Tenant) maxTwins() int {
+func maxTwins(t desired.Tenant) int {
 	return min(ptr.Deref(t.Policy.Services.MaxLoadBalancers, t.Policy.Limits.Services), t.Policy.Limits.Services)
 }
 
-func invalidService(service *model.Service) Cause {
+func invalidService(service *model.Service) desired.Cause {
 	switch {
 	case service.Twin == "":
-		return Causef(names.InvalidService, "the Service's UID is not one that an API server would assign")
+		return desired.Causef(names.InvalidService, "the Service's UID is not one that an API server would assign")
 	case len(validation.IsDNS1123Label(service.Key.Name)) > 0 || len(validation.IsDNS1123Label(service.Key.Namespace)) > 0:
-		return Causef(names.InvalidService, "the Service's name and namespace must be DNS labels")
+		return desired.Causef(names.InvalidService, "the Service's name and namespace must be DNS labels")
 	case len(service.Balancer.Families) == 0:
-		return Causef(names.InvalidService, "the Service has no IP family")
+		return desired.Causef(names.InvalidService, "the Service has no IP family")
 	}
-	return Cause{}
+	return desired.Cause{}
 }
 
-func (p *TwinPlan) note(reason names.Reason, format string, args ...any) {
-	p.Notes = append(p.Notes, Causef(reason, format, args...))
+func (p *Plan) note(reason names.Reason, format string, args ...any) {
+	p.Notes = append(p.Notes, desired.Causef(reason, format, args...))
 }
 
-func (p *TwinPlan) setClass(v View) {
-	spec, want := &p.Twin.Spec, v.rules().InfraClass
+func (p *Plan) setClass(v desired.View) {
+	spec, want := &p.Twin.Spec, v.Rules().InfraClass
 	if spec.Type != corev1.ServiceTypeLoadBalancer {
 		spec.Type = corev1.ServiceTypeLoadBalancer
 		if want != "" {
@@ -169,7 +171,7 @@ func (p *TwinPlan) setClass(v View) {
 	}
 }
 
-func (p *TwinPlan) setPorts(v View) {
+func (p *Plan) setPorts(v desired.View) {
 	type number struct {
 		port     int32
 		protocol corev1.Protocol
@@ -199,7 +201,7 @@ func (p *TwinPlan) setPorts(v View) {
 }
 
 // setFamilies never gives the twin a family that the Service lacks: its address would be a black hole.
-func (p *TwinPlan) setFamilies(b *model.Balancer) {
+func (p *Plan) setFamilies(b *model.Balancer) {
 	spec := &p.Twin.Spec
 	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = []corev1.IPFamily{b.Families[0]}
@@ -230,14 +232,14 @@ func wouldLoseAddress(twin *corev1.Service) bool {
 	return len(ingress) == 1 && ingress[0].IP != "" && ptr.Deref(twin.Spec.IPFamilyPolicy, "") != corev1.IPFamilyPolicyRequireDualStack
 }
 
-func (p *TwinPlan) setTraffic(v View) {
+func (p *Plan) setTraffic(v desired.View) {
 	spec, b := &p.Twin.Spec, v.Service.Balancer
 	spec.SessionAffinity, spec.SessionAffinityConfig = cmp.Or(b.Affinity, corev1.ServiceAffinityNone), b.AffinityConfig
 	spec.LoadBalancerSourceRanges = canonicalRanges(b.SourceRanges)
-	if v.adopting() && b.Local && len(spec.Selector) > 0 {
+	if v.Adopting() && b.Local && len(spec.Selector) > 0 {
 		p.Twin.Annotations[names.HadSelector] = "true"
 	}
-	if v.keepsSelector() {
+	if v.KeepsSelector() {
 		p.note(names.SelectorKept, "the load balancer still sends to all workers, since a change would move the address that it shares; recreate the Services that share it")
 		return
 	}
@@ -246,9 +248,9 @@ func (p *TwinPlan) setTraffic(v View) {
 		spec.ExternalTrafficPolicy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
 	}
 	switch {
-	case v.keepsFormerSelector():
-		p.Notes = append(p.Notes, formerEndpoints())
-	case v.wantedBackends() == policy.BySelector:
+	case v.KeepsFormerSelector():
+		p.Notes = append(p.Notes, desired.FormerEndpoints())
+	case v.WantedBackends() == policy.BySelector:
 		spec.Selector = v.WorkerSelector()
 	default:
 		spec.Selector = nil
@@ -268,16 +270,6 @@ func canonicalRanges(ranges []string) []string {
 }
 
 // AwaitsVMs reports whether the plan changes once a VM with the policy's labels appears.
-func (p TwinPlan) AwaitsVMs() bool {
-	return p.Refusal.Reason == names.NoVMs || slices.Contains(p.Notes, formerEndpoints())
+func (p Plan) AwaitsVMs() bool {
+	return p.Refusal.Reason == names.NoVMs || slices.Contains(p.Notes, desired.FormerEndpoints())
 }
-
-// WorkerSelector selects the launcher Pods of the tenant's workers.
-func (t Tenant) WorkerSelector() map[string]string {
-	selector := map[string]string{}
-	maps.Copy(selector, t.Policy.VMs.WorkerLabels)
-	maps.Copy(selector, t.Policy.VMs.Labels)
-	return selector
-}
-
-func (v View) adopting() bool { return v.Twin != nil && v.Twin.Labels[names.InstanceLabel] == "" }

@@ -14,15 +14,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-func (w *world) judge(failure desired.Cause) desired.Verdict {
-	return desired.Judge(w.View, desired.Twin(w.View), desired.Slices(w.View), failure)
+func (w *world) judge(failure desired.Cause) servicestatus.Status {
+	return servicestatus.Compute(w.View, twinplan.Compute(w.View), sliceplan.Compute(w.View), failure)
 }
 
 func TestVerdict(t *testing.T) {
-	quota := desired.Failure(apierrors.NewForbidden(corev1.Resource("services"), "x", errors.New("exceeded quota: green, used: 7")))
+	quota := servicestatus.Failure(apierrors.NewForbidden(corev1.Resource("services"), "x", errors.New("exceeded quota: green, used: 7")))
 	for _, test := range []struct {
 		name            string
 		change          func(*world)
@@ -100,7 +103,7 @@ func TestFailureShowsNoTextOfAnAdmissionRule(t *testing.T) {
 		"a webhook that sounds like a quota":    {behind(webhook, apierrors.NewForbidden(corev1.Resource("services"), "x", errors.New("exceeded quota: green"))), names.InfraError, "admission rule"},
 		"an unknown kind of denial":             {behind("green says: ", invalid("spec.ports", "green")), names.InfraError, "did not accept"},
 	} {
-		if got := desired.Failure(test.err); got.Reason != test.want || !strings.Contains(got.Message, test.says) || strings.Contains(got.Message, "green") {
+		if got := servicestatus.Failure(test.err); got.Reason != test.want || !strings.Contains(got.Message, test.says) || strings.Contains(got.Message, "green") {
 			t.Errorf("%s: got %v, want %s with %q and no word of the neighbour", name, got, test.want, test.says)
 		}
 	}
@@ -111,7 +114,7 @@ func TestStatusIsWrittenAndToldOnce(t *testing.T) {
 	w.writeTwin()
 	write := func(what string, wantReady, wantNews names.Reason) {
 		t.Helper()
-		status, news := w.judge(desired.Cause{}).Status(w.Service)
+		status, news := w.judge(desired.Cause{}).Apply(w.Service)
 		w.Service.Conditions, w.Service.Balancer.Ingress = status.Conditions, status.LoadBalancer.Ingress
 		check(t, what, []names.Reason{names.Reason(status.Conditions[0].Reason), firstReason(news)}, []names.Reason{wantReady, wantNews})
 	}
@@ -125,8 +128,8 @@ func TestStatusIsWrittenAndToldOnce(t *testing.T) {
 	write("served", names.Served, "")
 
 	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1", IPMode: new(corev1.LoadBalancerIPModeVIP)}}
-	status, _ := w.judge(desired.Cause{}).Status(w.Service)
-	check(t, "status after the server's defaults", status, desired.Status(w.Service))
+	status, _ := w.judge(desired.Cause{}).Apply(w.Service)
+	check(t, "status after the server's defaults", status, servicestatus.Current(w.Service))
 
 	w.Twin.Labels[names.ClusterLabel] = "kubernetes"
 	write("a twin under KCCM's default name", names.NameConflict, names.NameConflict)
@@ -172,7 +175,7 @@ func TestNoEndpoints(t *testing.T) {
 			}
 			check(t, "a further recheck", later.Recheck(w.Now), 0)
 
-			status, _ := later.Status(w.Service)
+			status, _ := later.Apply(w.Service)
 			w.Service.Conditions, w.EmptySince = status.Conditions, time.Time{}
 			check(t, "after a restart", w.judge(desired.Cause{}).Degraded, later.Degraded)
 		})
@@ -187,7 +190,7 @@ func TestARefusalBehindNoEndpointsIsToldOnce(t *testing.T) {
 	w.EmptySince = w.Now.Add(-time.Minute)
 	write := func(what string, want names.Reason) {
 		t.Helper()
-		status, news := w.judge(desired.Cause{}).Status(w.Service)
+		status, news := w.judge(desired.Cause{}).Apply(w.Service)
 		w.Service.Conditions = status.Conditions
 		check(t, what, firstReason(news), want)
 	}

@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"net/netip"
@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -26,19 +27,19 @@ type Reservation struct {
 
 // Reserve returns a new parked twin, placed as one for a Service of the reservation's class would be. Its
 // name follows from the reservation's, so that a command which is run again makes no second one.
-func (t Tenant) Reserve(r Reservation, now time.Time) *corev1.Service {
+func Reserve(t desired.Tenant, r Reservation, now time.Time) *corev1.Service {
 	name := names.Twin(types.UID(digest(map[string]string{"tenant": t.ID.String(), "reserved": r.Name.String()})))
-	v := View{Tenant: t, Service: &model.Service{Key: r.Name, Twin: name, Balancer: &model.Balancer{Class: r.Class}}}
-	plan := TwinPlan{Twin: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: t.Policy.VMs.Namespace, Name: name}}}
+	v := desired.View{Tenant: t, Service: &model.Service{Key: r.Name, Twin: name, Balancer: &model.Balancer{Class: r.Class}}}
+	plan := Plan{Twin: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: t.Policy.VMs.Namespace, Name: name}}}
 	plan.setMetadata(v)
 	plan.setClass(v)
 
 	twin, asked := plan.Twin, request{keys: addressAndPoolKeys, values: map[string]string{}}
-	setOrDelete(asked.values, poolKeys[0], r.Pool)
+	desired.SetOrDelete(asked.values, poolKeys[0], r.Pool)
 	if twin.Spec.IPFamilies = r.Families; r.Address.IsValid() {
 		asked.values[loadBalancerIPKey], twin.Spec.IPFamilies = r.Address.String(), []corev1.IPFamily{model.FamilyOf(r.Address)}
 	}
-	for key, value := range asked.over(v.rules().Annotations) {
+	for key, value := range asked.over(v.Rules().Annotations) {
 		if key == loadBalancerIPKey {
 			twin.Spec.LoadBalancerIP = value
 		} else {
@@ -50,7 +51,7 @@ func (t Tenant) Reserve(r Reservation, now time.Time) *corev1.Service {
 	}
 	twin.Spec.AllocateLoadBalancerNodePorts = t.Policy.Services.AllocateNodePorts
 	twin.Annotations[names.ReservedAnnotation] = r.Name.String()
-	return t.park(twin, now, 0)
+	return park(t, twin, now, 0)
 }
 
 // Reserved returns a parked twin as a reservation for the name.

@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -30,42 +31,42 @@ type Ending struct {
 
 // End parks or releases a twin whose Service has ended or no longer wants it. last is that Service if it
 // is still there, since its annotations may be newer than the twin's copy.
-func (t Tenant) End(twin *corev1.Service, last *model.Service, now time.Time) Ending {
-	ending, known := Ending{Twin: twin, Why: "its Service has ended"}, t.marked(twin)
+func End(t desired.Tenant, twin *corev1.Service, last *model.Service, now time.Time) Ending {
+	ending, known := Ending{Twin: twin, Why: "its Service has ended"}, marked(t, twin)
 	if t.Redundant(twin) {
-		if ending.Why = "its Service has another twin"; !inherited(twin) {
+		if ending.Why = "its Service has another twin"; !desired.Inherited(twin) {
 			return ending
 		}
-	} else if BelongsTo(twin, last) {
+	} else if desired.BelongsTo(twin, last) {
 		if storeRetention(known.Annotations, last.Retention); last.Balancer != nil && twin.Labels[names.InstanceLabel] == "" {
-			setOrDelete(known.Annotations, names.ClassAnnotation, last.Balancer.Class)
+			desired.SetOrDelete(known.Annotations, names.ClassAnnotation, last.Balancer.Class)
 		}
 	}
-	ending.Parked = t.park(known, now, t.rulesOf(known).RetainFor)
+	ending.Parked = park(t, known, now, rulesOf(t, known).RetainFor)
 	return ending
 }
 
 // Offboard parks or releases a twin of a tenant that is gone. One that is parked already keeps its time,
 // if that is up sooner: only a reservation outlives its tenant for longer.
-func (t Tenant) Offboard(twin *corev1.Service, now time.Time) Ending {
+func Offboard(t desired.Tenant, twin *corev1.Service, now time.Time) Ending {
 	ending := Ending{Twin: twin, Why: "its tenant is gone"}
-	period := t.rulesOf(twin).RetainAfterOffboarding
+	period := rulesOf(t, twin).RetainAfterOffboarding
 	if names.IsParked(twin) {
 		if until, err := ParkedUntil(twin); err == nil {
 			period = min(period, until.Sub(now))
 		}
 	}
-	if ending.Parked = t.park(t.marked(twin), now, period); ending.Parked != nil && !names.IsReserved(twin) {
+	if ending.Parked = park(t, marked(t, twin), now, period); ending.Parked != nil && !names.IsReserved(twin) {
 		ending.Parked.Annotations[names.OffboardedAnnotation] = "true"
 		if names.IsParked(twin) {
-			setOrDelete(ending.Parked.Annotations, names.ParkedAtAnnotation, twin.Annotations[names.ParkedAtAnnotation])
+			desired.SetOrDelete(ending.Parked.Annotations, names.ParkedAtAnnotation, twin.Annotations[names.ParkedAtAnnotation])
 		}
 	}
 	return ending
 }
 
 // marked returns a copy of the twin with the mark, which one of cloud-provider-kubevirt's may lack.
-func (t Tenant) marked(twin *corev1.Service) *corev1.Service {
+func marked(t desired.Tenant, twin *corev1.Service) *corev1.Service {
 	twin = twin.DeepCopy()
 	if twin.Annotations == nil {
 		twin.Annotations = map[string]string{}
@@ -77,12 +78,12 @@ func (t Tenant) marked(twin *corev1.Service) *corev1.Service {
 		}
 	}
 	twin.Labels[names.InstanceLabel], twin.Annotations[names.TenantAnnotation] = t.Instance, t.ID.String()
-	setOrDelete(twin.Annotations, names.FoundByAnnotation, cmp.Or(t.FoundBy, twin.Annotations[names.FoundByAnnotation]))
+	desired.SetOrDelete(twin.Annotations, names.FoundByAnnotation, cmp.Or(t.FoundBy, twin.Annotations[names.FoundByAnnotation]))
 	return twin
 }
 
 // park turns a marked copy into a parked twin, or returns nil if it is not to be kept.
-func (t Tenant) park(twin *corev1.Service, now time.Time, period time.Duration) *corev1.Service {
+func park(t desired.Tenant, twin *corev1.Service, now time.Time, period time.Duration) *corev1.Service {
 	limit := t.Policy.Services.MaxRetained
 	switch {
 	case names.IsReserved(twin):
@@ -135,17 +136,17 @@ func ParkedUntil(twin *corev1.Service) (time.Time, error) {
 }
 
 // Damage says which stored time of a parked twin cannot be read, if one cannot.
-func Damage(twin *corev1.Service) Cause {
+func Damage(twin *corev1.Service) desired.Cause {
 	if names.IsReserved(twin) {
-		return Cause{}
+		return desired.Cause{}
 	}
 	if _, err := ParkedUntil(twin); err != nil {
-		return Causef(names.ParkingDamaged, "%v, so the address %s does not expire; correct the annotation, or run `kvfleet addresses release`", err, addressList(twin))
+		return desired.Causef(names.ParkingDamaged, "%v, so the address %s does not expire; correct the annotation, or run `kvfleet addresses release`", err, addressList(twin))
 	}
 	if _, err := readTime(twin, names.ParkedAtAnnotation); err != nil {
-		return Causef(names.ParkingDamaged, "%v, so the address %s is the last to give way; correct the annotation", err, addressList(twin))
+		return desired.Causef(names.ParkingDamaged, "%v, so the address %s is the last to give way; correct the annotation", err, addressList(twin))
 	}
-	return Cause{}
+	return desired.Cause{}
 }
 
 // AddressState says how a twin holds its address.

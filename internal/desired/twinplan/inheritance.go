@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -35,23 +36,23 @@ func newMatch(service *model.Service, twin *corev1.Service) match {
 func compareMatches(a, b match) int {
 	return cmp.Or(
 		cmp.Compare(b.claims, a.claims),
-		trueFirst(names.FirstName(a.twin) == a.service.Twin, names.FirstName(b.twin) == b.service.Twin),
-		trueFirst(names.IsReserved(a.twin), names.IsReserved(b.twin)),
-		trueFirst(inherited(a.twin), inherited(b.twin)),
-		olderFirst(a.twin, b.twin),
+		desired.TrueFirst(names.FirstName(a.twin) == a.service.Twin, names.FirstName(b.twin) == b.service.Twin),
+		desired.TrueFirst(names.IsReserved(a.twin), names.IsReserved(b.twin)),
+		desired.TrueFirst(desired.Inherited(a.twin), desired.Inherited(b.twin)),
+		desired.OlderFirst(a.twin, b.twin),
 		cmp.Compare(a.service.Key.Namespace, b.service.Key.Namespace),
 		cmp.Compare(a.service.Key.Name, b.service.Key.Name),
 	)
 }
 
 // vacant reports whether the twin can be taken over: it is parked, or is in its grace and worth keeping.
-func (t Tenant) vacant(twin *corev1.Service) bool {
+func vacant(t desired.Tenant, twin *corev1.Service) bool {
 	switch {
 	case twin.DeletionTimestamp != nil:
 		return false
 	case names.IsParked(twin):
 		return t.Parks(twin)
-	case !t.Keeps(twin) || !names.IsReserved(twin) && (!retains(t.rulesOf(twin)) || !worthKeeping(twin)):
+	case !t.Keeps(twin) || !names.IsReserved(twin) && (!retains(rulesOf(t, twin)) || !worthKeeping(twin)):
 		return false
 	}
 	origin, _ := names.OriginOf(twin)
@@ -60,14 +61,14 @@ func (t Tenant) vacant(twin *corev1.Service) bool {
 }
 
 // twinsFor returns the vacant twins that the Service claims, best first, whether they fit it or not.
-func (t Tenant) twinsFor(service *model.Service) (matches []match) {
+func twinsFor(t desired.Tenant, service *model.Service) (matches []match) {
 	seen := map[string]bool{}
 	for _, claim := range service.Claims() {
 		for _, twin := range t.Inventory.TwinsWith(claim) {
 			if seen[twin.Name] || model.Borrowed(twin, claim) {
 				continue
 			}
-			if seen[twin.Name] = true; t.vacant(twin) {
+			if seen[twin.Name] = true; vacant(t, twin) {
 				matches = append(matches, newMatch(service, twin))
 			}
 		}
@@ -77,7 +78,7 @@ func (t Tenant) twinsFor(service *model.Service) (matches []match) {
 }
 
 // ServicesClaiming returns the Services that claim the twin. One may be listed twice.
-func (t Tenant) ServicesClaiming(twin *corev1.Service) (services []*model.Service) {
+func ServicesClaiming(t desired.Tenant, twin *corev1.Service) (services []*model.Service) {
 	for _, claim := range model.TwinClaims(twin) {
 		services = append(services, t.Inventory.ServicesWith(claim)...)
 	}
@@ -85,69 +86,69 @@ func (t Tenant) ServicesClaiming(twin *corev1.Service) (services []*model.Servic
 }
 
 // wouldTake reports whether the match's Service could take its twin, if no other Service does.
-func (t Tenant) wouldTake(m match) bool {
-	if m.claims == 0 || !t.WantsTwin(m.service) || invalidService(m.service).Exists() || !m.service.HasNodePorts() || t.misfit(m) != "" {
+func wouldTake(t desired.Tenant, m match) bool {
+	if m.claims == 0 || !t.WantsTwin(m.service) || invalidService(m.service).Exists() || !m.service.HasNodePorts() || misfit(t, m) != "" {
 		return false
 	}
 	if own := t.TwinOf(m.service); own != nil {
-		return t.canMoveTo(m.service, m.twin) && t.outgrown(own, m)
+		return canMoveTo(t, m.service, m.twin) && outgrown(t, own, m)
 	}
 	if holder := t.Inventory.Twin(t.TwinName(m.service)); holder != nil && !t.Parks(holder) {
 		return false // a conflict
 	}
 	// A restore can bring back the address without the conditions. Any other address is another balancer's.
 	shown := m.service.Balancer.Ingress
-	return len(shown) == 0 || len(m.service.Conditions) > 0 || slices.EqualFunc(shown, m.twin.Status.LoadBalancer.Ingress, sameIngress)
+	return len(shown) == 0 || len(m.service.Conditions) > 0 || slices.EqualFunc(shown, m.twin.Status.LoadBalancer.Ingress, desired.SameIngress)
 }
 
 // canMoveTo reports whether the twin is a parked one that could replace the Service's own. A Service that
 // is in scope only through its own twin would get no other.
-func (t Tenant) canMoveTo(service *model.Service, twin *corev1.Service) bool {
-	return t.Parks(twin) && len(twin.Status.LoadBalancer.Ingress) > 0 && t.Offers(service.Balancer.Class) && t.sameClass(service, twin)
+func canMoveTo(t desired.Tenant, service *model.Service, twin *corev1.Service) bool {
+	return t.Parks(twin) && len(twin.Status.LoadBalancer.Ingress) > 0 && t.Offers(service.Balancer.Class) && sameClass(t, service, twin)
 }
 
 // outgrown reports whether a Service requests the match's address, which its own twin does not have. The
 // allocator would not give it that while the other twin holds it. Only the tenant's own edit moves a served twin.
-func (t Tenant) outgrown(own *corev1.Service, m match) bool {
+func outgrown(t desired.Tenant, own *corev1.Service, m match) bool {
 	if m.claims&model.ByAddress == 0 || newMatch(m.service, own).claims&model.ByAddress != 0 ||
 		!t.Keeps(own) || names.IsReserved(own) || own.DeletionTimestamp != nil {
 		return false
 	}
-	v := View{Tenant: t, Service: m.service, Twin: own}
+	v := desired.View{Tenant: t, Service: m.service, Twin: own}
 	ledger := map[string]string{names.AddressRequest: own.Annotations[names.AddressRequest]}
-	return len(own.Status.LoadBalancer.Ingress) == 0 || v.addressRequest(v.asked()).record(ledger, v.adopting())
+	return len(own.Status.LoadBalancer.Ingress) == 0 || addressRequest(v, asked(v)).record(ledger, v.Adopting())
 }
 
 // Claimed reports whether a Service would take the twin over. Such a twin neither expires nor gives way.
-func (t Tenant) Claimed(twin *corev1.Service) bool {
-	return slices.ContainsFunc(t.ServicesClaiming(twin), func(service *model.Service) bool { return t.wouldTake(newMatch(service, twin)) })
+func Claimed(t desired.Tenant, twin *corev1.Service) bool {
+	return slices.ContainsFunc(ServicesClaiming(t, twin), func(service *model.Service) bool { return wouldTake(t, newMatch(service, twin)) })
 }
 
 // outranked reports whether the match's twin is the first choice of a Service with a better claim.
-func (t Tenant) outranked(m match) bool {
-	return slices.ContainsFunc(t.ServicesClaiming(m.twin), func(rival *model.Service) bool {
-		if other := newMatch(rival, m.twin); compareMatches(other, m) >= 0 || !t.wouldTake(other) {
+func outranked(t desired.Tenant, m match) bool {
+	return slices.ContainsFunc(ServicesClaiming(t, m.twin), func(rival *model.Service) bool {
+		if other := newMatch(rival, m.twin); compareMatches(other, m) >= 0 || !wouldTake(t, other) {
 			return false
 		}
-		choices := t.twinsFor(rival)
-		first := slices.IndexFunc(choices, t.wouldTake)
+		choices := twinsFor(t, rival)
+		first := slices.IndexFunc(choices, func(choice match) bool { return wouldTake(t, choice) })
 		return first >= 0 && choices[first].twin.Name == m.twin.Name
 	})
 }
 
 // inheritance returns the twin that the view's Service takes over. If there is none, whyNot says why it
 // does not get the best one that it claims, if it claims any.
-func (v View) inheritance() (twin *corev1.Service, whyNot string) {
-	if v.Twin != nil && !slices.ContainsFunc(v.Service.StatedClaims(), v.requestsParked) {
+func inheritance(v desired.View) (twin *corev1.Service, whyNot string) {
+	if v.Twin != nil && !slices.ContainsFunc(v.Service.StatedClaims(), func(claim model.Claim) bool { return requestsParked(v.Tenant, claim) }) {
 		return nil, ""
 	}
-	for _, m := range v.twinsFor(v.Service) {
-		why := v.misfit(m)
+	for _, m := range twinsFor(v.Tenant, v.Service) {
+		why := misfit(v.Tenant, m)
 		switch {
 		case why != "":
-		case !v.wouldTake(m) || v.NoVMs().Exists():
+		case !wouldTake(v.Tenant, m) || v.NoVMs().Exists():
 			continue
-		case v.outranked(m):
+		case outranked(v.Tenant, m):
 			why = "another Service has a better claim to it"
 		default:
 			return m.twin, ""
@@ -157,33 +158,33 @@ func (v View) inheritance() (twin *corev1.Service, whyNot string) {
 	return nil, whyNot
 }
 
-func (t Tenant) requestsParked(claim model.Claim) bool {
+func requestsParked(t desired.Tenant, claim model.Claim) bool {
 	return claim.Kind == model.ByAddress && slices.ContainsFunc(t.Inventory.TwinsWith(claim), t.Parks)
 }
 
 // inherit plans the one write that makes from the Service's twin. It keeps its name and its placement,
 // and takes all else from the Service.
-func (v View) inherit(from *corev1.Service) TwinPlan {
+func inherit(v desired.View, from *corev1.Service) Plan {
 	earlier, _ := names.OriginOf(from)
 	v.Twin = from.DeepCopy()
 	v.Twin.Labels[names.ClusterLabel] = v.ID.Name
 	v.Twin.Labels[names.ServiceNamespaceLabel], v.Twin.Labels[names.ServiceNameLabel] = v.Service.Key.Namespace, v.Service.Key.Name
-	if !v.adopting() {
+	if !v.Adopting() {
 		delete(v.Twin.Labels, names.ParkedLabel)
 		for _, key := range slices.Concat(parkingAnnotations, []string{names.NotReturnedAnnotation}) {
 			delete(v.Twin.Annotations, key)
 		}
 		v.Twin.Annotations[names.InheritedAnnotation] = earlier.Service.String()
-		(&TwinPlan{Twin: v.Twin}).bind(v.Service)
+		(&Plan{Twin: v.Twin}).bind(v.Service)
 		// A pool that the twin is in already is no edit, which would drop an address that the allocator wrote.
-		if request := v.addressRequest(v.asked()); len(model.Pick(request.values, addressKeys)) == 0 {
+		if request := addressRequest(v, asked(v)); len(model.Pick(request.values, addressKeys)) == 0 {
 			request.record(v.Twin.Annotations, true)
 		}
 	}
-	v.HasSelectorPeers = len(from.Spec.Selector) > 0 && slices.ContainsFunc(v.sharers(from), func(other *corev1.Service) bool {
+	v.HasSelectorPeers = len(from.Spec.Selector) > 0 && slices.ContainsFunc(sharers(v.Tenant, from), func(other *corev1.Service) bool {
 		return !names.IsParked(other) && model.ShareLocally(from, other)
 	})
-	plan := v.shapeTwin()
+	plan := shapeTwin(v)
 	plan.Twin.Annotations[names.InheritedAnnotation] = earlier.Service.String()
 	plan.Inherits = from
 	return plan
@@ -191,19 +192,19 @@ func (v View) inherit(from *corev1.Service) TwinPlan {
 
 // misfit says in what a new twin of the match's Service would differ from the match's twin, if it would.
 // An internal Service must never inherit a public address.
-func (t Tenant) misfit(m match) string {
-	v, b, spec := View{Tenant: t, Service: m.service, Twin: m.twin}, m.service.Balancer, &m.twin.Spec
+func misfit(t desired.Tenant, m match) string {
+	v, b, spec := desired.View{Tenant: t, Service: m.service, Twin: m.twin}, m.service.Balancer, &m.twin.Spec
 	switch {
-	case !t.sameClass(m.service, m.twin):
+	case !sameClass(t, m.service, m.twin):
 		return "it is of another class"
 	case len(b.Families) > 0 && len(spec.IPFamilies) > 0 && spec.IPFamilies[0] != b.Families[0] && !madeDo(m.twin, b):
 		return "it has another primary IP family"
 	}
-	return v.misplacement()
+	return misplacement(v)
 }
 
 // sameClass reports whether the twin has the Service's class, both in the tenant and in the infra cluster.
-func (t Tenant) sameClass(service *model.Service, twin *corev1.Service) bool {
+func sameClass(t desired.Tenant, service *model.Service, twin *corev1.Service) bool {
 	had, class := names.Stored(twin, names.ClassAnnotation), service.Balancer.Class
 	rules, _ := t.Policy.Services.ForClass(class)
 	plain := func(class string) bool {
@@ -217,14 +218,14 @@ func madeDo(twin *corev1.Service, b *model.Balancer) bool {
 	return len(b.Families) > 1 && !b.RequireDualStack && len(twin.Spec.IPFamilies) == 1 && ptr.Deref(twin.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyPreferDualStack
 }
 
-func (v View) misplacement() string {
+func misplacement(v desired.View) string {
 	const otherPool, otherAddress = "it is from another pool", "the requested address is another"
-	request := v.addressRequest(v.asked())
-	want, have := request.over(v.rules().Annotations), model.Pick(v.Twin.Annotations, request.keys)
+	request := addressRequest(v, asked(v))
+	want, have := request.over(v.Rules().Annotations), model.Pick(v.Twin.Annotations, request.keys)
 	wantsAddress, wantsPool := len(model.Pick(want, addressKeys)) > 0, len(model.Pick(want, poolKeys)) > 0
 	// An address in the spec that no Service asked for is the allocator's own choice.
 	accepted, _, _ := strings.Cut(names.Stored(v.Twin, names.AddressRequest), ",")
-	hasAddress := len(model.Pick(have, addressKeys)) > 0 || v.Twin.Spec.LoadBalancerIP != "" && (accepted != "" || v.adopting())
+	hasAddress := len(model.Pick(have, addressKeys)) > 0 || v.Twin.Spec.LoadBalancerIP != "" && (accepted != "" || v.Adopting())
 	hasPool := len(model.Pick(have, poolKeys)) > 0
 	switch {
 	case wantsAddress && !holdsAll(v.Twin, want):
@@ -252,4 +253,25 @@ func holdsAll(twin *corev1.Service, placement map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// bind says on the twin whose it is, unless its name does.
+func (p *Plan) bind(service *model.Service) {
+	const uuidLength = 36
+	uid := string(service.UID)
+	switch {
+	case p.Twin.Name == service.Twin:
+		uid = ""
+	case len(uid) != uuidLength: // a forged one may be of any length
+		uid = service.Twin[1:]
+	}
+	desired.SetOrDelete(p.Twin.Annotations, names.ServiceUIDAnnotation, uid)
+}
+
+// sharers returns the tenant's other twins, parked or not, that have an address of this one.
+func sharers(t desired.Tenant, twin *corev1.Service) (found []*corev1.Service) {
+	for _, ip := range model.HeldIPs(twin) {
+		found = append(found, t.Inventory.TwinsWith(model.AddressClaim(ip))...)
+	}
+	return slices.DeleteFunc(found, func(other *corev1.Service) bool { return other.Name == twin.Name })
 }

@@ -1,4 +1,4 @@
-package desired
+package sliceplan
 
 import (
 	"encoding/json"
@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/policy"
 )
 
 // No change of policy takes a twin's last endpoints, since a mistyped label or range looks the same as
@@ -22,14 +22,14 @@ type vmSettings struct {
 	CIDRs   []netip.Prefix    `json:"cidrs,omitempty"`
 }
 
-func (t Tenant) defaultVMLabels() map[string]string {
+func defaultVMLabels(t desired.Tenant) map[string]string {
 	return map[string]string{names.ClusterLabel: t.ID.Name}
 }
 
 // storedSettings returns the tenant's vmSettings as they are stored: not at all if they are the defaults.
-func (t Tenant) storedSettings() string {
+func storedSettings(t desired.Tenant) string {
 	settings := vmSettings{Network: t.Policy.VMs.Network, CIDRs: t.Policy.VMs.CIDRs}
-	if !maps.Equal(t.Policy.VMs.Labels, t.defaultVMLabels()) {
+	if !maps.Equal(t.Policy.VMs.Labels, defaultVMLabels(t)) {
 		settings.Labels = t.Policy.VMs.Labels
 	} else if settings.Network == "" && len(settings.CIDRs) == 0 {
 		return ""
@@ -39,13 +39,13 @@ func (t Tenant) storedSettings() string {
 }
 
 // under returns the view as it would be with the stored settings, if they can be read.
-func (v View) under(stored string) (former View, readable bool) {
+func under(v desired.View, stored string) (former desired.View, readable bool) {
 	var settings vmSettings
 	if stored != "" && json.Unmarshal([]byte(stored), &settings) != nil {
 		return v, false
 	}
 	if len(settings.Labels) == 0 {
-		settings.Labels = v.defaultVMLabels()
+		settings.Labels = defaultVMLabels(v.Tenant)
 	}
 	v.Policy = new(*v.Policy)
 	v.Policy.VMs.Labels, v.Policy.VMs.Network, v.Policy.VMs.CIDRs = settings.Labels, settings.Network, settings.CIDRs
@@ -54,15 +54,15 @@ func (v View) under(stored string) (former View, readable bool) {
 
 // planFamily has choose pick the endpoints. If it finds none and policy has changed, it picks again under
 // the former settings, among the written VMs that only the change rules out and no other tenant owns.
-func (v View) planFamily(family corev1.IPFamily, written []*discoveryv1.EndpointSlice, choose func(*endpointSet)) FamilyPlan {
-	set, current := newEndpointSet(v, family, written), v.storedSettings()
+func planFamily(v desired.View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice, choose func(*endpointSet)) FamilyPlan {
+	set, current := newEndpointSet(v, family, written), storedSettings(v.Tenant)
 	choose(set)
 	plan := set.result()
 	plan.settings = current
 	if len(set.chosen) > 0 || len(set.written) == 0 || set.settings == current {
 		return plan
 	}
-	former, readable := v.under(set.settings)
+	former, readable := under(v, set.settings)
 	if !readable {
 		return plan
 	}
@@ -70,8 +70,8 @@ func (v View) planFamily(family corev1.IPFamily, written []*discoveryv1.Endpoint
 	choose(kept)
 	maps.DeleteFunc(kept.chosen, func(name string, c choice) bool {
 		last, owned := set.written[name], v.Owns(c.vmi.Key, c.vmi.Labels)
-		ruledOut := !owned || !v.allows(last.Address) || v.Policy.VMs.Network != former.Policy.VMs.Network
-		return last.UID != c.UID || !ruledOut || !owned && v.neighbourOwns(c.vmi.Labels)
+		ruledOut := !owned || !v.AllowsVMAddress(last.Address) || v.Policy.VMs.Network != former.Policy.VMs.Network
+		return last.UID != c.UID || !ruledOut || !owned && v.OwnedByNeighbour(c.vmi.Labels)
 	})
 	if len(kept.chosen) == 0 {
 		return plan
@@ -79,29 +79,4 @@ func (v View) planFamily(family corev1.IPFamily, written []*discoveryv1.Endpoint
 	plan = kept.result()
 	plan.settings, plan.PolicyNotApplied = set.settings, true
 	return plan
-}
-
-func (t Tenant) neighbourOwns(labels map[string]string) bool {
-	return t.NeighbourOwns != nil && t.NeighbourOwns(labels)
-}
-
-// keepsFormerSelector reports whether the twin's selector finds VMs where policy would find none.
-func (v View) keepsFormerSelector() bool {
-	if !v.Twins || v.Twin == nil || len(v.Twin.Spec.Selector) == 0 {
-		return false
-	}
-	have, want := v.Twin.Spec.Selector, v.Policy.VMs.Labels
-	switch v.wantedBackends() {
-	case policy.External:
-		return false
-	case policy.BySelector:
-		want = v.WorkerSelector()
-	}
-	return !maps.Equal(have, want) && !v.hasMachine(want) && v.HasTwin() && v.Inventory.AnyMachine(func(labels map[string]string) bool {
-		return matches(have, labels) && (matches(v.Policy.VMs.Labels, labels) || !v.neighbourOwns(labels))
-	})
-}
-
-func formerEndpoints() Cause {
-	return Causef(names.PolicyNotApplied, "the operator's settings for the cluster's VMs would leave the load balancer no endpoint, so it keeps the VMs that it had")
 }

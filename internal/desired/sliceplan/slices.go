@@ -1,4 +1,5 @@
-package desired
+// Package sliceplan decides which VMs a twin's EndpointSlices name, and which of them take traffic.
+package sliceplan
 
 import (
 	"hash/maphash"
@@ -11,12 +12,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 )
 
-// SlicePlan is what a twin's slices should hold. The zero plan changes nothing.
-type SlicePlan struct {
+// Plan is what a twin's slices should hold. The zero plan changes nothing.
+type Plan struct {
 	Families []FamilyPlan
 	// Ports is nil when each slice is to keep the ports that it has.
 	Ports []discoveryv1.EndpointPort
@@ -48,7 +50,7 @@ type FamilyPlan struct {
 var digestSeed = maphash.MakeSeed()
 
 // Digest tells apart, within one process, plans that differ in their endpoints, ports or settings.
-func (p SlicePlan) Digest() []byte {
+func (p Plan) Digest() []byte {
 	var digest maphash.Hash
 	digest.SetSeed(digestSeed)
 	for _, family := range p.Families {
@@ -68,65 +70,65 @@ func (p SlicePlan) Digest() []byte {
 func (p FamilyPlan) Annotate(slice *discoveryv1.EndpointSlice) {
 	annotations := map[string]string{}
 	maps.Copy(annotations, slice.Annotations)
-	setOrDelete(annotations, names.WarmingAnnotation, p.warmingAmong(slice.Endpoints))
-	setOrDelete(annotations, names.VMsAnnotation, p.settings)
+	desired.SetOrDelete(annotations, names.WarmingAnnotation, p.warmingAmong(slice.Endpoints))
+	desired.SetOrDelete(annotations, names.VMsAnnotation, p.settings)
 	if !maps.Equal(annotations, slice.Annotations) {
 		slice.Annotations = annotations
 	}
 }
 
-// Slices plans the endpoints of the view's twin. Whenever the job passes between kvfleet, a
+// Compute plans the endpoints of the view's twin. Whenever the job passes between kvfleet, a
 // selector and another controller, the old slices stay until the new ones exist.
-func Slices(v View) SlicePlan {
-	plan := v.planSlices()
-	plan.Recheck = v.nextWarm(plan.Families)
+func Compute(v desired.View) Plan {
+	plan := planSlices(v)
+	plan.Recheck = nextWarm(v, plan.Families)
 	return plan
 }
 
-func (v View) planSlices() SlicePlan {
+func planSlices(v desired.View) Plan {
 	if v.Twins && v.Twin != nil && v.Parks(v.Twin) {
-		written := v.sortSlices() // another manager's go last, since it may keep putting them back
-		return SlicePlan{Obsolete: slices.Concat(written.own, written.adoptable, written.selected, written.foreign), DropEndpointsObject: true}
+		written := sortSlices(v) // another manager's go last, since it may keep putting them back
+		return Plan{Obsolete: slices.Concat(written.own, written.adoptable, written.selected, written.foreign), DropEndpointsObject: true}
 	}
 	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil {
-		return SlicePlan{}
+		return Plan{}
 	}
-	written := v.sortSlices()
-	if v.Service == nil || v.Twins && v.adopting() && v.NoVMs().Exists() {
-		return v.follow(written.own)
+	written := sortSlices(v)
+	if v.Service == nil || v.Twins && v.Adopting() && v.NoVMs().Exists() {
+		return follow(v, written.own)
 	}
 	ours := slices.Concat(written.own, written.adoptable)
 	backends, hasSelector := v.Backends(), len(v.Twin.Spec.Selector) > 0
 	switch {
 	case hasSelector != (backends == policy.BySelector): // the twin is yet to be changed
-		return v.follow(written.own)
-	case backends == policy.BySelector && len(written.own) > 0 && !v.hasMachine(v.Twin.Spec.Selector):
-		plan := v.follow(written.own)
+		return follow(v, written.own)
+	case backends == policy.BySelector && len(written.own) > 0 && !v.HasMachine(v.Twin.Spec.Selector):
+		plan := follow(v, written.own)
 		for i, family := range plan.Families {
 			plan.Families[i].PolicyNotApplied = len(family.Endpoints) > 0
 		}
 		return plan
 	case backends == policy.BySelector && slices.ContainsFunc(written.selected, managedBy(names.SelectorManager)):
-		return SlicePlan{Obsolete: ours}
+		return Plan{Obsolete: ours}
 	case backends == policy.External && len(written.foreign) > 0:
-		return SlicePlan{Obsolete: slices.Concat(written.own, written.selected), DropEndpointsObject: true}
+		return Plan{Obsolete: slices.Concat(written.own, written.selected), DropEndpointsObject: true}
 	case backends == policy.BySelector, backends == policy.External:
-		return v.follow(written.own)
+		return follow(v, written.own)
 	}
-	plan := SlicePlan{Ports: v.slicePorts(), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
+	plan := Plan{Ports: slicePorts(v), Editable: ours, Obsolete: written.selected, DropEndpointsObject: true}
 	for _, family := range v.Twin.Spec.IPFamilies {
 		if slices.Contains(v.Service.Balancer.Families, family) {
-			plan.Families = append(plan.Families, v.planFamily(family, ours, (*endpointSet).followPods))
+			plan.Families = append(plan.Families, planFamily(v, family, ours, (*endpointSet).followPods))
 		}
 	}
 	return plan
 }
 
-func (v View) follow(own []*discoveryv1.EndpointSlice) SlicePlan {
-	plan := SlicePlan{Editable: own}
+func follow(v desired.View, own []*discoveryv1.EndpointSlice) Plan {
+	plan := Plan{Editable: own}
 	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
 		if slices.ContainsFunc(own, func(s *discoveryv1.EndpointSlice) bool { return corev1.IPFamily(s.AddressType) == family }) {
-			plan.Families = append(plan.Families, v.planFamily(family, own, (*endpointSet).followWritten))
+			plan.Families = append(plan.Families, planFamily(v, family, own, (*endpointSet).followWritten))
 		}
 	}
 	return plan
@@ -142,7 +144,7 @@ type writtenSlices struct {
 	foreign  []*discoveryv1.EndpointSlice
 }
 
-func (v View) sortSlices() (written writtenSlices) {
+func sortSlices(v desired.View) (written writtenSlices) {
 	for _, slice := range v.Written {
 		manager, marked := slice.Labels[discoveryv1.LabelManagedBy], slice.Labels[names.InstanceLabel] == v.Instance
 		namedByUs := strings.HasPrefix(slice.Name, v.Twin.Name+"-ipv")
@@ -161,11 +163,6 @@ func (v View) sortSlices() (written writtenSlices) {
 	return written
 }
 
-// Manages reports whether this installation wrote the slice.
-func (i Installation) Manages(slice *discoveryv1.EndpointSlice) bool {
-	return managedBy(names.SliceManager)(slice) && slice.Labels[names.InstanceLabel] == i.Instance
-}
-
 func managedBy(manager string) func(*discoveryv1.EndpointSlice) bool {
 	return func(slice *discoveryv1.EndpointSlice) bool {
 		return slice.Labels[discoveryv1.LabelManagedBy] == manager
@@ -174,7 +171,7 @@ func managedBy(manager string) func(*discoveryv1.EndpointSlice) bool {
 
 // slicePorts has the twin's ports, each with the node port that the Service has now, so that traffic
 // follows a new node port even while a write to the twin fails.
-func (v View) slicePorts() []discoveryv1.EndpointPort {
+func slicePorts(v desired.View) []discoveryv1.EndpointPort {
 	ports := make([]discoveryv1.EndpointPort, len(v.Twin.Spec.Ports))
 	for i, p := range v.Twin.Spec.Ports {
 		for _, wanted := range v.Service.Balancer.Ports {

@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"crypto/sha256"
@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -42,7 +43,7 @@ type request struct {
 	ledger string
 	// values are as they would stand on the twin.
 	values  map[string]string
-	refusal Cause
+	refusal desired.Cause
 }
 
 // over returns the request together with the forced values that it does not replace. A key replaces
@@ -71,26 +72,26 @@ func (r request) record(annotations map[string]string, adopting bool) (edited bo
 	if r.refusal.Exists() && !adopting && known[0] != seen {
 		seen = known[0] + "," + seen
 	}
-	setOrDelete(annotations, r.ledger, seen)
+	desired.SetOrDelete(annotations, r.ledger, seen)
 	return edited
 }
 
 // setPlacement passes on the address, pool and sharing key. An allocator moves a Service when one of
 // them changes, so on a served twin only the tenant's own edit changes them: never adoption or policy.
-func (p *TwinPlan) setPlacement(v View) {
-	asked := v.asked()
+func (p *Plan) setPlacement(v desired.View) {
+	asked := asked(v)
 	annotations, served := p.Twin.Annotations, len(p.Twin.Status.LoadBalancer.Ingress) > 0
-	setOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
-	for _, r := range []request{v.addressRequest(asked), v.sharingRequest(asked)} {
+	desired.SetOrDelete(annotations, loadBalancerIPKey, p.Twin.Spec.LoadBalancerIP)
+	for _, r := range []request{addressRequest(v, asked), sharingRequest(v, asked)} {
 		if r.ledger == names.AddressRequest && names.IsReserved(p.Twin) {
 			p.keepReserved(v, r)
 			continue
 		}
-		want, edited := r.over(v.rules().Annotations), r.record(annotations, v.adopting())
+		want, edited := r.over(v.Rules().Annotations), r.record(annotations, v.Adopting())
 		have := model.Pick(annotations, r.keys)
 		// An address in the spec that the tenant neither asks for nor has just taken back is the
 		// allocator's: kube-vip writes its choice there.
-		if ip := have[loadBalancerIPKey]; ip != "" && want[loadBalancerIPKey] == "" && !edited && (served || !v.adopting()) {
+		if ip := have[loadBalancerIPKey]; ip != "" && want[loadBalancerIPKey] == "" && !edited && (served || !v.Adopting()) {
 			delete(have, loadBalancerIPKey)
 			r.keys = slices.DeleteFunc(slices.Clone(r.keys), func(key string) bool { return key == loadBalancerIPKey })
 		}
@@ -103,7 +104,7 @@ func (p *TwinPlan) setPlacement(v View) {
 			p.note(names.PlacementKept, "the load balancer keeps its earlier %s, since a change could move its address; recreate the Service to apply the present one", r.subject)
 		default:
 			for _, key := range r.keys {
-				setOrDelete(annotations, key, want[key])
+				desired.SetOrDelete(annotations, key, want[key])
 			}
 		}
 	}
@@ -116,7 +117,7 @@ func (p *TwinPlan) setPlacement(v View) {
 }
 
 // asked returns the Service's annotations together with its loadBalancerIP.
-func (v View) asked() map[string]string {
+func asked(v desired.View) map[string]string {
 	asked := map[string]string{}
 	maps.Copy(asked, v.Service.Balancer.Annotations)
 	asked[loadBalancerIPKey] = v.Service.Balancer.RequestedIP
@@ -145,10 +146,10 @@ func placedAs(twin *corev1.Service, want, have map[string]string) bool {
 
 // addressRequest takes address and pool together, so that an address replaces the default pool,
 // which need not hold it.
-func (v View) addressRequest(asked map[string]string) request {
+func addressRequest(v desired.View, asked map[string]string) request {
 	r := request{subject: "address or pool", keys: addressAndPoolKeys, ledger: names.AddressRequest}
 	r.values = model.Pick(asked, r.keys)
-	rules := v.rules()
+	rules := v.Rules()
 	defaultPools := slices.Collect(maps.Values(model.Pick(rules.Annotations, poolKeys)))
 	for _, key := range r.keys {
 		value, isAsked := r.values[key]
@@ -156,12 +157,12 @@ func (v View) addressRequest(asked map[string]string) request {
 		case !isAsked:
 		case slices.Contains(poolKeys, key):
 			if !slices.Contains(rules.AllowedPools, value) && !slices.Contains(defaultPools, value) {
-				r.refusal = Causef(names.PoolNotAllowed, "the pool %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it", value, key)
+				r.refusal = desired.Causef(names.PoolNotAllowed, "the pool %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it", value, key)
 			}
 		default:
 			for field := range strings.SplitSeq(value, ",") {
-				if !v.mayRequest(parseIP(field)) {
-					r.refusal = Causef(names.AddressNotAllowed, "the address %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it",
+				if !mayRequest(v, parseIP(field)) {
+					r.refusal = desired.Causef(names.AddressNotAllowed, "the address %.64q is not allowed for this cluster; remove %s, or ask the operator to allow it",
 						field, strings.ReplaceAll(key, " ", "."))
 				}
 			}
@@ -172,7 +173,7 @@ func (v View) addressRequest(asked map[string]string) request {
 
 // sharingRequest makes each key private to the tenant. MetalLB lets Local Services share only if
 // their selectors are equal, and it takes all selectorless twins for equal, so the key does that check.
-func (v View) sharingRequest(asked map[string]string) request {
+func sharingRequest(v desired.View, asked map[string]string) request {
 	r := request{subject: "sharing key", keys: sharingKeys, ledger: names.SharingRequest, values: model.Pick(asked, sharingKeys)}
 	scope := map[string]string{"tenant": v.ID.String()}
 	if b := v.Service.Balancer; b.Local {

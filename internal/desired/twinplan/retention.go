@@ -1,4 +1,4 @@
-package desired
+package twinplan
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -22,18 +23,18 @@ func retains(rules *policy.Services) bool {
 }
 
 // rulesOf returns the settings for the class of the twin's last Service.
-func (t Tenant) rulesOf(twin *corev1.Service) *policy.Services {
+func rulesOf(t desired.Tenant, twin *corev1.Service) *policy.Services {
 	rules, _ := t.Policy.Services.ForClass(names.Stored(twin, names.ClassAnnotation))
 	return rules
 }
 
 // Retains reports whether retention applies to the twin: by policy, or because it once has.
-func (t Tenant) Retains(twin *corev1.Service) bool {
-	return retains(t.rulesOf(twin)) || names.IsParked(twin) || names.IsReserved(twin) || inherited(twin)
+func Retains(t desired.Tenant, twin *corev1.Service) bool {
+	return retains(rulesOf(t, twin)) || names.IsParked(twin) || names.IsReserved(twin) || desired.Inherited(twin)
 }
 
-func (v View) retaining() bool {
-	return v.Twins && (retains(v.rules()) || v.Twin != nil && v.Retains(v.Twin))
+func retaining(v desired.View) bool {
+	return v.Twins && (retains(v.Rules()) || v.Twin != nil && Retains(v.Tenant, v.Twin))
 }
 
 // optsOut reads the value of the annotation retain. Only a clear "no" gives up an address.
@@ -49,23 +50,23 @@ func worthKeeping(twin *corev1.Service) bool {
 
 // storeRetention copies to a twin what parking needs of its Service.
 func storeRetention(annotations map[string]string, retention model.Retention) {
-	setOrDelete(annotations, names.AddressNameAnnotation, retention.ValidName())
+	desired.SetOrDelete(annotations, names.AddressNameAnnotation, retention.ValidName())
 	if delete(annotations, names.RetainAnnotation); optsOut(retention.Retain) {
 		annotations[names.RetainAnnotation] = "false"
 	}
 }
 
 // setRetention writes nothing on a twin that retention has never applied to.
-func (p *TwinPlan) setRetention(v View) {
+func (p *Plan) setRetention(v desired.View) {
 	if p.Twin.Annotations == nil {
 		p.Twin.Annotations = map[string]string{}
 	}
 	p.bind(v.Service)
 	annotations, retention := p.Twin.Annotations, v.Service.Retention
-	if v.retaining() || annotations[names.AddressNameAnnotation] != "" || annotations[names.RetainAnnotation] != "" {
+	if retaining(v) || annotations[names.AddressNameAnnotation] != "" || annotations[names.RetainAnnotation] != "" {
 		storeRetention(annotations, retention)
 	}
-	if !v.retaining() {
+	if !retaining(v) {
 		return
 	}
 	p.Withheld = slices.DeleteFunc(p.Withheld, func(key string) bool { return key == names.AddressNameAnnotation || key == names.RetainAnnotation })
@@ -81,17 +82,17 @@ func (p *TwinPlan) setRetention(v View) {
 }
 
 // mayRequest reports whether ip is the Service's to ask for: by policy, or because it has it or can move to it.
-func (v View) mayRequest(ip netip.Addr) bool {
-	return within(v.rules().AllowedAddresses, ip) ||
-		v.Twin != nil && v.retaining() && slices.Contains(model.HeldIPs(v.Twin), ip) ||
+func mayRequest(v desired.View, ip netip.Addr) bool {
+	return desired.Within(v.Rules().AllowedAddresses, ip) ||
+		v.Twin != nil && retaining(v) && slices.Contains(model.HeldIPs(v.Twin), ip) ||
 		ip.IsValid() && slices.ContainsFunc(v.Inventory.TwinsWith(model.AddressClaim(ip)), func(twin *corev1.Service) bool {
-			return v.canMoveTo(v.Service, twin)
+			return canMoveTo(v.Tenant, v.Service, twin)
 		})
 }
 
 // keepReserved leaves a reservation where the operator put it, whatever its Service asks for.
-func (p *TwinPlan) keepReserved(v View, r request) {
-	r.record(p.Twin.Annotations, v.adopting())
+func (p *Plan) keepReserved(v desired.View, r request) {
+	r.record(p.Twin.Annotations, v.Adopting())
 	pools := model.Pick(r.values, poolKeys)
 	switch {
 	case r.refusal.Exists():
@@ -102,30 +103,21 @@ func (p *TwinPlan) keepReserved(v View, r request) {
 }
 
 // Provenance says that the twin got its address back, or why it did not. It is none for most twins.
-func Provenance(twin *corev1.Service) Cause {
+func Provenance(twin *corev1.Service) desired.Cause {
 	switch whyNot := names.Stored(twin, names.NotReturnedAnnotation); {
 	case whyNot != "":
-		return Causef(names.AddressNotReturned, "%s", whyNot)
-	case !inherited(twin) || len(twin.Status.LoadBalancer.Ingress) == 0:
-		return Cause{}
+		return desired.Causef(names.AddressNotReturned, "%s", whyNot)
+	case !desired.Inherited(twin) || len(twin.Status.LoadBalancer.Ingress) == 0:
+		return desired.Cause{}
 	case names.IsReserved(twin):
-		return Causef(names.AddressReturned, "the address %s is the one reserved for %s", addressList(twin), twin.Annotations[names.ReservedAnnotation])
+		return desired.Causef(names.AddressReturned, "the address %s is the one reserved for %s", addressList(twin), twin.Annotations[names.ReservedAnnotation])
 	default:
-		return Causef(names.AddressReturned, "the address %s was kept from the earlier Service %s", addressList(twin), twin.Annotations[names.InheritedAnnotation])
+		return desired.Causef(names.AddressReturned, "the address %s was kept from the earlier Service %s", addressList(twin), twin.Annotations[names.InheritedAnnotation])
 	}
-}
-
-// Addresses returns the IPs and host names of a load balancer.
-func Addresses(ingress []corev1.LoadBalancerIngress) []string {
-	addresses := make([]string, len(ingress))
-	for i, entry := range ingress {
-		addresses[i] = cmp.Or(entry.IP, entry.Hostname)
-	}
-	return addresses
 }
 
 func addressList(twin *corev1.Service) string {
-	return cmp.Or(text.List(Addresses(twin.Status.LoadBalancer.Ingress), 4), "(not assigned yet)")
+	return cmp.Or(text.List(desired.Addresses(twin.Status.LoadBalancer.Ingress), 4), "(not assigned yet)")
 }
 
 // parseIP returns the zero address for a field that is none.

@@ -1,4 +1,6 @@
-package desired
+// Package location finds the host and the address at which a VM answers, and refuses an address that is not
+// the VM's own.
+package location
 
 import (
 	"cmp"
@@ -7,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -23,24 +26,24 @@ func (l Location) Exists() bool { return l.Address.IsValid() }
 // Locate returns where a running VMI answers in one IP family. node is the Node in it, and last is
 // what a slice says, or a Node's address with no host; either may be unknown. A finding without a
 // location says why there is none. A finding with one says why last was kept.
-func (t Tenant) Locate(vmi *model.VMI, family corev1.IPFamily, node *model.Node, last Location) (Location, Cause) {
+func Locate(t desired.Tenant, vmi *model.VMI, family corev1.IPFamily, node *model.Node, last Location) (Location, desired.Cause) {
 	if vmi.Unreadable {
-		return last, Causef(names.VMUnreadable, "the state of VM %s cannot be read", vmi.Key.Name)
+		return last, desired.Causef(names.VMUnreadable, "the state of VM %s cannot be read", vmi.Key.Name)
 	}
 	s := search{Tenant: t, vmi: vmi, network: vmi.Network(t.Policy.VMs.Network), family: family, node: node, last: last}
 	if s.network == nil {
-		return Location{}, Causef(names.VMHasNoAddress, "VM %s is not on the network that load balancers use", vmi.Key.Name)
+		return Location{}, desired.Causef(names.VMHasNoAddress, "VM %s is not on the network that load balancers use", vmi.Key.Name)
 	}
 	if s.network.IsInner(last.Address) && !t.Inventory.LauncherHas(vmi, last.Address) {
 		s.last = Location{}
 	}
 	if vmi.Host == "" {
-		return s.stay(Causef(names.VMStatusInvalid, "the status of VM %s says that it runs, but not on which host", vmi.Key.Name))
+		return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s says that it runs, but not on which host", vmi.Key.Name))
 	}
 	s.launchers = t.Inventory.LaunchersOf(vmi)
 	switch s.launcher = s.currentLauncher(); {
 	case s.launcher != nil && s.launcher.Host != vmi.Host:
-		return s.stay(Causef(names.VMStatusInvalid, "the status of VM %s names a launcher Pod that is not on its host", vmi.Key.Name))
+		return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s names a launcher Pod that is not on its host", vmi.Key.Name))
 	case s.launcher == nil && vmi.Migration == model.Arrived && (s.network.BehindPod || vmi.Launcher != ""):
 		return s.stay(s.launcherMissing())
 	case s.launcher != nil && s.network.BehindPod:
@@ -52,7 +55,7 @@ func (t Tenant) Locate(vmi *model.VMI, family corev1.IPFamily, node *model.Node,
 
 // search is one call of Locate.
 type search struct {
-	Tenant
+	desired.Tenant
 	vmi     *model.VMI
 	network *model.Network
 	family  corev1.IPFamily
@@ -73,9 +76,9 @@ func (s *search) currentLauncher() (best *model.Launcher) {
 			return l
 		case l.Host != s.vmi.Host || s.vmi.Launcher != "":
 		case best == nil || cmp.Or(
-			trueFirst(reported(l), reported(best)),
-			trueFirst(l.Has(s.last.Address), best.Has(s.last.Address)),
-			trueFirst(!l.Deleting, !best.Deleting),
+			desired.TrueFirst(reported(l), reported(best)),
+			desired.TrueFirst(l.Has(s.last.Address), best.Has(s.last.Address)),
+			desired.TrueFirst(!l.Deleting, !best.Deleting),
 			cmp.Compare(best.Created, l.Created),
 			cmp.Compare(l.Key.Name, best.Key.Name),
 		) < 0:
@@ -85,7 +88,7 @@ func (s *search) currentLauncher() (best *model.Launcher) {
 	return best
 }
 
-func (s *search) atLauncher() (Location, Cause) {
+func (s *search) atLauncher() (Location, desired.Cause) {
 	for _, ip := range s.launcher.IPs {
 		if model.FamilyOf(ip) == s.family {
 			return s.at(ip)
@@ -95,7 +98,7 @@ func (s *search) atLauncher() (Location, Cause) {
 }
 
 // asReported takes the address from the VMI's status.
-func (s *search) asReported() (Location, Cause) {
+func (s *search) asReported() (Location, desired.Cause) {
 	var reported []netip.Addr
 	for _, address := range s.network.Addresses {
 		if model.FamilyOf(address.IP) == s.family {
@@ -105,7 +108,7 @@ func (s *search) asReported() (Location, Cause) {
 	if len(reported) == 0 {
 		switch {
 		case s.network.Garbled:
-			return s.stay(Causef(names.VMStatusInvalid, "the status of VM %s has an address that cannot be parsed", s.vmi.Key.Name))
+			return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s has an address that cannot be parsed", s.vmi.Key.Name))
 		case !s.last.Exists():
 			return Location{}, s.noAddress()
 		}
@@ -115,7 +118,7 @@ func (s *search) asReported() (Location, Cause) {
 		return s.stay(s.launcherMissing())
 	}
 	slices.SortStableFunc(reported, s.compareAddresses)
-	var refusal Cause
+	var refusal desired.Cause
 	for _, ip := range reported {
 		found, why := s.at(ip)
 		if found.Exists() {
@@ -142,35 +145,35 @@ func (s *search) compareAddresses(a, b netip.Addr) int {
 	provided, internal := s.node.Provided(), s.node.InternalIP(s.family)
 	inSlice := func(ip netip.Addr) bool { return s.last.Host != "" && s.last.Address == ip }
 	return cmp.Or(
-		trueFirst(s.launcher.Has(a), s.launcher.Has(b)),
-		trueFirst(slices.Contains(provided, a), slices.Contains(provided, b)),
-		trueFirst(inSlice(a), inSlice(b)),
-		trueFirst(s.Inventory.Published(s.vmi, a), s.Inventory.Published(s.vmi, b)),
-		trueFirst(a == internal, b == internal),
+		desired.TrueFirst(s.launcher.Has(a), s.launcher.Has(b)),
+		desired.TrueFirst(slices.Contains(provided, a), slices.Contains(provided, b)),
+		desired.TrueFirst(inSlice(a), inSlice(b)),
+		desired.TrueFirst(s.Inventory.Published(s.vmi, a), s.Inventory.Published(s.vmi, b)),
+		desired.TrueFirst(a == internal, b == internal),
 	)
 }
 
-func (s *search) at(ip netip.Addr) (Location, Cause) {
-	if refusal := s.vet(s.vmi, s.network, ip); refusal.Exists() {
+func (s *search) at(ip netip.Addr) (Location, desired.Cause) {
+	if refusal := vet(s.Tenant, s.vmi, s.network, ip); refusal.Exists() {
 		return Location{}, refusal
 	}
-	return Location{Host: s.vmi.Host, Address: ip}, Cause{}
+	return Location{Host: s.vmi.Host, Address: ip}, desired.Cause{}
 }
 
 // stay keeps the last location, unless its address has since become another's.
-func (s *search) stay(why Cause) (Location, Cause) {
+func (s *search) stay(why desired.Cause) (Location, desired.Cause) {
 	if s.last.Exists() {
-		if refusal := s.vet(s.vmi, s.network, s.last.Address); refusal.Exists() {
+		if refusal := vet(s.Tenant, s.vmi, s.network, s.last.Address); refusal.Exists() {
 			return Location{}, refusal
 		}
 	}
 	return s.last, why
 }
 
-func (s *search) noAddress() Cause {
-	return Causef(names.VMHasNoAddress, "VM %s has no %s address yet", s.vmi.Key.Name, s.family)
+func (s *search) noAddress() desired.Cause {
+	return desired.Causef(names.VMHasNoAddress, "VM %s has no %s address yet", s.vmi.Key.Name, s.family)
 }
 
-func (s *search) launcherMissing() Cause {
-	return Causef(names.VMLauncherMissing, "VM %s has moved, but no launcher Pod of its own with an address is known on the new host", s.vmi.Key.Name)
+func (s *search) launcherMissing() desired.Cause {
+	return desired.Causef(names.VMLauncherMissing, "VM %s has moved, but no launcher Pod of its own with an address is known on the new host", s.vmi.Key.Name)
 }
