@@ -53,6 +53,8 @@ type Options struct {
 	Shards                  int
 	Grace                   time.Duration
 	DryRun                  bool
+	// HealthChecks is false if no packet may be sent to a VM, whatever a policy says.
+	HealthChecks bool
 
 	MetricsAddress, MetricsCertDir string
 	SecureMetrics                  bool

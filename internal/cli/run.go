@@ -72,6 +72,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 	flags.StringVar(&f.Replica, "replica-id", "", "name of this replica in Leases and status (default: the host name)")
 	flags.IntVar(&f.Shards, "shards", 16, "number of shards that the namespaces are divided into")
 	flags.DurationVar(&f.Grace, "offboard-grace", 5*time.Minute, "wait before a release that no finalizer asked for")
+	flags.BoolVar(&f.HealthChecks, "health-checks", true, "ask the guests whether they answer; false sends no packet to any VM")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "log each write and make none; takes no Lease")
 	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 turns it off")
 	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false, "serve metrics over HTTPS, and only to callers that may get /metrics")

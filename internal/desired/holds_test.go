@@ -20,7 +20,7 @@ const warmUp = 5 * time.Second
 // holdingWorld has both holds on, the VMs a, b and c, and a pod on a.
 func holdingWorld() *world {
 	w := newWorld()
-	w.Policy.Endpoints.WarmUp, w.Policy.Endpoints.AvoidMigrating = warmUp, true
+	w.Policy.Endpoints.WarmUp, w.Policy.Endpoints.AvoidMigrating = warmUp, new(true)
 	for i, name := range []string{"a", "b", "c"} {
 		w.run(name, "host", fmt.Sprint("10.0.0.", i+1))
 	}
@@ -70,7 +70,7 @@ func TestHolds(t *testing.T) {
 		"or fails, with the tenant down":             {gain, warm, {migrate("b", model.Leaving), "a ready, b"}, {(*world).loseTenant, "a ready, b"}, {migrate("b", model.NotMigrating), "a ready, b ready"}},
 		"not if all migrate":                         {gain, warm, {migrate("b", model.Leaving), "a ready, b"}, {migrate("a", model.Leaving), "a ready, b ready"}},
 		"a migrating VM goes before a cold one":      {gain, {migrate("a", model.Leaving), "a ready, b"}, {wait(warmUp), "a, b ready"}},
-		"not without the setting":                    {gain, warm, {func(w *world) { w.Policy.Endpoints.AvoidMigrating = false; migrate("b", model.Leaving)(w) }, "a ready, b ready"}},
+		"not without the setting":                    {gain, warm, {func(w *world) { w.Policy.Endpoints.AvoidMigrating = new(false); migrate("b", model.Leaving)(w) }, "a ready, b ready"}},
 
 		"a paused VM is held, even the last":   {{pause("a", true), "a"}, {(*world).loseTenant, "a"}, {pause("a", false), "a ready"}},
 		"and does not warm up again":           {gain, warm, {pause("b", true), "a ready, b"}, {pause("b", false), "a ready, b ready"}},

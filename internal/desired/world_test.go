@@ -52,6 +52,7 @@ func newWorld() *world {
 		Installation: desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
 		ID:           id, FoundBy: "Cluster", Policy: policy.Default(id), Inventory: inventory{w},
 	}
+	w.Policy.Endpoints.WarmUp, w.Policy.Endpoints.Cluster = 0, policy.BySelector
 	w.vms["stopped"] = &model.VM{Key: types.NamespacedName{Namespace: "infra", Name: "stopped"}, Labels: w.WorkerSelector()}
 	w.Now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	w.Service = &model.Service{

@@ -41,7 +41,8 @@ var builtIn = layer{source: "built in", policy: &v1alpha1.Policy{
 		RetainFor: new(v1alpha1.Duration("0s")), RetainAfterOffboarding: new(v1alpha1.Duration("0s")), MaxRetained: new(10),
 	},
 	Endpoints: v1alpha1.Endpoints{
-		Local: new(string(ByPods)), Cluster: new(string(BySelector)), WarmUp: new(v1alpha1.Duration("0s")), AvoidMigrating: new(false),
+		Local: new(string(ByPods)), Cluster: new(string(ByNodes)), WarmUp: new(v1alpha1.Duration("3s")),
+		HealthChecks: new(true), EndpointsObject: new(true),
 	},
 	Nodes: v1alpha1.Nodes{Enabled: new(true), ZoneAndRegion: new(true)},
 	Limits: v1alpha1.Limits{

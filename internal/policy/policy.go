@@ -113,10 +113,15 @@ type Endpoints struct {
 	Local Backends
 	// Cluster is BySelector, ByNodes or External.
 	Cluster Backends
-	// WarmUp is how long a VM that gains its first pod waits before it is ready.
+	// WarmUp is how long a new endpoint waits before it is ready, where no health check can tell.
 	WarmUp time.Duration
 	// AvoidMigrating holds a VM back from the start of its migration until its guest resumes.
-	AvoidMigrating bool
+	// If it is nil, only a VM whose address changes in a migration is held back.
+	AvoidMigrating *bool
+	// HealthChecks asks kube-proxy in each guest, and holds back a VM that stops answering.
+	HealthChecks bool
+	// EndpointsObject keeps a core Endpoints object in step with a twin's slices.
+	EndpointsObject bool
 }
 
 // Nodes says what is written on the tenant's Nodes.

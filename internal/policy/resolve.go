@@ -42,10 +42,12 @@ func (r *resolver) policy(in *v1alpha1.Policy) *Policy {
 		},
 		Services: r.services(&in.Services),
 		Endpoints: Endpoints{
-			Local:          Backends(r.text("endpoints.local", in.Endpoints.Local, oneOf(ByPods, External))),
-			Cluster:        Backends(r.text("endpoints.cluster", in.Endpoints.Cluster, oneOf(BySelector, ByNodes, External))),
-			WarmUp:         value(r, "endpoints.warmUp", in.Endpoints.WarmUp, parseDuration),
-			AvoidMigrating: ptr.Deref(in.Endpoints.AvoidMigrating, false),
+			Local:           Backends(r.text("endpoints.local", in.Endpoints.Local, oneOf(ByPods, External))),
+			Cluster:         Backends(r.text("endpoints.cluster", in.Endpoints.Cluster, oneOf(BySelector, ByNodes, External))),
+			WarmUp:          value(r, "endpoints.warmUp", in.Endpoints.WarmUp, parseDuration),
+			AvoidMigrating:  in.Endpoints.AvoidMigrating,
+			HealthChecks:    ptr.Deref(in.Endpoints.HealthChecks, false),
+			EndpointsObject: ptr.Deref(in.Endpoints.EndpointsObject, false),
 		},
 		Nodes: Nodes{
 			Enabled:       ptr.Deref(in.Nodes.Enabled, false),

@@ -97,7 +97,7 @@ func everyKeyForBlue(p *Policy) {
 			AllowedPools:       []string{"public", "blue"},
 			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
-		Endpoints: Endpoints{Local: External, Cluster: ByNodes, WarmUp: 2 * time.Second, AvoidMigrating: true},
+		Endpoints: Endpoints{Local: External, Cluster: BySelector, WarmUp: 2 * time.Second, AvoidMigrating: new(true)},
 		Nodes:     Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
 		Limits: Limits{
 			Services: 1, EndpointSlices: 2, Nodes: 3, CacheBytes: 3 << 19, ResponseBytes: 4096,

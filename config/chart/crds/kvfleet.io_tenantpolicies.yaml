@@ -73,8 +73,9 @@ spec:
                       when a VM is held back.
                     properties:
                       avoidMigrating:
-                        description: AvoidMigrating holds a VM back from the start
-                          of its migration until its guest resumes.
+                        description: |-
+                          AvoidMigrating holds a VM back from the start of its migration until its guest resumes.
+                          If it is not set, only a VM whose address changes in a migration is held back.
                         type: boolean
                       cluster:
                         description: Cluster is for Services with externalTrafficPolicy
@@ -84,6 +85,15 @@ spec:
                         - Nodes
                         - External
                         type: string
+                      endpointsObject:
+                        description: EndpointsObject keeps a core Endpoints object
+                          in step with the slices, for data planes that read only
+                          that.
+                        type: boolean
+                      healthChecks:
+                        description: HealthChecks asks kube-proxy in each guest, and
+                          holds back a VM that stops answering.
+                        type: boolean
                       local:
                         description: Local is for Services with externalTrafficPolicy
                           Local.
@@ -92,8 +102,8 @@ spec:
                         - External
                         type: string
                       warmUp:
-                        description: WarmUp is how long a VM that gains its first
-                          pod waits before it is ready.
+                        description: WarmUp is how long a new endpoint waits before
+                          it is ready, where no health check can tell.
                         pattern: ^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
@@ -388,8 +398,9 @@ spec:
                           and when a VM is held back.
                         properties:
                           avoidMigrating:
-                            description: AvoidMigrating holds a VM back from the start
-                              of its migration until its guest resumes.
+                            description: |-
+                              AvoidMigrating holds a VM back from the start of its migration until its guest resumes.
+                              If it is not set, only a VM whose address changes in a migration is held back.
                             type: boolean
                           cluster:
                             description: Cluster is for Services with externalTrafficPolicy
@@ -399,6 +410,15 @@ spec:
                             - Nodes
                             - External
                             type: string
+                          endpointsObject:
+                            description: EndpointsObject keeps a core Endpoints object
+                              in step with the slices, for data planes that read only
+                              that.
+                            type: boolean
+                          healthChecks:
+                            description: HealthChecks asks kube-proxy in each guest,
+                              and holds back a VM that stops answering.
+                            type: boolean
                           local:
                             description: Local is for Services with externalTrafficPolicy
                               Local.
@@ -407,8 +427,8 @@ spec:
                             - External
                             type: string
                           warmUp:
-                            description: WarmUp is how long a VM that gains its first
-                              pod waits before it is ready.
+                            description: WarmUp is how long a new endpoint waits before
+                              it is ready, where no health check can tell.
                             pattern: ^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$
                             type: string
                         type: object

@@ -40,7 +40,7 @@ func (s *endpointSet) holdOf(c choice) hold {
 		return paused
 	case isWarming:
 		return warming
-	case s.Policy.Endpoints.AvoidMigrating && c.vmi.Migration == model.Leaving:
+	case s.Policy.Endpoints.AvoidMigrating != nil && *s.Policy.Endpoints.AvoidMigrating && c.vmi.Migration == model.Leaving:
 		return migrating
 	default:
 		return notHeld

@@ -45,9 +45,11 @@ defaults:
     maxRetained: 6
   endpoints:
     local: External
-    cluster: Nodes
+    cluster: Selector
     warmUp: 2s
     avoidMigrating: true
+    healthChecks: false
+    endpointsObject: false
   nodes:
     enabled: false
     zoneAndRegion: false

@@ -105,10 +105,15 @@ type Endpoints struct {
 	// Cluster is for Services with externalTrafficPolicy Cluster.
 	// +kubebuilder:validation:Enum=Selector;Nodes;External
 	Cluster *string `json:"cluster,omitzero" yaml:"cluster"`
-	// WarmUp is how long a VM that gains its first pod waits before it is ready.
+	// WarmUp is how long a new endpoint waits before it is ready, where no health check can tell.
 	WarmUp *Duration `json:"warmUp,omitzero" yaml:"warmUp"`
 	// AvoidMigrating holds a VM back from the start of its migration until its guest resumes.
+	// If it is not set, only a VM whose address changes in a migration is held back.
 	AvoidMigrating *bool `json:"avoidMigrating,omitzero" yaml:"avoidMigrating"`
+	// HealthChecks asks kube-proxy in each guest, and holds back a VM that stops answering.
+	HealthChecks *bool `json:"healthChecks,omitzero" yaml:"healthChecks"`
+	// EndpointsObject keeps a core Endpoints object in step with the slices, for data planes that read only that.
+	EndpointsObject *bool `json:"endpointsObject,omitzero" yaml:"endpointsObject"`
 }
 
 // Nodes says what is written on the tenant's Nodes.

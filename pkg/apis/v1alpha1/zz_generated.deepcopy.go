@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -135,6 +135,16 @@ func (in *Endpoints) DeepCopyInto(out *Endpoints) {
 	}
 	if in.AvoidMigrating != nil {
 		in, out := &in.AvoidMigrating, &out.AvoidMigrating
+		*out = new(bool)
+		**out = **in
+	}
+	if in.HealthChecks != nil {
+		in, out := &in.HealthChecks, &out.HealthChecks
+		*out = new(bool)
+		**out = **in
+	}
+	if in.EndpointsObject != nil {
+		in, out := &in.EndpointsObject, &out.EndpointsObject
 		*out = new(bool)
 		**out = **in
 	}
