@@ -143,7 +143,6 @@ func TestMovedClusterKeepsItsTraffic(t *testing.T) {
 	uninterrupted := s.web.Uninterrupted()
 
 	s.EditCluster(pause)
-	f.Eventually(replica.HasTenants(1, "paused"))
 	s.DeleteCluster()
 	s.DeleteSecret(s.Name + "-kubeconfig")
 	f.Eventually(replica.HasTenants(1, "departed"))

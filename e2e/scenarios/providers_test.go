@@ -92,7 +92,7 @@ func TestClusterBeingDeletedIsStillServed(t *testing.T) {
 	s.serve().movePods(s.vms[2])
 }
 
-func TestPausedClusterOnlyHasItsVMsFollowed(t *testing.T) {
+func TestPausedClusterIsServed(t *testing.T) {
 	t.Parallel()
 	for name, pause := range map[string]func(*clusterv1.Cluster){
 		"by its spec": func(cluster *clusterv1.Cluster) { cluster.Spec.Paused = new(true) },
@@ -103,17 +103,15 @@ func TestPausedClusterOnlyHasItsVMsFollowed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t).serve()
 			s.tenant.EditCluster(pause)
-			s.Eventually(s.replica.HasTenants(1, "paused"))
-			s.Infra.ResetRequests()
-			s.tenant.Proxy.ResetRequests()
 			s.web.RunOn(s.vms[1:]...)
 			late := s.tenant.NewService("late")
-			s.vms[1].Migrate()
-			s.Eventually(s.web.RoutesTo(s.vms[:2]...))
-			s.Consistently(quiet, wrote(s.Infra, "update endpointslices"), wrote(s.tenant.Proxy))
-
-			s.tenant.EditCluster(func(cluster *clusterv1.Cluster) { cluster.Spec.Paused, cluster.Annotations = nil, nil })
 			s.Eventually(s.web.RoutesTo(s.vms[1:]...), late.HasAddress)
+
+			// A replica that starts during the pause has certainly seen it.
+			s.replica.Stop()
+			s.web.RunOn(s.vms[0])
+			s.Run()
+			s.Eventually(s.web.RoutesTo(s.vms[0]))
 		})
 	}
 }

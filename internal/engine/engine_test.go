@@ -37,10 +37,9 @@ func TestState(t *testing.T) {
 		{name: "down", link: provider.Status{ConnectError: failure}, state: status.Unreachable, reason: names.ConnectionFailed},
 		{name: "an expired credential", link: provider.Status{ConnectError: apierrors.NewUnauthorized("")}, state: status.Unreachable, reason: names.Unauthorized},
 		{name: "over a limit", link: provider.Status{ConnectError: fmt.Errorf("list: %w", remote.ErrLimit)}, state: status.Refused, reason: names.LimitExceeded},
-		{name: "paused", spec: Spec{Paused: true}, link: provider.Status{Connection: conn}, state: status.Paused},
 		{name: "handed back", spec: Spec{Takeover: names.HandBack}, standby: names.KCCMRunning, state: status.HandedBack},
 		{name: "standing by", link: provider.Status{Connection: conn}, standby: names.KCCMRunning, state: status.Standby, reason: names.KCCMRunning},
-		{name: "invalid", spec: Spec{Invalid: "why", Paused: true}, state: status.Refused, reason: names.InvalidTenant},
+		{name: "invalid", spec: Spec{Invalid: "why"}, state: status.Refused, reason: names.InvalidTenant},
 	} {
 		if state, why := stateOf(&test.spec, test.link, desired.Cause{Reason: test.standby}); state != test.state || why.Reason != test.reason {
 			t.Errorf("%s: got %s %s, want %s %s", test.name, state, why.Reason, test.state, test.reason)

@@ -101,7 +101,7 @@ func (f *Fleet) Engage(ctx context.Context, name multicluster.ClusterName, engag
 }
 
 // NewConnector is the provider's option of that name. The Tenant is its own Connector.
-func (f *Fleet) NewConnector(ctx context.Context, entry *provider.Entry, control provider.Control) provider.Connector {
+func (f *Fleet) NewConnector(ctx context.Context, entry *provider.DiscoveredTenant, control provider.Control) provider.Connector {
 	f.updating.Lock()
 	defer f.updating.Unlock()
 	if now := f.Directory.Lookup(entry.Name); now != nil && now.ID == entry.ID { // Update may have come first, and found no tenant

@@ -56,18 +56,17 @@ type Spec struct {
 	Object corev1.ObjectReference
 	// Takeover is the value of the annotation of that name.
 	Takeover string
-	Paused   bool
 	// Invalid says why the tenant cannot be served. Policy is then the default one.
 	Invalid string
 	// Entry is nil for a departed tenant: one that has twins, but no Cluster or Secret.
-	Entry *provider.Entry
+	Entry *provider.DiscoveredTenant
 }
 
 // NewSpec adds the policy to what a provider has found.
-func NewSpec(entry *provider.Entry, policies Policies) *Spec {
+func NewSpec(entry *provider.DiscoveredTenant, policies Policies) *Spec {
 	spec := &Spec{
 		ID: entry.ID, InfraID: entry.Name, Object: entry.Object, Takeover: entry.Annotations[names.TakeoverAnnotation],
-		Paused: entry.Paused, Invalid: entry.Invalid, Entry: entry,
+		Invalid: entry.Invalid, Entry: entry,
 	}
 	var err error
 	switch spec.Policy, err = policies.Policy(entry.ID); {

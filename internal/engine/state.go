@@ -36,8 +36,6 @@ func stateOf(spec *Spec, link provider.Status, standby desired.Cause) (status.St
 	switch connected := link.Connection != nil; {
 	case spec.Invalid != "":
 		return status.Refused, desired.Causef(names.InvalidTenant, "%s", spec.Invalid)
-	case spec.Paused:
-		return status.Paused, desired.Cause{}
 	case spec.Takeover == names.HandBack:
 		return status.HandedBack, desired.Cause{}
 	case standby.Exists():

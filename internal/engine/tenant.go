@@ -139,11 +139,11 @@ func (t *Tenant) Connect(ctx context.Context, config *rest.Config) (provider.Con
 	return conn, nil
 }
 
-// Conn returns the tenant's connection. It is nil while the tenant is down, paused or standing by.
+// Conn returns the tenant's connection. It is nil while the tenant is down or standing by.
 func (t *Tenant) Conn() *remote.Connection {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.engagement; e != nil && e.ctx.Err() == nil && !t.Spec().Paused {
+	if e := t.engagement; e != nil && e.ctx.Err() == nil {
 		return e.conn
 	}
 	return nil

@@ -16,16 +16,19 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
+// Feeds are the reflectors that fill the cache.
+type Feeds = reflector.Group
+
 // Cache is what kvfleet knows of the infra cluster.
 type Cache struct {
-	feed.Feeds
+	Feeds
 	// Services and Slices hold every object that is, or is named like, a twin or a slice of one. See Divide.
 	Services *store.Store[corev1.Service]
 	Slices   *store.Store[discoveryv1.EndpointSlice]
@@ -70,8 +73,8 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		Hosts:              store.New[Host](),
 		AllocationFailures: store.New(failuresByTwin),
 	}
-	from := func(name string, list client.ObjectList) feed.Source {
-		return feed.Source{Name: name, Client: c, Lists: []client.ObjectList{list}}
+	from := func(name string, list client.ObjectList) reflector.Resource {
+		return reflector.Resource{Name: name, Client: c, Lists: []client.ObjectList{list}}
 	}
 	endpoints := from("endpoints", kube.MetadataList(kube.EndpointsKind))
 	endpoints.Labels = names.ServiceNameLabel
@@ -84,17 +87,17 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 
 	// Services and slices are not selected by label, so that a name clash or a removed label is seen.
 	cache.share.feeds = slices.Concat(
-		feed.New(from("services", &corev1.ServiceList{}), namespaces, cache.Services, cache.readService),
-		feed.New(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, cache.readSlice),
-		feed.New(endpoints, namespaces, cache.Endpoints, cache.readEndpoints),
+		reflector.NewGroup(from("services", &corev1.ServiceList{}), namespaces, cache.Services, cache.readService),
+		reflector.NewGroup(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, cache.readSlice),
+		reflector.NewGroup(endpoints, namespaces, cache.Endpoints, cache.readEndpoints),
 	)
 	cache.Feeds = slices.Concat(
 		cache.share.feeds,
-		feed.New(from("virtualmachineinstances", &partialList[model.VMIBody]{}), namespaces, cache.VMIs, cache.readVMI),
-		feed.New(from("virtualmachines", &partialList[vmBody]{}), namespaces, cache.VMs, readVM),
-		feed.New(launchers, namespaces, cache.Launchers, readLauncher),
-		feed.New(failures, namespaces, cache.AllocationFailures, readFailure),
-		feed.New(hosts, nil, cache.Hosts, readHost),
+		reflector.NewGroup(from("virtualmachineinstances", &partialList[model.VMIBody]{}), namespaces, cache.VMIs, cache.readVMI),
+		reflector.NewGroup(from("virtualmachines", &partialList[vmBody]{}), namespaces, cache.VMs, readVM),
+		reflector.NewGroup(launchers, namespaces, cache.Launchers, readLauncher),
+		reflector.NewGroup(failures, namespaces, cache.AllocationFailures, readFailure),
+		reflector.NewGroup(hosts, nil, cache.Hosts, readHost),
 	)
 	return cache
 }

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/model"
 )
@@ -25,7 +25,7 @@ const listDelay, sweepDelay = 50 * time.Millisecond, time.Second
 // and listing them again would make a handover slow.
 type share struct {
 	// feeds are those that are divided, and shardOf is nil if all is kept.
-	feeds   feed.Feeds
+	feeds   reflector.Group
 	shardOf func(namespace string) int
 
 	mu sync.RWMutex

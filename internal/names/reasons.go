@@ -146,5 +146,4 @@ const (
 	NodeDeleted          Reason = "NodeDeleted"
 	NodeAddressChanges   Reason = "NodeAddressChanges"
 	NoLease              Reason = "NoLease"
-	Paused               Reason = "Paused"
 )

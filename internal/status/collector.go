@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -79,7 +79,7 @@ func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
 	for p, count := range problems {
 		gauge(problemsDesc, float64(count), string(p.state), string(p.reason))
 	}
-	for _, health := range feed.Running().Health() {
+	for _, health := range reflector.Running().Health() {
 		gauge(staleDesc, oneIf[health.Stale != nil], health.Resource)
 	}
 	for pods, count := range empty {

@@ -7,7 +7,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
@@ -39,7 +39,7 @@ type Watches struct {
 	Restored time.Time `json:"restored,omitzero"`
 }
 
-func watchesOf(resources []feed.Health) (w Watches) {
+func watchesOf(resources []reflector.Health) (w Watches) {
 	var stale []string
 	for _, health := range resources {
 		if health.Stale != nil {

@@ -8,20 +8,20 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 )
 
 func TestAReportCarriesTheHealthOfTheWatches(t *testing.T) {
 	recently := time.Now().UTC().Truncate(time.Second)
 	for name, test := range map[string]struct {
-		health []feed.Health
+		health []reflector.Health
 		want   Shard
 	}{
-		"all is well":        {[]feed.Health{{Resource: "pods"}}, Shard{}},
-		"a restore":          {[]feed.Health{{Resource: "pods", Restored: recently}}, Shard{Restored: recently}},
-		"a restore long ago": {[]feed.Health{{Resource: "pods", Restored: recently.Add(-time.Hour)}}, Shard{}},
+		"all is well":        {[]reflector.Health{{Resource: "pods"}}, Shard{}},
+		"a restore":          {[]reflector.Health{{Resource: "pods", Restored: recently}}, Shard{Restored: recently}},
+		"a restore long ago": {[]reflector.Health{{Resource: "pods", Restored: recently.Add(-time.Hour)}}, Shard{}},
 		"two stale resources": {
-			[]feed.Health{{Resource: "pods", Stale: errors.New("no\nmore")}, {Resource: "secrets"}, {Resource: "services", Stale: errors.New("never")}},
+			[]reflector.Health{{Resource: "pods", Stale: errors.New("no\nmore")}, {Resource: "secrets"}, {Resource: "services", Stale: errors.New("never")}},
 			Shard{Problem: `an owner that cannot watch pods, services (no\nmore)`},
 		},
 	} {

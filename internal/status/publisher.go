@@ -15,7 +15,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -82,7 +82,7 @@ func (r *shardReport) update(ctx context.Context) error {
 	slices.SortFunc(rows, func(a, b Tenant) int { return cmp.Compare(a.ID, b.ID) })
 	r.tell(ctx, rows)
 	r.remember(rows)
-	watches := watchesOf(feed.Running().Health())
+	watches := watchesOf(reflector.Running().Health())
 	if r.lease != nil && reflect.DeepEqual(rows, r.published) && watches == r.watches && time.Since(r.lease.Spec.RenewTime.Time) < Heartbeat {
 		return nil
 	}

@@ -26,13 +26,12 @@ const (
 	Refused State = "refused"
 	// Standby tenants have had cloud-provider-kubevirt, and are not yet taken over.
 	Standby    State = "standby"
-	Paused     State = "paused"
 	HandedBack State = "handedback"
 	// Departed tenants have twins left, but no Cluster or Secret.
 	Departed State = "departed"
 )
 
-var states = []State{Engaged, Connecting, Unreachable, Refused, Standby, Paused, HandedBack, Departed}
+var states = []State{Engaged, Connecting, Unreachable, Refused, Standby, HandedBack, Departed}
 
 // Tenant is one tenant's row. Its JSON is stored, so fields may be added but not changed.
 type Tenant struct {

@@ -36,7 +36,7 @@ type Control interface {
 
 // Status is how far the Provider is with a tenant.
 type Status struct {
-	Entry *Entry
+	Entry *DiscoveredTenant
 	// Connection is nil while the tenant is not connected.
 	Connection Connection
 	// KubeconfigError says why the Secret's present kubeconfig is not tried. It wraps ErrKubeconfigRefused

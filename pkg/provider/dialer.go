@@ -38,8 +38,8 @@ type connection struct {
 
 // secrets is the part of the Directory that a dialer reads.
 type secrets interface {
-	secretVersion(*Entry) string
-	Kubeconfig(context.Context, *Entry) ([]byte, error)
+	secretVersion(*DiscoveredTenant) string
+	Kubeconfig(context.Context, *DiscoveredTenant) ([]byte, error)
 }
 
 // dialer keeps a tenant connected with its latest kubeconfig. A new one is connected and synced before
@@ -76,7 +76,7 @@ type attempt struct {
 	err    error
 }
 
-func (d *dialer) status(entry *Entry) Status {
+func (d *dialer) status(entry *DiscoveredTenant) Status {
 	status := Status{Entry: entry, KubeconfigError: d.badSecret}
 	if d.conn != nil {
 		status.Connection = d.conn.Connection
@@ -88,7 +88,7 @@ func (d *dialer) status(entry *Entry) Status {
 }
 
 // maintain never waits for the tenant. It returns when it wants to be called again, if it knows.
-func (d *dialer) maintain(ctx context.Context, entry *Entry) (next time.Time) {
+func (d *dialer) maintain(ctx context.Context, entry *DiscoveredTenant) (next time.Time) {
 	if d.outdated.Swap(false) && d.latest != nil {
 		d.accept(rest.CopyConfig(d.latest))
 	}
@@ -108,7 +108,7 @@ func (d *dialer) maintain(ctx context.Context, entry *Entry) (next time.Time) {
 }
 
 // readSecret takes in a changed Secret, and reports whether it is up to date.
-func (d *dialer) readSecret(ctx context.Context, entry *Entry) bool {
+func (d *dialer) readSecret(ctx context.Context, entry *DiscoveredTenant) bool {
 	read := secretRead{entry.Secret.Name, entry.Key, d.secrets.secretVersion(entry), entry.Server}
 	if read == d.read {
 		return true

@@ -45,8 +45,8 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) secretVersion(*Entry) string                        { return fmt.Sprint(b.version) }
-func (b *bench) Kubeconfig(context.Context, *Entry) ([]byte, error) { return []byte(b.secret), nil }
+func (b *bench) secretVersion(*DiscoveredTenant) string                        { return fmt.Sprint(b.version) }
+func (b *bench) Kubeconfig(context.Context, *DiscoveredTenant) ([]byte, error) { return []byte(b.secret), nil }
 
 func (b *bench) publish(token string) {
 	b.version++
@@ -73,7 +73,7 @@ func (b *bench) serve(ctx context.Context, config *rest.Config) (Connection, err
 
 func (b *bench) wait(period time.Duration) {
 	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
-		b.maintain(b.t.Context(), &Entry{})
+		b.maintain(b.t.Context(), &DiscoveredTenant{})
 		synctest.Wait()
 	}
 }

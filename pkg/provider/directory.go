@@ -12,63 +12,88 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Directory lists the tenants that a Provider finds, whether they are connected or not.
+// Directory lists the tenants that a Provider has discovered, whether they are connected or not.
 type Directory struct {
-	options Options
-	sources []Source
-	feeds   feed.Feeds
-	secrets *store.Store[secret]
-	// entries has a row for each object that announces a tenant. locating keeps its writers in order.
-	entries  *store.Store[Entry]
-	locating sync.Mutex
+	options    Options
+	sources    []Source
+	reflectors reflector.Group
+	secrets    *store.Store[secret]
+	// tenants has an entry for each Cluster or Secret that stands for a tenant.
+	tenants *store.Store[DiscoveredTenant]
+	// writeMu serializes the writes to tenants, so that Relocate cannot bring back a deleted one.
+	writeMu sync.Mutex
 }
 
-// secret is any Secret. Most announce nothing, but any may hold a tenant's kubeconfig.
+// secret is what is cached of every Secret, since any of them may hold a tenant's kubeconfig.
 type secret struct {
-	key       store.Key
-	version   string
-	announced *announced
+	key     store.Key
+	version string
+	// tenant is nil unless the Secret itself stands for a tenant.
+	tenant *DiscoveredTenant
 }
 
 var (
-	byName      = store.NewIndex(func(e *Entry) []string { return []string{e.Name.String()} })
-	byNamespace = store.NewIndex(func(e *Entry) []string { return []string{e.Name.Namespace} })
-	bySecret    = store.NewIndex(func(e *Entry) []string { return []string{e.Secret.String()} })
+	byName      = store.NewIndex(func(t *DiscoveredTenant) []string { return []string{t.Name.String()} })
+	byNamespace = store.NewIndex(func(t *DiscoveredTenant) []string { return []string{t.Name.Namespace} })
+	bySecret    = store.NewIndex(func(t *DiscoveredTenant) []string { return []string{t.Secret.String()} })
 )
 
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=list;watch
 
 func newDirectory(options Options, sources []Source) *Directory {
-	d := &Directory{options: options, sources: sources, secrets: store.New[secret](), entries: store.New(byName, byNamespace, bySecret)}
-	for rank, source := range sources {
-		if len(source.Kinds) == 0 {
-			continue
-		}
-		objects := store.New[announced]()
-		objects.Subscribe(context.Background(), d.replace)
-		from := feed.Source{Name: kube.Resource(source.Kinds[0].Kind), Client: options.Client, Lists: source.lists(), Optional: apierrors.IsNotFound}
-		d.feeds = append(d.feeds, feed.New(from, options.Namespaces, objects, func(object *unstructured.Unstructured) *announced {
-			if announcement, isTenant := source.Announce(object); isTenant {
-				return newAnnounced(announcement, rank, object)
-			}
-			return nil
-		})...)
+	d := &Directory{
+		options: options,
+		sources: sources,
+		secrets: store.New[secret](),
+		tenants: store.New(byName, byNamespace, bySecret),
 	}
-	d.secrets.Subscribe(context.Background(), func(before, after *secret) {
-		d.replace(cmp.Or(before, &secret{}).announced, cmp.Or(after, &secret{}).announced)
-	})
-	from := feed.Source{Name: "secrets", Client: options.Client, Lists: []client.ObjectList{kube.MetadataList(kube.SecretKind)}}
-	d.feeds = append(d.feeds, feed.New(from, options.Namespaces, d.secrets, d.readSecret)...)
+	for index, source := range sources {
+		if len(source.Kinds) > 0 {
+			d.watchCustomResource(source, index)
+		}
+	}
+	d.watchSecrets()
 	return d
 }
 
-func (s Source) lists() (lists []client.ObjectList) {
+func (d *Directory) watchCustomResource(source Source, sourceIndex int) {
+	objects := store.New[DiscoveredTenant]()
+	objects.Subscribe(context.Background(), d.objectChanged)
+	resource := reflector.Resource{
+		Name:     kube.Resource(source.Kinds[0].Kind),
+		Client:   d.options.Client,
+		Lists:    source.emptyLists(),
+		Optional: apierrors.IsNotFound,
+	}
+	transform := func(object *unstructured.Unstructured) *DiscoveredTenant {
+		found := source.FromObject(object)
+		if found != nil {
+			found.setObject(object.GroupVersionKind(), object, sourceIndex)
+		}
+		return found
+	}
+	d.reflectors = append(d.reflectors, reflector.NewGroup(resource, d.options.Namespaces, objects, transform)...)
+}
+
+func (d *Directory) watchSecrets() {
+	d.secrets.Subscribe(context.Background(), func(before, after *secret) {
+		d.objectChanged(cmp.Or(before, &secret{}).tenant, cmp.Or(after, &secret{}).tenant)
+	})
+	resource := reflector.Resource{
+		Name:   "secrets",
+		Client: d.options.Client,
+		Lists:  []client.ObjectList{kube.MetadataList(kube.SecretKind)},
+	}
+	d.reflectors = append(d.reflectors, reflector.NewGroup(resource, d.options.Namespaces, d.secrets, d.readSecret)...)
+}
+
+func (s Source) emptyLists() (lists []client.ObjectList) {
 	for _, kind := range s.Kinds {
 		lists = append(lists, kube.UnstructuredList(kind))
 	}
@@ -76,98 +101,103 @@ func (s Source) lists() (lists []client.ObjectList) {
 }
 
 func (d *Directory) readSecret(object *metav1.PartialObjectMetadata) *secret {
-	s := &secret{key: client.ObjectKeyFromObject(object), version: object.ResourceVersion}
-	for rank, source := range d.sources {
-		if source.AnnounceSecret == nil || s.announced != nil {
+	cached := &secret{key: client.ObjectKeyFromObject(object), version: object.ResourceVersion}
+	for index, source := range d.sources {
+		if source.FromSecret == nil {
 			continue
 		}
-		if announcement, isTenant := source.AnnounceSecret(object); isTenant {
-			s.announced = newAnnounced(announcement, rank, object)
+		if found := source.FromSecret(object); found != nil {
+			found.setObject(kube.SecretKind, object, index)
+			cached.tenant = found
+			break
 		}
 	}
-	return s
+	return cached
 }
 
-// replace follows a change of one object. Either state may be nil.
-func (d *Directory) replace(before, after *announced) {
-	d.locating.Lock()
-	defer d.locating.Unlock()
+// objectChanged updates the tenant of one Cluster or Secret. Either argument may be nil.
+func (d *Directory) objectChanged(before, after *DiscoveredTenant) {
+	d.writeMu.Lock()
+	defer d.writeMu.Unlock()
 	if after != nil {
-		d.entries.Set(after.key(), store.Entry[Entry]{Value: d.options.locate(after)})
+		d.tenants.Set(after.key(), store.Entry[DiscoveredTenant]{Value: d.options.locate(after)})
 	} else if before != nil {
-		d.entries.Set(before.key(), store.Entry[Entry]{})
+		d.tenants.Set(before.key(), store.Entry[DiscoveredTenant]{})
 	}
 }
 
-func (a *announced) key() store.Key {
-	return store.Key{Namespace: a.Object.Namespace, Name: a.Object.Kind + "/" + a.Object.Name}
+func (t *DiscoveredTenant) key() store.Key {
+	return store.Key{Namespace: t.Object.Namespace, Name: t.Object.Kind + "/" + t.Object.Name}
 }
 
-// Relocate calls Options.Locate again for every tenant. Only those whose Location changes are touched.
+// Relocate calls Options.Locate again for every tenant. Subscribers hear only of those whose Location changes.
 func (d *Directory) Relocate() {
-	d.locating.Lock()
-	defer d.locating.Unlock()
-	for _, entry := range d.entries.All() {
-		d.entries.Set(entry.announced.key(), store.Entry[Entry]{Value: d.options.locate(entry.announced)})
+	d.writeMu.Lock()
+	defer d.writeMu.Unlock()
+	for _, t := range d.tenants.All() {
+		d.tenants.Set(t.key(), store.Entry[DiscoveredTenant]{Value: d.options.locate(t.original)})
 	}
 }
 
-// Start runs the watches until ctx ends. A Provider that is started does so itself.
-func (d *Directory) Start(ctx context.Context) error { return d.feeds.Start(ctx) }
+// Start runs the watches until ctx ends. Provider.Start calls it.
+func (d *Directory) Start(ctx context.Context) error { return d.reflectors.Start(ctx) }
 
-// Synced waits until the tenants were listed after since, which may be zero, or until that fails.
+// Synced waits until the tenants have been listed after since, which may be zero, or until a list fails.
 func (d *Directory) Synced(ctx context.Context, since time.Time) error {
-	return d.feeds.Wait(ctx, since)
+	return d.reflectors.Wait(ctx, since)
 }
 
 // Ready returns an error unless the list of tenants is current. It suits a readiness probe.
-func (d *Directory) Ready() error { return d.feeds.Ready() }
+func (d *Directory) Ready() error { return d.reflectors.Ready() }
 
-// Lookup returns the tenant with this cluster name, or nil. If Options.Locate gives the name to several,
-// it is the oldest. Of the objects that announce that tenant, the earlier Source wins, then the older.
-func (d *Directory) Lookup(name tenant.ID) *Entry {
-	found := d.entries.Find(byName, name.String())
+// Lookup returns the tenant with this cluster name, or nil. If Options.Locate gives the name to several
+// tenants, the oldest has it. If several objects describe that tenant, the one of the earlier Source
+// counts, and then the older one.
+func (d *Directory) Lookup(name tenant.ID) *DiscoveredTenant {
+	found := d.tenants.Find(byName, name.String())
 	if len(found) == 0 {
 		return nil
 	}
-	id := slices.MinFunc(found, byAge).ID
-	found = slices.DeleteFunc(found, func(e *Entry) bool { return e.ID != id })
-	return slices.MinFunc(found, func(a, b *Entry) int { return cmp.Or(cmp.Compare(a.announced.source, b.announced.source), byAge(a, b)) })
+	oldest := slices.MinFunc(found, byAge).ID
+	found = slices.DeleteFunc(found, func(t *DiscoveredTenant) bool { return t.ID != oldest })
+	return slices.MinFunc(found, bySourceAndAge)
 }
 
-// Namesakes returns the other tenants that Options.Locate gives the entry's cluster name.
-func (d *Directory) Namesakes(of *Entry) []*Entry {
-	return slices.DeleteFunc(d.entries.Find(byName, of.Name.String()), func(e *Entry) bool { return e.ID == of.ID || e.Excluded })
+// Namesakes returns the other tenants to which Options.Locate gives the same cluster name.
+func (d *Directory) Namesakes(of *DiscoveredTenant) []*DiscoveredTenant {
+	found := d.tenants.Find(byName, of.Name.String())
+	return slices.DeleteFunc(found, func(t *DiscoveredTenant) bool { return t.ID == of.ID || t.Excluded })
 }
 
-// In returns the tenants whose cluster name is in the namespace, sorted by it.
-func (d *Directory) In(namespace string) []*Entry {
-	return d.winners(d.entries.Find(byNamespace, namespace))
+// In returns the tenants whose cluster name is in the namespace, sorted by that name.
+func (d *Directory) In(namespace string) []*DiscoveredTenant {
+	return d.deduplicate(d.tenants.Find(byNamespace, namespace))
 }
 
 // All returns every tenant, sorted by cluster name.
-func (d *Directory) All() []*Entry { return d.winners(d.entries.All()) }
+func (d *Directory) All() []*DiscoveredTenant { return d.deduplicate(d.tenants.All()) }
 
-func (d *Directory) winners(found []*Entry) []*Entry {
-	found = slices.DeleteFunc(found, func(e *Entry) bool { return d.Lookup(e.Name) != e })
-	slices.SortFunc(found, func(a, b *Entry) int {
+// deduplicate keeps, for each cluster name, the tenant that Lookup returns, and sorts them by name.
+func (d *Directory) deduplicate(found []*DiscoveredTenant) []*DiscoveredTenant {
+	found = slices.DeleteFunc(found, func(t *DiscoveredTenant) bool { return d.Lookup(t.Name) != t })
+	slices.SortFunc(found, func(a, b *DiscoveredTenant) int {
 		return cmp.Or(cmp.Compare(a.Name.Namespace, b.Name.Namespace), cmp.Compare(a.Name.Name, b.Name.Name))
 	})
 	return found
 }
 
-// Subscribe calls changed, until ctx ends, with each cluster name whose Entry or kubeconfig may have
-// changed. It must not block.
+// Subscribe calls changed with the cluster name of each tenant that may have changed, or whose kubeconfig
+// may have, until ctx ends. changed must not block.
 func (d *Directory) Subscribe(ctx context.Context, changed func(name tenant.ID)) {
-	d.entries.Subscribe(ctx, store.Both(func(e *Entry) { changed(e.Name) }))
+	d.tenants.Subscribe(ctx, store.Both(func(t *DiscoveredTenant) { changed(t.Name) }))
 	d.secrets.Subscribe(ctx, func(before, after *secret) {
-		for _, entry := range d.entries.Find(bySecret, cmp.Or(after, before).key.String()) {
-			changed(entry.Name)
+		for _, t := range d.tenants.Find(bySecret, cmp.Or(after, before).key.String()) {
+			changed(t.Name)
 		}
 	})
 }
 
 // secretVersion returns the resourceVersion of the tenant's kubeconfig Secret, or "" if there is none.
-func (d *Directory) secretVersion(entry *Entry) string {
-	return cmp.Or(d.secrets.Get(entry.Secret), &secret{}).version
+func (d *Directory) secretVersion(t *DiscoveredTenant) string {
+	return cmp.Or(d.secrets.Get(t.Secret), &secret{}).version
 }

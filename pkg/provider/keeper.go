@@ -32,7 +32,7 @@ type keeper struct {
 	disengage context.CancelFunc
 }
 
-func startKeeper(within context.Context, p *Provider, entry *Entry) *keeper {
+func startKeeper(within context.Context, p *Provider, entry *DiscoveredTenant) *keeper {
 	k := &keeper{provider: p, id: entry.ID, name: entry.Name, within: within}
 	k.ctx, k.stop = context.WithCancel(within)
 	k.wakes.Store(1) // no step comes before the tenant's turn to join
@@ -82,7 +82,7 @@ func (k *keeper) run() {
 }
 
 // step brings the connection and the engagement up to date, and says when to look again, if ever.
-func (k *keeper) step(ctx context.Context, entry *Entry) (next time.Time) {
+func (k *keeper) step(ctx context.Context, entry *DiscoveredTenant) (next time.Time) {
 	if entry.Invalid == "" {
 		next = k.dialer.maintain(ctx, entry)
 	}

@@ -17,7 +17,7 @@ import (
 
 // Kubeconfig reads the tenant's kubeconfig live, so that no cache holds credentials. It returns no data
 // and no error if the Secret lacks the key.
-func (d *Directory) Kubeconfig(ctx context.Context, entry *Entry) ([]byte, error) {
+func (d *Directory) Kubeconfig(ctx context.Context, entry *DiscoveredTenant) ([]byte, error) {
 	var secret corev1.Secret
 	if err := d.options.Client.Get(ctx, entry.Secret, &secret); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (d *Directory) Gone(ctx context.Context, id tenant.ID, kind string) (bool, 
 		return false, fmt.Errorf("list Secrets: %w", err)
 	}
 	for i := range secrets.Items {
-		if a := d.readSecret(&secrets.Items[i]).announced; a != nil && a.ID == id {
+		if a := d.readSecret(&secrets.Items[i]).tenant; a != nil && a.ID == id {
 			return false, nil
 		}
 	}
@@ -53,7 +53,7 @@ func (d *Directory) Gone(ctx context.Context, id tenant.ID, kind string) (bool, 
 
 // exists lists rather than gets, because a get answers NotFound for a missing CRD too.
 func (d *Directory) exists(ctx context.Context, source Source, id tenant.ID) (found bool, err error) {
-	for _, list := range source.lists() {
+	for _, list := range source.emptyLists() {
 		err = d.options.Client.List(ctx, list, client.InNamespace(id.Namespace), client.MatchingFields{"metadata.name": id.Name})
 		if !apierrors.IsNotFound(err) {
 			return err == nil && len(list.(*unstructured.UnstructuredList).Items) > 0, err

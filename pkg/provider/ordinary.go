@@ -30,7 +30,7 @@ type ordinaryConnector struct {
 	failing bool
 }
 
-func newOrdinaryConnector(ctx context.Context, p *Provider, entry *Entry) *ordinaryConnector {
+func newOrdinaryConnector(ctx context.Context, p *Provider, entry *DiscoveredTenant) *ordinaryConnector {
 	return &ordinaryConnector{provider: p, log: logr.FromContextOrDiscard(ctx).WithValues("tenant", entry.ID.String())}
 }
 

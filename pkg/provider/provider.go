@@ -54,7 +54,7 @@ type Options struct {
 	Locate func(tenant.ID, *Location)
 	// NewConnector, if set, replaces the ordinary cluster. It is called when the replica takes a tenant
 	// on, and ctx ends when the replica lets go of it. It must not block.
-	NewConnector func(ctx context.Context, entry *Entry, control Control) Connector
+	NewConnector func(ctx context.Context, entry *DiscoveredTenant, control Control) Connector
 }
 
 // Provider implements multicluster.Provider and multicluster.ProviderRunnable.

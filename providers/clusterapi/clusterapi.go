@@ -2,43 +2,52 @@
 package clusterapi
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Kind is the kind of the objects that this provider reads.
-const Kind = clusterv1.ClusterKind
+// Options configure a Provider. The zero value works.
+type Options = provider.Options
 
-// Versions returns the versions of Cluster that Announce understands, best first.
-func Versions() []schema.GroupVersion {
-	return []schema.GroupVersion{clusterv1.GroupVersion, {Group: clusterv1.GroupVersion.Group, Version: "v1beta1"}}
+// Provider is a multicluster-runtime Provider. Its cluster names are "namespace/name".
+type Provider = provider.Provider
+
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=list;watch
+
+// New returns a Provider that engages each Cluster that runs on KubeVirt. Cluster API may be installed
+// after the manager has started.
+func New(options Options) *Provider {
+	kinds := []schema.GroupVersionKind{
+		clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind),
+		{Group: clusterv1.GroupVersion.Group, Version: "v1beta1", Kind: clusterv1.ClusterKind},
+	}
+	return provider.New(provider.Source{Kinds: kinds, FromObject: tenantOf}, options)
 }
 
-// Announce returns the tenant that a Cluster stands for, if it runs on KubeVirt. It does not wait
-// for the Cluster's status, because the Nodes need kvfleet to become ready, and it goes on announcing
-// a Cluster that is being deleted, because its Nodes are still draining.
+// tenantOf returns the tenant that a Cluster stands for, or nil if it does not run on KubeVirt. It does
+// not wait for the Cluster's status, because the Nodes need kvfleet to become ready. A Cluster that is
+// being deleted is still a tenant, because its Nodes are draining.
 //
 // The Cluster is unstructured because the two versions differ, though not in the fields read here.
-func Announce(cluster *unstructured.Unstructured) (announcement tenant.Announcement, isTenant bool) {
+func tenantOf(cluster *unstructured.Unstructured) *provider.DiscoveredTenant {
 	// A field that is absent or of the wrong type reads as its zero value.
 	infrastructure, _, _ := unstructured.NestedString(cluster.Object, "spec", "infrastructureRef", "kind")
-	paused, _, _ := unstructured.NestedBool(cluster.Object, "spec", "paused")
-	annotations := cluster.GetAnnotations()
-	_, pausedByAnnotation := annotations[clusterv1.PausedAnnotation]
-	return tenant.Announcement{
-		ID: tenant.ID{Namespace: cluster.GetNamespace(), Name: cluster.GetName()},
-		Object: corev1.ObjectReference{
-			APIVersion: cluster.GetAPIVersion(), Kind: Kind,
-			Namespace: cluster.GetNamespace(), Name: cluster.GetName(), UID: cluster.GetUID(),
+	if infrastructure != "KubevirtCluster" {
+		return nil
+	}
+	pausedBySpec, _, _ := unstructured.NestedBool(cluster.Object, "spec", "paused")
+	_, pausedByAnnotation := cluster.GetAnnotations()[clusterv1.PausedAnnotation]
+	return &provider.DiscoveredTenant{
+		ID:     tenant.ID{Namespace: cluster.GetNamespace(), Name: cluster.GetName()},
+		Paused: pausedBySpec || pausedByAnnotation,
+		Location: provider.Location{
+			Secret: types.NamespacedName{Namespace: cluster.GetNamespace(), Name: cluster.GetName() + "-kubeconfig"},
+			Key:    "value",
 		},
-		Labels:      cluster.GetLabels(),
-		Annotations: annotations,
-		SecretName:  cluster.GetName() + "-kubeconfig",
-		SecretKey:   "value",
-		Paused:      paused || pausedByAnnotation,
-	}, infrastructure == "KubevirtCluster"
+	}
 }

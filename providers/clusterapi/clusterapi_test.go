@@ -1,16 +1,19 @@
-package clusterapi_test
+package clusterapi
 
 import (
+	"fmt"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
-
-	"github.com/kvfleet/kvfleet/providers/clusterapi"
 )
 
-func TestAnnounce(t *testing.T) {
-	const kubevirt = "infrastructureRef: {kind: KubevirtCluster}"
+func TestTenantOf(t *testing.T) {
+	const (
+		document = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, " +
+			"metadata: {namespace: a, name: b, %s}, spec: {%s}}"
+		kubevirt = "infrastructureRef: {kind: KubevirtCluster}"
+	)
 	for _, test := range []struct {
 		name, metadata, spec string
 		isTenant, paused     bool
@@ -18,18 +21,28 @@ func TestAnnounce(t *testing.T) {
 		{name: "on KubeVirt", spec: kubevirt, isTenant: true},
 		{name: "being deleted", metadata: "deletionTimestamp: '2026-01-01T00:00:00Z'", spec: kubevirt, isTenant: true},
 		{name: "paused", spec: kubevirt + ", paused: true", isTenant: true, paused: true},
-		{name: "paused by annotation", metadata: "annotations: {cluster.x-k8s.io/paused: ''}", spec: kubevirt, isTenant: true, paused: true},
+		{
+			name: "paused by annotation", metadata: "annotations: {cluster.x-k8s.io/paused: ''}", spec: kubevirt,
+			isTenant: true, paused: true,
+		},
 		{name: "elsewhere", spec: "infrastructureRef: {kind: AWSCluster}"},
 		{name: "malformed", spec: "infrastructureRef: 7"},
 	} {
-		var cluster unstructured.Unstructured
-		document := "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {namespace: a, name: b, " + test.metadata + "}, spec: {" + test.spec + "}}"
-		if err := yaml.Unmarshal([]byte(document), &cluster); err != nil {
-			t.Fatal(err)
-		}
-		got, isTenant := clusterapi.Announce(&cluster)
-		if isTenant != test.isTenant || got.Paused != test.paused || got.ID.String() != "a/b" || got.SecretName != "b-kubeconfig" {
-			t.Errorf("%s: got %+v, %v", test.name, got, isTenant)
-		}
+		t.Run(test.name, func(t *testing.T) {
+			var cluster unstructured.Unstructured
+			if err := yaml.Unmarshal(fmt.Appendf(nil, document, test.metadata, test.spec), &cluster); err != nil {
+				t.Fatal(err)
+			}
+			got := tenantOf(&cluster)
+			if (got != nil) != test.isTenant {
+				t.Fatalf("got %+v, want a tenant: %v", got, test.isTenant)
+			}
+			if got == nil {
+				return
+			}
+			if got.Paused != test.paused || got.ID.String() != "a/b" || got.Secret.String() != "a/b-kubeconfig" {
+				t.Errorf("got %+v", got)
+			}
+		})
 	}
 }

@@ -1,27 +1,33 @@
-package kubeconfig_test
+package kubeconfig
 
 import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kvfleet/kvfleet/providers/kubeconfig"
 )
 
-func TestAnnounce(t *testing.T) {
+func TestTenantOf(t *testing.T) {
+	allGreen := Options{NameOfSecret: func(_, _ string) (string, bool) { return "green", true }}
 	for _, test := range []struct {
-		labels   map[string]string
-		name     string
-		isTenant bool
+		labels  map[string]string
+		options Options
+		// want is the tenant's name, or empty if the Secret is no tenant.
+		want string
 	}{
-		{map[string]string{kubeconfig.Label: "true"}, "secret", true},
-		{map[string]string{kubeconfig.Label: "true", "cluster.x-k8s.io/cluster-name": "blue"}, "blue", true},
-		{map[string]string{kubeconfig.Label: "false"}, "secret", false},
-		{nil, "secret", false},
+		{labels: map[string]string{Label: "true"}, want: "secret"},
+		{labels: map[string]string{Label: "true", "cluster.x-k8s.io/cluster-name": "blue"}, want: "blue"},
+		{labels: map[string]string{Label: "false"}},
+		{},
+		{options: allGreen, want: "green"},
+		{labels: map[string]string{Label: "true"}, options: allGreen, want: "secret"},
 	} {
-		got, isTenant := kubeconfig.Announce(&metav1.ObjectMeta{Namespace: "a", Name: "secret", Labels: test.labels})
-		if isTenant != test.isTenant || got.ID.Name != test.name || got.SecretName != "secret" {
-			t.Errorf("%v: got %+v, %v", test.labels, got, isTenant)
+		got := tenantOf(&metav1.ObjectMeta{Namespace: "a", Name: "secret", Labels: test.labels}, test.options)
+		switch {
+		case (got == nil) != (test.want == ""):
+			t.Errorf("%v: got %+v, want the tenant %q", test.labels, got, test.want)
+		case got == nil:
+		case got.ID.Name != test.want || got.Secret.String() != "a/secret":
+			t.Errorf("%v: got %+v, want the tenant %q", test.labels, got, test.want)
 		}
 	}
 }

@@ -86,7 +86,7 @@ func TestExplain(t *testing.T) {
 		{
 			name: "what only the controller knows comes from its report and the conditions",
 			edit: func(w *testworld.World) {
-				w.Report = &status.ReportedTenant{State: status.Paused}
+				w.Report = &status.ReportedTenant{State: status.Standby}
 				w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Reason: string(names.InfraError)}}
 			},
 			routes: toPod, leftOut: idle, problems: list{"NotServed", "InfraError"},

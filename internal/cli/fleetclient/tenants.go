@@ -77,9 +77,6 @@ func (t *Tenant) Announced() bool { return t.Entry != nil }
 // of cloud-provider-kubevirt, which may be nil. The controller itself reports only the first.
 func (t *Tenant) Obstacles(lease *remote.Lease) (obstacles []desired.Cause) {
 	spec := *t.Spec
-	if spec.Paused {
-		obstacles = append(obstacles, desired.Causef(names.Paused, "the Cluster is paused"))
-	}
 	if t.Takeover == names.HandBack || engine.Standby(&spec, lease, false).Reason == names.NotOptedIn {
 		obstacles = append(obstacles, desired.Causef(names.NotOptedIn, "run `kvfleet takeover %s`", t.ID))
 	}

@@ -167,7 +167,7 @@ func stoppedWriting(row *status.ReportedTenant, owner status.Shard, waited time.
 	case row == nil: // the shard's owner does not serve the tenant, or is about to report it
 		return owner.Problem == "" && waited > reportDelay
 	default:
-		return !row.Stale && (row.State == status.HandedBack || row.State == status.Paused)
+		return !row.Stale && row.State == status.HandedBack
 	}
 }
 

@@ -186,7 +186,6 @@ func TestStoppedWriting(t *testing.T) {
 		want   bool
 	}{
 		{name: "it has let go", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack}, want: true},
-		{name: "paused hides handedback", row: &status.ReportedTenant{Replica: "r", State: status.Paused}, want: true},
 		{name: "engaged", row: &status.ReportedTenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
 		{name: "unreachable tenants still get writes", row: &status.ReportedTenant{Replica: "r", State: status.Unreachable}},
 		{name: "the word of a former owner", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack, Stale: true}},

@@ -28,7 +28,6 @@ import (
 	"github.com/kvfleet/kvfleet/internal/testworld"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 	"github.com/kvfleet/kvfleet/providers/kubeconfig"
 )
 
@@ -55,7 +54,7 @@ func withRig(t *testing.T, test func(*rig)) {
 
 		fleet := engine.New(engine.Options{Policies: &policy.Settings{}, Gate: shard.New(shard.Options{}), Infra: world.Caches.Infra})
 		fleet.Directory = kubeconfig.New(provider.Options{Client: r.server.Client()}).Directory()
-		entry := &provider.Entry{Announcement: &tenant.Announcement{ID: world.ID}, Location: provider.Location{Name: world.ID}}
+		entry := &provider.DiscoveredTenant{ID: world.ID, Location: provider.Location{Name: world.ID}}
 		r.work = &engine.Work{
 			Tenant: fleet.NewConnector(t.Context(), entry, nil).(*engine.Tenant), Snapshot: world.Caches, ToInfra: kube.Writer{Client: r.server.Client()},
 		}

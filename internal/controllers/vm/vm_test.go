@@ -23,7 +23,6 @@ import (
 	"github.com/kvfleet/kvfleet/internal/testworld"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 	"github.com/kvfleet/kvfleet/providers/kubeconfig"
 )
 
@@ -108,7 +107,7 @@ func TestWhichVMIsAChangeWakes(t *testing.T) {
 		fleet := engine.New(engine.Options{Policies: &policy.Settings{}, Gate: gate, Infra: world.Caches.Infra})
 		fleet.Directory = kubeconfig.New(provider.Options{Client: (&apitest.Server{}).Client()}).Directory()
 		ctx, cancel := context.WithCancel(t.Context())
-		fleet.NewConnector(ctx, &provider.Entry{Announcement: &tenant.Announcement{ID: world.ID}, Location: provider.Location{Name: world.ID}}, nil)
+		fleet.NewConnector(ctx, &provider.DiscoveredTenant{ID: world.ID, Location: provider.Location{Name: world.ID}}, nil)
 		Watch(ctx, fleet, func(vmi *model.VMI) { woken.Insert(vmi.Key.Name) })
 		test.change(world)
 		testworld.Check(t, test.name, sets.List(woken), test.want)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -34,9 +34,9 @@ type object struct {
 
 // +kubebuilder:rbac:groups=kvfleet.io,namespace=kvfleet-system,resources=tenantpolicies,verbs=list;watch
 
-func watchObjects(c client.WithWatch, namespace string, into *store.Store[object], optional func(error) bool) feed.Feeds {
-	source := feed.Source{Name: "tenantpolicies", Client: c, Lists: []client.ObjectList{kube.UnstructuredList(kube.TenantPolicyKind)}, Optional: optional}
-	return feed.New(source, []string{namespace}, into, readObject)
+func watchObjects(c client.WithWatch, namespace string, into *store.Store[object], optional func(error) bool) reflector.Group {
+	source := reflector.Resource{Name: "tenantpolicies", Client: c, Lists: []client.ObjectList{kube.UnstructuredList(kube.TenantPolicyKind)}, Optional: optional}
+	return reflector.NewGroup(source, []string{namespace}, into, readObject)
 }
 
 func readObject(u *unstructured.Unstructured) *object {

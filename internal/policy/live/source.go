@@ -18,7 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -46,8 +46,8 @@ type Options struct {
 // Source answers with the settings in force.
 type Source struct {
 	Options
-	// Feeds watch the TenantPolicies. Run starts them.
-	Feeds feed.Feeds
+	// Reflectors watch the TenantPolicies. Run starts them.
+	Reflectors reflector.Group
 
 	objects *store.Store[object]
 	// hadObjects is set if TenantPolicies were last known to be in force.
@@ -80,7 +80,7 @@ func New(o Options) *Source {
 		namespaces: namespaceGuard{client: o.Client, instance: o.Instance, watched: o.Flags.Namespaces},
 	}
 	s.unready.Store(new(errors.New("the TenantPolicies have not been read yet")))
-	s.Feeds = watchObjects(o.Client, o.LeaseNamespace, s.objects, func(err error) bool {
+	s.Reflectors = watchObjects(o.Client, o.LeaseNamespace, s.objects, func(err error) bool {
 		// RBAC answers before the CRD is looked for, so Forbidden is also what older Roles get.
 		return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !s.hadObjects.Load()
 	})
@@ -99,7 +99,7 @@ func (s *Source) Ready() error {
 func (s *Source) Synced(ctx context.Context, since time.Time) error {
 	select {
 	case <-s.ready:
-		return s.Feeds.Wait(ctx, since)
+		return s.Reflectors.Wait(ctx, since)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -123,13 +123,13 @@ func (s *Source) DiscoveredTenant(secretNamespace, secretName string) (name stri
 func (s *Source) Run(ctx context.Context, changed func()) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	startFeeds := sync.OnceFunc(func() { watching.Go(func() { _ = s.Feeds.Start(ctx) }) })
+	startReflectors := sync.OnceFunc(func() { watching.Go(func() { _ = s.Reflectors.Start(ctx) }) })
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		err := s.start(ctx, startFeeds)
+		err := s.start(ctx, startReflectors)
 		if err == nil {
 			break
 		}
-		if last := s.unready.Swap(&err); !errors.Is(err, feed.ErrNotSynced) && (*last).Error() != err.Error() && ctx.Err() == nil {
+		if last := s.unready.Swap(&err); !errors.Is(err, reflector.ErrNotSynced) && (*last).Error() != err.Error() && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Serving no tenant until the policies are read")
 		}
 		if kube.Sleep(ctx, pause) != nil {
@@ -156,7 +156,7 @@ func (s *Source) Run(ctx context.Context, changed func()) {
 }
 
 // start goes on from the published settings, which are all that is known of the time before.
-func (s *Source) start(ctx context.Context, startFeeds func()) error {
+func (s *Source) start(ctx context.Context, startReflectors func()) error {
 	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	published, err := Read(limited, s.Client, s.LeaseNamespace, s.Instance)
@@ -168,8 +168,8 @@ func (s *Source) start(ctx context.Context, startFeeds func()) error {
 	default:
 		s.hadObjects.Store(published != nil && published.TenantPolicies > 0)
 	}
-	startFeeds()
-	if err := s.Feeds.Wait(limited, time.Time{}); apierrors.IsForbidden(err) {
+	startReflectors()
+	if err := s.Reflectors.Wait(limited, time.Time{}); apierrors.IsForbidden(err) {
 		return fmt.Errorf("TenantPolicies were in force: grant the right to read them, or delete the Lease %s to do without them: %w", LeaseName(s.Instance), err)
 	} else if err != nil {
 		return err

@@ -1,9 +1,9 @@
-// Package feed keeps tables in step with resources of the infra or management cluster, and says when
+// Package reflector keeps tables in step with resources of the infra or management cluster, and says when
 // it cannot.
 //
 // client-go's reflector would hide that: it retries a refused connection without a word, waits for
 // ever on a request that hangs, and resumes its watch on a server that was restored from a backup.
-package feed
+package reflector
 
 import (
 	"cmp"
@@ -29,8 +29,8 @@ const (
 	absentPause              = 5 * time.Second
 )
 
-// Source is a resource to watch.
-type Source struct {
+// Resource is a resource to watch.
+type Resource struct {
 	Name   string
 	Client client.WithWatch
 	// Lists are empty lists of the resource. Of several versions, the first that is served is used.
@@ -42,7 +42,7 @@ type Source struct {
 
 // feed keeps a table in step with one resource in one namespace, or in all.
 type feed struct {
-	Source
+	Resource
 	namespace string
 	sink      sink
 
@@ -67,13 +67,13 @@ type feed struct {
 	restored time.Time
 }
 
-// New watches from in each namespace. read turns an object into its row, or into nil.
-func New[O client.Object, T any](from Source, namespaces []string, into *store.Store[T], read func(O) *T) (feeds Feeds) {
+// NewGroup watches from in each namespace. read turns an object into its row, or into nil.
+func NewGroup[O client.Object, T any](from Resource, namespaces []string, into *store.Store[T], read func(O) *T) (feeds Group) {
 	if len(namespaces) == 0 {
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	for _, namespace := range namespaces {
-		feeds = append(feeds, &feed{Source: from, namespace: namespace, patience: firstPatience, sink: &storeSink[O, T]{into, namespace, read}})
+		feeds = append(feeds, &feed{Resource: from, namespace: namespace, patience: firstPatience, sink: &storeSink[O, T]{into, namespace, read}})
 	}
 	return feeds
 }
@@ -130,11 +130,11 @@ func (f *feed) freshSince(moment time.Time) (fresh bool, failure error) {
 	return false, f.failure
 }
 
-// Feeds are the watches behind a set of tables.
-type Feeds []*feed
+// Group are the watches behind a set of tables.
+type Group []*feed
 
 // Start runs the watches until ctx ends.
-func (feeds Feeds) Start(ctx context.Context) error {
+func (feeds Group) Start(ctx context.Context) error {
 	var group sync.WaitGroup
 	for _, f := range feeds {
 		group.Go(func() {
@@ -151,7 +151,7 @@ func (feeds Feeds) Start(ctx context.Context) error {
 var running sync.Map
 
 // Running returns the feeds of the whole process, so that none is left out of the reports on Health.
-func Running() (feeds Feeds) {
+func Running() (feeds Group) {
 	for f := range running.Range {
 		feeds = append(feeds, f.(*feed))
 	}
@@ -164,7 +164,7 @@ var ErrNotSynced = errors.New("not synced yet")
 
 // Check returns nil if every table was listed after the moment, which may be the zero time. If not,
 // it sees that they will be, and returns the cause or ErrNotSynced.
-func (feeds Feeds) Check(moment time.Time) (err error) {
+func (feeds Group) Check(moment time.Time) (err error) {
 	for _, f := range feeds {
 		switch fresh, failure := f.freshSince(moment); {
 		case failure != nil:
@@ -177,7 +177,7 @@ func (feeds Feeds) Check(moment time.Time) (err error) {
 }
 
 // Wait returns once Check passes or fails for a cause.
-func (feeds Feeds) Wait(ctx context.Context, moment time.Time) error {
+func (feeds Group) Wait(ctx context.Context, moment time.Time) error {
 	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
 		if err := feeds.Check(moment); !errors.Is(err, ErrNotSynced) {
 			return true, err

@@ -1,4 +1,4 @@
-package feed_test
+package reflector_test
 
 import (
 	"errors"
@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
-	"github.com/kvfleet/kvfleet/internal/cache/feed"
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 )
 
@@ -23,7 +23,7 @@ import (
 type rig struct {
 	*testing.T
 	apitest.Server
-	feed.Feeds
+	reflector.Group
 	names *store.Store[string]
 }
 
@@ -35,8 +35,8 @@ func withRig(t *testing.T, optional func(error) bool, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, names: store.New[string]()}
 		r.Put(service("first"))
-		source := feed.Source{Name: "services", Client: r.Client(), Lists: []client.ObjectList{&corev1.ServiceList{}}, Optional: optional}
-		r.Feeds = feed.New(source, nil, r.names, func(s *corev1.Service) *string { return &s.Name })
+		source := reflector.Resource{Name: "services", Client: r.Client(), Lists: []client.ObjectList{&corev1.ServiceList{}}, Optional: optional}
+		r.Group = reflector.NewGroup(source, nil, r.names, func(s *corev1.Service) *string { return &s.Name })
 		test(r)
 	})
 }
@@ -206,7 +206,7 @@ func TestRetryAfterHoldsARequestBackForAtMostAMinute(t *testing.T) {
 		withRig(t, nil, func(r *rig) {
 			r.Inject(apitest.Status(http.StatusTooManyRequests, asked).Once())
 			r.start()
-			if err := r.Check(time.Time{}); !errors.Is(err, feed.ErrNotSynced) {
+			if err := r.Check(time.Time{}); !errors.Is(err, reflector.ErrNotSynced) {
 				r.Errorf("while it waits: %v", err)
 			}
 			r.hasAfter(want, "first")

@@ -1,4 +1,4 @@
-package feed
+package reflector
 
 import (
 	"cmp"
@@ -28,7 +28,7 @@ type Health struct {
 }
 
 // Health has an entry for each resource, over all of its namespaces, sorted by name.
-func (feeds Feeds) Health() (all []Health) {
+func (feeds Group) Health() (all []Health) {
 	for _, f := range feeds {
 		i := slices.IndexFunc(all, func(h Health) bool { return h.Resource == f.Name })
 		if i < 0 {
@@ -49,7 +49,7 @@ func (feeds Feeds) Health() (all []Health) {
 }
 
 // Ready returns nil if every table has been listed, and every resource that kvfleet needs can be read.
-func (feeds Feeds) Ready() error {
+func (feeds Group) Ready() error {
 	var failures []error
 	for _, f := range feeds {
 		f.mu.Lock()
