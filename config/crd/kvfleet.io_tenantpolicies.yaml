@@ -305,8 +305,14 @@ spec:
                           may have.
                         minimum: 0
                         type: integer
+                      maxNodePorts:
+                        description: MaxNodePorts is the most node ports that the
+                          tenant's twins may take in the infra cluster.
+                        minimum: 0
+                        type: integer
                       maxRetained:
-                        description: MaxRetained is the most twins that are kept so.
+                        description: MaxRetained is the most parked twins that the
+                          tenant may have. It defaults to maxLoadBalancers.
                         minimum: 0
                         type: integer
                       retainAfterOffboarding:
@@ -630,9 +636,14 @@ spec:
                               tenant may have.
                             minimum: 0
                             type: integer
+                          maxNodePorts:
+                            description: MaxNodePorts is the most node ports that
+                              the tenant's twins may take in the infra cluster.
+                            minimum: 0
+                            type: integer
                           maxRetained:
-                            description: MaxRetained is the most twins that are kept
-                              so.
+                            description: MaxRetained is the most parked twins that
+                              the tenant may have. It defaults to maxLoadBalancers.
                             minimum: 0
                             type: integer
                           retainAfterOffboarding:

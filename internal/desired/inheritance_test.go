@@ -45,7 +45,7 @@ func TestWhoTakesAParkedTwinOver(t *testing.T) {
 		{name: "a request that policy would refuse, from any namespace", as: "api", next: []edit{requesting(firstIP), inNamespace("other")}, inherits: true},
 		{name: "a request by annotation", as: "api", next: []edit{annotated("lbipam.cilium.io/ips", " "+firstIP)}, inherits: true},
 		{name: "retention has been turned off since", between: func(b *book) { b.Policy.Services.RetainFor = 0 }, as: "web", inherits: true},
-		{name: "the tenant is at its limit", between: func(b *book) { b.Policy.Services.MaxLoadBalancers = new(1) }, as: "web", inherits: true},
+		{name: "the tenant is at its limit", between: func(b *book) { b.Policy.Services.MaxLoadBalancers = 1 }, as: "web", inherits: true},
 		{name: "the same default pool", before: inPool("internal"), as: "web", inherits: true},
 		{name: "the default pool, now by name", before: inPool("internal"), as: "web", next: []edit{annotated(poolKey, "internal")}, inherits: true},
 		{name: "the class that stands for none", as: "web", next: []edit{ofClass("plain")}, inherits: true},

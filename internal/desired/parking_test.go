@@ -91,7 +91,7 @@ func TestWhatStaysParked(t *testing.T) {
 		{"all, whatever the policy comes to be", func(b *book) {
 			b.park("a")
 			b.park("b")
-			b.Policy.Services.RetainFor, b.Policy.Services.MaxRetained, b.Policy.Services.MaxLoadBalancers = 0, 0, new(0)
+			b.Policy.Services.RetainFor, b.Policy.Services.MaxRetained, b.Policy.Services.MaxLoadBalancers = 0, 0, 0
 			b.served("c")
 			b.sweep()
 		}, []string{".1 a parked", ".2 b parked"}},
@@ -105,7 +105,7 @@ func TestWhatStaysParked(t *testing.T) {
 			b.sweep()
 		}, []string{".1 r reserved", ".2 a parked", ".4 c parked"}},
 		{"all but the oldest when a Service needs room", func(b *book) {
-			b.Policy.Services.MaxLoadBalancers = new(4)
+			b.Policy.Services.MaxLoadBalancers = 4
 			b.reserve("r")
 			b.park("claimed")
 			b.park("a")
@@ -114,7 +114,7 @@ func TestWhatStaysParked(t *testing.T) {
 			b.served("c")
 		}, []string{".1 r reserved", ".2 claimed parked", ".4 b parked", ".5 c served"}},
 		{"all when the Service is refused anyway", func(b *book) {
-			b.Policy.Services.MaxLoadBalancers = new(1)
+			b.Policy.Services.MaxLoadBalancers = 1
 			b.park("a")
 			b.served("b", annotated(poolKey, "forbidden"))
 		}, []string{".1 a parked"}},
@@ -278,7 +278,7 @@ func TestWhateverLandsLateEachServiceEndsWithOneTwinOfItsOwnPool(t *testing.T) {
 func TestARestoredTenantGetsEveryAddressBack(t *testing.T) {
 	for seed := range uint64(50) {
 		b, random := newBook(), rand.New(rand.NewPCG(seed, 13))
-		b.Policy.Services.MaxLoadBalancers, b.Policy.Services.AllowedAddresses = new(12), anyAddress
+		b.Policy.Services.MaxLoadBalancers, b.Policy.Services.AllowedAddresses = 12, anyAddress
 		edits, want := map[string][]edit{}, map[string]string{}
 		for i := range 12 {
 			name := fmt.Sprint("s", i)

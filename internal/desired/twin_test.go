@@ -61,9 +61,9 @@ func TestTwinRefusals(t *testing.T) {
 		{"only a neighbour's", func(w *world) { clear(w.vms); w.runForeign("x", "host", "10.0.0.1") }, names.NoVMs},
 		{"no VM behind KCCM's twin", func(w *world) { taken(names.InstanceLabel, "")(w); clear(w.vms) }, names.NoVMs},
 		{"no VM any more", func(w *world) { w.writeTwin(); clear(w.vms) }, ""},
-		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 2 }, names.TooManyLoadBalancers},
-		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(2), 1 }, ""},
-		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = new(0), 1 }, ""},
+		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = 2, 2 }, names.TooManyLoadBalancers},
+		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = 2, 1 }, ""},
+		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = 0, 1 }, ""},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()

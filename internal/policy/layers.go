@@ -38,7 +38,8 @@ var builtIn = layer{source: "built in", policy: &v1alpha1.Policy{
 	},
 	Services: v1alpha1.Services{
 		Enabled: new(true), Classless: new(true), ForceClusterPolicy: new(false),
-		RetainFor: new(v1alpha1.Duration("0s")), RetainAfterOffboarding: new(v1alpha1.Duration("0s")), MaxRetained: new(10),
+		MaxLoadBalancers: new(50), MaxNodePorts: new(250),
+		RetainFor: new(v1alpha1.Duration("15m")), RetainAfterOffboarding: new(v1alpha1.Duration("0s")),
 	},
 	Endpoints: v1alpha1.Endpoints{
 		Local: new(string(ByPods)), Cluster: new(string(ByNodes)), WarmUp: new(v1alpha1.Duration("3s")),

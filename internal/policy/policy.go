@@ -67,8 +67,8 @@ type Services struct {
 	// AllowedAddresses and AllowedPools list what a tenant may request.
 	AllowedAddresses []netip.Prefix
 	AllowedPools     []string
-	// MaxLoadBalancers caps the tenant's twins, unless nil.
-	MaxLoadBalancers *int
+	// MaxLoadBalancers caps the tenant's twins, and MaxNodePorts the infra node ports that they take.
+	MaxLoadBalancers, MaxNodePorts int
 	// AllocateNodePorts sets allocateLoadBalancerNodePorts on twins, unless nil.
 	AllocateNodePorts *bool
 	// ForceClusterPolicy gives Local twins the policy Cluster, over the same filtered endpoints.

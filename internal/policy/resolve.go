@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -73,14 +74,14 @@ func (r *resolver) services(in *v1alpha1.Services) Services {
 		Enabled:                ptr.Deref(in.Enabled, false),
 		Classless:              ptr.Deref(in.Classless, false),
 		TenantClass:            r.text("services.tenantClass", in.TenantClass, orEmpty(isClass)),
-		MaxLoadBalancers:       in.MaxLoadBalancers,
+		MaxLoadBalancers:       value(r, "services.maxLoadBalancers", in.MaxLoadBalancers, atLeast(0)),
+		MaxNodePorts:           value(r, "services.maxNodePorts", in.MaxNodePorts, atLeast(0)),
 		AllocateNodePorts:      in.AllocateLoadBalancerNodePorts,
 		ForceClusterPolicy:     ptr.Deref(in.ForceClusterPolicy, false),
 		RetainFor:              value(r, "services.retainFor", in.RetainFor, parseDuration),
 		RetainAfterOffboarding: value(r, "services.retainAfterOffboarding", in.RetainAfterOffboarding, parseDuration),
-		MaxRetained:            value(r, "services.maxRetained", in.MaxRetained, atLeast(0)),
+		MaxRetained:            value(r, "services.maxRetained", cmp.Or(in.MaxRetained, in.MaxLoadBalancers), atLeast(0)),
 	})
-	value(r, "services.maxLoadBalancers", in.MaxLoadBalancers, atLeast(0))
 	classes := map[string]*Services{}
 	for name, class := range sorted(in.Classes) {
 		key := join("services.classes", name)

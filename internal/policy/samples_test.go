@@ -16,7 +16,7 @@ func TestSamples(t *testing.T) {
 	}{
 		"cluster-api.yaml": {"team-a/production", func(p *Policy) {
 			p.Services.Annotations = map[string]string{"metallb.io/address-pool": "tenants"}
-			p.Services.AllowedPools, p.Services.MaxLoadBalancers = []string{"public"}, new(50)
+			p.Services.AllowedPools, p.Services.MaxLoadBalancers = []string{"public"}, 50
 			p.Services.AllowedAddresses = cidrs("192.0.2.10/32", "192.0.2.16/28")
 		}},
 		"cozystack.yaml": {"tenant-root/kubernetes-shop", func(p *Policy) {

@@ -95,7 +95,7 @@ func everyKeyForBlue(p *Policy) {
 			Labels:             map[string]string{"example.com/owner": "blue"},
 			AllowedAddresses:   cidrs("192.0.2.7/32", "198.51.100.0/28", "2001:db8::1/128"),
 			AllowedPools:       []string{"public", "blue"},
-			MaxLoadBalancers:   new(0), AllocateNodePorts: new(false), ForceClusterPolicy: true,
+			MaxLoadBalancers:   0, MaxNodePorts: 7, AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
 		Endpoints: Endpoints{Local: External, Cluster: BySelector, WarmUp: 2 * time.Second, AvoidMigrating: new(true)},
 		Nodes:     Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
@@ -193,6 +193,10 @@ overrides: [{namespace: team, policy: {services: {annotations: {changed: b, remo
 			p.Services.Labels = map[string]string{"a": "1.10", "b": "no", "c": "010", "d": "True", "e": "2026-01-02", "1e3": "0x1F"}
 			p.Takeover = true
 		},
+	}, {
+		name: "maxRetained follows maxLoadBalancers",
+		file: "defaults: {services: {maxLoadBalancers: 80}}",
+		want: func(p *Policy) { p.Services.MaxLoadBalancers, p.Services.MaxRetained = 80, 80 },
 	}, {
 		name: "classes merge by key and follow the tenant's settings, and null removes one",
 		file: `
@@ -295,7 +299,10 @@ func TestDefaults(t *testing.T) {
 			Namespace: "team", Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "blue"},
 			WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
 		},
-		Services:  Services{Enabled: true, Classless: true, MaxRetained: 10},
+		Services: Services{
+			Enabled: true, Classless: true,
+			MaxLoadBalancers: 50, MaxNodePorts: 250, RetainFor: 15 * time.Minute, MaxRetained: 50,
+		},
 		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
 		Nodes:     Nodes{Enabled: true, ZoneAndRegion: true},
 		Limits:    Limits{20_000, 50_000, 10_000, 64 << 20, 32 << 20, 50, 1000},
@@ -345,7 +352,7 @@ overrides:
 	}
 	for key, want := range map[string]string{
 		"vms.namespace":                      `"team" from built in`,
-		"services.maxLoadBalancers":          `null from built in`,
+		"services.maxLoadBalancers":          `50 from built in`,
 		"services.labels.a":                  `"b" from --cloud-config`,
 		"services.allowedAnnotations":        `["b/*"] from --allow-annotation`,
 		"services.allowedPools":              `["blue"] from defaults`,

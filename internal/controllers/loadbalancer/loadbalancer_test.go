@@ -27,7 +27,7 @@ import (
 func TestTwinsThatAreBeingCreatedCountTowardsTheQuota(t *testing.T) {
 	id, cache, known, owner := tenant.ID{Namespace: "infra", Name: "shop"}, infra.NewCache(nil, nil), remote.NewCache(), &engine.Tenant{}
 	spec := &engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)}
-	spec.Policy.Services.MaxLoadBalancers = new(2)
+	spec.Policy.Services.MaxLoadBalancers = 2
 	vm := &model.VM{Key: store.Key{Namespace: "infra", Name: "vm"}, Labels: spec.Policy.VMs.Labels}
 	cache.VMs.Set(vm.Key, store.Entry[model.VM]{Value: vm})
 	var works []*engine.Work

@@ -138,7 +138,7 @@ func unservable(v desired.View) desired.Cause {
 }
 
 func maxTwins(t desired.Tenant) int {
-	return min(ptr.Deref(t.Policy.Services.MaxLoadBalancers, t.Policy.Limits.Services), t.Policy.Limits.Services)
+	return min(t.Policy.Services.MaxLoadBalancers, t.Policy.Limits.Services)
 }
 
 func invalidService(service *model.Service) desired.Cause {

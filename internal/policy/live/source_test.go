@@ -114,8 +114,8 @@ func (r *rig) want(quota int, reasons ...Reason) *policy.Policy {
 		r.Fatal(err)
 	}
 	problems := r.state.Load().problems
-	if *p.Services.MaxLoadBalancers != quota || !slices.EqualFunc(problems, reasons, func(p Problem, reason Reason) bool { return p.Reason == reason }) {
-		r.Fatalf("got the quota %d and the problems %v, want %d and %v", *p.Services.MaxLoadBalancers, problems, quota, reasons)
+	if p.Services.MaxLoadBalancers != quota || !slices.EqualFunc(problems, reasons, func(p Problem, reason Reason) bool { return p.Reason == reason }) {
+		r.Fatalf("got the quota %d and the problems %v, want %d and %v", p.Services.MaxLoadBalancers, problems, quota, reasons)
 	}
 	for _, reason := range []Reason{FileInvalid, RestartNeeded, TenantPolicyInvalid, PolicyInvalid, VMNamespaceInUse, ChangeDelayed} {
 		var series dto.Metric

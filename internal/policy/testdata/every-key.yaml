@@ -30,6 +30,7 @@ defaults:
     allowedAddresses: [192.0.2.7, 198.51.100.0/28, "2001:db8::1"]
     allowedPools: [public, "{{.Name}}"]
     maxLoadBalancers: 0
+    maxNodePorts: 7
     allocateLoadBalancerNodePorts: false
     forceClusterPolicy: true
     classes:

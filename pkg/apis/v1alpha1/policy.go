@@ -62,6 +62,9 @@ type Services struct {
 	// MaxLoadBalancers is the most twins that the tenant may have.
 	// +kubebuilder:validation:Minimum=0
 	MaxLoadBalancers *int `json:"maxLoadBalancers,omitzero" yaml:"maxLoadBalancers"`
+	// MaxNodePorts is the most node ports that the tenant's twins may take in the infra cluster.
+	// +kubebuilder:validation:Minimum=0
+	MaxNodePorts *int `json:"maxNodePorts,omitzero" yaml:"maxNodePorts"`
 	// AllocateLoadBalancerNodePorts is set on twins.
 	AllocateLoadBalancerNodePorts *bool `json:"allocateLoadBalancerNodePorts,omitzero" yaml:"allocateLoadBalancerNodePorts"`
 	// ForceClusterPolicy gives Local twins the policy Cluster, over the same endpoints.
@@ -73,7 +76,7 @@ type Services struct {
 	RetainFor *Duration `json:"retainFor,omitzero" yaml:"retainFor"`
 	// RetainAfterOffboarding is how long a twin keeps its address after its tenant departs.
 	RetainAfterOffboarding *Duration `json:"retainAfterOffboarding,omitzero" yaml:"retainAfterOffboarding"`
-	// MaxRetained is the most twins that are kept so.
+	// MaxRetained is the most parked twins that the tenant may have. It defaults to maxLoadBalancers.
 	// +kubebuilder:validation:Minimum=0
 	MaxRetained *int `json:"maxRetained,omitzero" yaml:"maxRetained"`
 }

@@ -356,6 +356,11 @@ func (in *Services) DeepCopyInto(out *Services) {
 		*out = new(int)
 		**out = **in
 	}
+	if in.MaxNodePorts != nil {
+		in, out := &in.MaxNodePorts, &out.MaxNodePorts
+		*out = new(int)
+		**out = **in
+	}
 	if in.AllocateLoadBalancerNodePorts != nil {
 		in, out := &in.AllocateLoadBalancerNodePorts, &out.AllocateLoadBalancerNodePorts
 		*out = new(bool)
