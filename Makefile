@@ -45,6 +45,7 @@ generate-api:
 	$(CONTROLLER_GEN) object crd paths=./pkg/apis/... output:crd:dir=bin/crds
 	sed '/additionalProperties:$$/{p;s/additionalProperties:/  nullable: true/;}' bin/crds/kvfleet.io_tenantpolicies.yaml \
 		>config/crd/kvfleet.io_tenantpolicies.yaml
+	cp bin/crds/kvfleet.io_tenantreports.yaml config/crd/
 	go run -C tools ./schema >config/config.schema.json
 
 generate-rbac:

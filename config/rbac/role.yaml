@@ -84,6 +84,22 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - kvfleet.io
+  resources:
+  - tenantreports
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - kvfleet.io
+  resources:
+  - tenantreports/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

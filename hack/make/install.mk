@@ -26,7 +26,7 @@ generate: generate-chart
 
 # A chart cannot read files outside its folder.
 generate-chart: generate-api
-	cp config/crd/kvfleet.io_tenantpolicies.yaml config/chart/crds/
+	cp config/crd/kvfleet.io_*.yaml config/chart/crds/
 	cp config/monitoring/alerts.yaml config/chart/files/
 
 test: manifest-tools

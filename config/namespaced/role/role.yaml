@@ -14,6 +14,8 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete, list, update, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances, virtualmachines], verbs: [list, watch]}
+  - {apiGroups: [kvfleet.io], resources: [tenantreports], verbs: [create, delete, list, patch, watch]}
+  - {apiGroups: [kvfleet.io], resources: [tenantreports/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
