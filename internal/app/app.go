@@ -30,7 +30,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/internal/policy"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
@@ -47,7 +47,7 @@ type Options struct {
 	// Config is what Sources held at the start, and Flags is what the commands are told.
 	Config  *policy.Settings
 	Sources policy.Sources
-	Flags   live.Flags
+	Flags   settings.Flags
 
 	LeaseNamespace, Replica string
 	Shards                  int
@@ -78,7 +78,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	cache := infra.NewCache(infraClient, o.Namespaces)
-	settings := live.New(live.Options{
+	policies := settings.New(settings.Options{
 		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient, Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
@@ -87,7 +87,7 @@ func Run(ctx context.Context, o Options) error {
 		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
 		Prepare: func(owned *shard.Ownership) { cache.Hold(owned.Context(), owned.Index) },
 		Synced: func(ctx context.Context, since time.Time) error {
-			if err := settings.Synced(ctx, since); err != nil {
+			if err := policies.Synced(ctx, since); err != nil {
 				return err
 			}
 			if o.Management != nil { // its outage must not keep a replica from its shards
@@ -97,11 +97,11 @@ func Run(ctx context.Context, o Options) error {
 		},
 	})
 	fleet := engine.New(engine.Options{
-		Installation: o.Installation, Namespaces: o.Namespaces, Policies: settings, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
+		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
 	})
 	tenants := engine.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
-	}, settings, o.Namespaces)
+	}, policies, o.Namespaces)
 	directory = tenants.Directory()
 
 	mgr, err := mcmanager.New(o.Infra, tenants, managerOptions(ctx, o))
@@ -113,10 +113,10 @@ func Run(ctx context.Context, o Options) error {
 		tenants.SetupWithManager(ctx, mgr),
 		fleet.SetupWithManager(ctx, mgr, directory),
 		setUpControllers(mgr, fleet, o),
-		setUpSettings(mgr, fleet, settings),
+		setUpSettings(mgr, fleet, policies),
 		setUpReports(fleet, managementClient, o),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), settings.Ready()) }),
+		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), policies.Ready()) }),
 	)
 	if err != nil {
 		return err
@@ -140,14 +140,14 @@ func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) err
 }
 
 // setUpSettings has the fleet follow the settings, and the holder of the first shard publish them.
-func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, settings *live.Source) error {
+func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, policies *settings.Source) error {
 	fleet.Gate.Subscribe(func(owned *shard.Ownership) {
 		if owned.Index == 0 && !fleet.DryRun {
-			go settings.Publish(owned.Context())
+			go policies.Publish(owned.Context())
 		}
 	})
 	return mgr.GetLocalManager().Add(manager.RunnableFunc(func(ctx context.Context) error {
-		settings.Run(ctx, fleet.PolicyChanged)
+		policies.Run(ctx, fleet.PolicyChanged)
 		return nil
 	}))
 }

@@ -15,7 +15,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -30,7 +30,7 @@ type clientCommand struct {
 	// withoutSettings is set by commands that need no policy, and so need not read the published one.
 	withoutSettings bool
 	// published is nil if the controller's settings were not found.
-	published *live.Published
+	published *settings.Published
 	// assumed says where the answer may not rest on the controller's settings.
 	assumed []string
 }

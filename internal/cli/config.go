@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kvfleet/kvfleet/internal/cli/explain"
+	"github.com/kvfleet/kvfleet/internal/cli/configdiff"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/policy"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -89,8 +89,8 @@ type shownPolicy struct {
 	Tenant   string           `json:"tenant"`
 	Settings []policy.Setting `json:"settings"`
 	// Problems are what is written and not in force, for any tenant, and why this one has no valid policy.
-	Problems []live.Problem `json:"problems"`
-	Unseen   []string       `json:"unseen"`
+	Problems []settings.Problem `json:"problems"`
+	Unseen   []string           `json:"unseen"`
 }
 
 func newConfigShow(shared *sharedFlags) *cobra.Command {
@@ -124,13 +124,13 @@ func (cmd *clientCommand) requireSettings() error {
 	return nil
 }
 
-func (cmd *clientCommand) policyOf(settings *policy.Settings, id tenant.ID) shownPolicy {
-	shown := shownPolicy{Tenant: id.String(), Settings: []policy.Setting{}, Problems: []live.Problem{}, Unseen: append([]string{}, cmd.assumed...)}
+func (cmd *clientCommand) policyOf(config *policy.Settings, id tenant.ID) shownPolicy {
+	shown := shownPolicy{Tenant: id.String(), Settings: []policy.Setting{}, Problems: []settings.Problem{}, Unseen: append([]string{}, cmd.assumed...)}
 	if cmd.published != nil && cmd.sources.File == "" {
 		shown.Problems = append(shown.Problems, cmd.published.Problems...)
 	}
-	if described, err := settings.Describe(id); err != nil {
-		shown.Problems = append(shown.Problems, live.Problem{Reason: live.PolicyInvalid, Message: err.Error()})
+	if described, err := config.Describe(id); err != nil {
+		shown.Problems = append(shown.Problems, settings.Problem{Reason: settings.PolicyInvalid, Message: err.Error()})
 	} else {
 		shown.Settings = described
 	}
@@ -145,8 +145,8 @@ func (p printer) shownPolicy(shown shownPolicy) {
 	p.list("Not seen", normal, shown.Unseen)
 }
 
-func (p printer) configProblems(problems []live.Problem) {
-	p.section("Settings that are not in force", rowsOf(problems, bad, func(problem live.Problem) []string {
+func (p printer) configProblems(problems []settings.Problem) {
+	p.section("Settings that are not in force", rowsOf(problems, bad, func(problem settings.Problem) []string {
 		return []string{string(problem.Reason), problem.Message}
 	}))
 }
@@ -154,7 +154,7 @@ func (p printer) configProblems(problems []live.Problem) {
 // fileDiff is the JSON of `config diff`.
 type fileDiff struct {
 	checkedFile
-	explain.ConfigChange
+	configdiff.ConfigChange
 }
 
 func newConfigDiff(shared *sharedFlags) *cobra.Command {
@@ -178,11 +178,11 @@ func newConfigDiff(shared *sharedFlags) *cobra.Command {
 			if err := cmd.requireSettings(); err != nil {
 				return err
 			}
-			var scope live.Flags
+			var scope settings.Flags
 			if cmd.published != nil {
 				scope = cmd.published.Flags
 			}
-			change, err := explain.ReadConfigChange(ctx, c, proposed.File, scope, cmd.namespace)
+			change, err := configdiff.ReadConfigChange(ctx, c, proposed.File, scope, cmd.namespace)
 			if err != nil {
 				return err
 			}
@@ -193,7 +193,7 @@ func newConfigDiff(shared *sharedFlags) *cobra.Command {
 	return cmd.Command
 }
 
-func (p printer) configChange(change explain.ConfigChange) {
+func (p printer) configChange(change configdiff.ConfigChange) {
 	for _, t := range change.Tenants {
 		p.linef(bold, "%s", t.Tenant)
 		for _, key := range t.Keys {

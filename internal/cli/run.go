@@ -26,7 +26,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/app"
 	"github.com/kvfleet/kvfleet/internal/metrics"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 )
 
 // maxShards bounds the Lease traffic, which is half a write a second for each shard.
@@ -146,6 +146,6 @@ func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
 		f.Namespaces = []string{only}
 	}
 	f.Namespaces = slices.Compact(slices.Sorted(slices.Values(f.Namespaces)))
-	f.Sources, f.Flags = shared.sources, live.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
+	f.Sources, f.Flags = shared.sources, settings.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
 	return nil
 }

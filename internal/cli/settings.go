@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 )
 
 // adoptPublished gives the client the controller's reports and settings. Each flag that is set replaces its part.
@@ -17,7 +17,7 @@ func (cmd *clientCommand) adoptPublished(ctx context.Context, c *fleetclient.Cli
 		return err
 	}
 	if c.Fleet.LeaseNamespace != "" {
-		if cmd.published, err = live.Read(ctx, c.Infra, c.Fleet.LeaseNamespace, c.Instance); errors.Is(err, live.ErrDamaged) {
+		if cmd.published, err = settings.Read(ctx, c.Infra, c.Fleet.LeaseNamespace, c.Instance); errors.Is(err, settings.ErrDamaged) {
 			cmd.assumed = append(cmd.assumed, err.Error())
 		} else if err != nil {
 			return err
@@ -29,26 +29,26 @@ func (cmd *clientCommand) adoptPublished(ctx context.Context, c *fleetclient.Cli
 		}
 		return nil
 	}
-	settings, controllers := *cmd.published.Settings, cmd.published.Flags.Controllers
+	config, controllers := *cmd.published.Settings, cmd.published.Flags.Controllers
 	if cmd.sources.File != "" {
-		settings.File = c.Config.File
+		config.File = c.Config.File
 	}
 	if cmd.sources.CloudConfig != "" {
-		settings.Cloud = c.Config.Cloud
+		config.Cloud = c.Config.Cloud
 	}
 	if len(cmd.sources.AllowAnnotations) > 0 {
-		settings.AllowAnnotations = cmd.sources.AllowAnnotations
+		config.AllowAnnotations = cmd.sources.AllowAnnotations
 	}
 	if cmd.Flags().Changed("controllers") {
 		controllers = cmd.controllers
 	}
-	c.Config, c.Installation = &settings, cmd.installation(&settings, controllers)
+	c.Config, c.Installation = &config, cmd.installation(&config, controllers)
 
 	for _, part := range cmd.published.Missing {
-		switch ofFile := part == live.FileOverrides || part == live.FileDefaults; {
+		switch ofFile := part == settings.FileOverrides || part == settings.FileDefaults; {
 		case ofFile && cmd.sources.File == "":
 			cmd.assumed = append(cmd.assumed, fmt.Sprintf("%s: missing from the published settings, which are too large; pass the controller's --config", part))
-		case !ofFile && part != live.FurtherProblems:
+		case !ofFile && part != settings.FurtherProblems:
 			cmd.assumed = append(cmd.assumed, fmt.Sprintf("%s: missing from the published settings, which are too large", part))
 		}
 	}

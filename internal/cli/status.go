@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -95,8 +95,8 @@ func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, id
 	fleet.Tenants = slices.DeleteFunc(fleet.Tenants, func(t status.ReportedTenant) bool {
 		return len(ids) > 0 && !named[t.ID] || namespace != "" && !strings.HasPrefix(t.ID, namespace+"/")
 	})
-	published, err := live.Read(ctx, c.Infra, fleet.LeaseNamespace, c.Instance)
-	if err != nil && !errors.Is(err, live.ErrDamaged) { // the controller soon writes a damaged one again
+	published, err := settings.Read(ctx, c.Infra, fleet.LeaseNamespace, c.Instance)
+	if err != nil && !errors.Is(err, settings.ErrDamaged) { // the controller soon writes a damaged one again
 		return nil, err
 	}
 	if published != nil && !published.Stale(fleet.Time) {

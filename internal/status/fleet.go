@@ -10,7 +10,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -25,7 +25,7 @@ type Fleet struct {
 	Shards  []Shard          `json:"shards"`
 	Tenants []ReportedTenant `json:"tenants"`
 	// ConfigProblems come from the published settings. NewFleet leaves them to its caller.
-	ConfigProblems []live.Problem `json:"configProblems,omitempty"`
+	ConfigProblems []settings.Problem `json:"configProblems,omitempty"`
 }
 
 // Replica is a live `kvfleet run`.

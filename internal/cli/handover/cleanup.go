@@ -18,7 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -200,7 +200,7 @@ func objectOf(service *model.Service) *corev1.Service {
 
 func (s *Selection) removeLeases(ctx context.Context, writer *kube.Writer) (removed int, err error) {
 	var all []coordinationv1.Lease
-	for _, which := range []client.ListOption{client.MatchingLabels{names.InstanceLabel: s.Instance}, client.MatchingFields{"metadata.name": live.LeaseName(s.Instance)}} {
+	for _, which := range []client.ListOption{client.MatchingLabels{names.InstanceLabel: s.Instance}, client.MatchingFields{"metadata.name": settings.LeaseName(s.Instance)}} {
 		var list coordinationv1.LeaseList
 		if err := s.Infra.List(ctx, &list, client.InNamespace(s.LeaseNamespace), which); err != nil {
 			return 0, fmt.Errorf("list the Leases: %w", err)

@@ -1,8 +1,8 @@
-// Package live keeps the settings in force while kvfleet runs. It follows the config file and the
+// Package settings keeps the settings in force while kvfleet runs. It follows the config file and the
 // TenantPolicies, holds on to the last good form of each, and publishes the result for the commands.
 //
 // Every replica works the settings out for itself. Only the one that holds the first shard writes.
-package live
+package settings
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package explain
+package configdiff
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
-	"github.com/kvfleet/kvfleet/internal/policy/live"
+	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -76,7 +76,7 @@ func (change ConfigChange) Troubled() bool {
 
 // ReadConfigChange compares the client's settings with the same settings under another file, for the
 // tenants in the controller's scope. A namespace narrows the tenants that are shown.
-func ReadConfigChange(ctx context.Context, c *fleetclient.Client, file policy.File, scope live.Flags, namespace string) (ConfigChange, error) {
+func ReadConfigChange(ctx context.Context, c *fleetclient.Client, file policy.File, scope settings.Flags, namespace string) (ConfigChange, error) {
 	change := ConfigChange{Tenants: []TenantChange{}, Unmatched: []string{}, NeedsRestart: []string{}, Unseen: []string{}}
 	wanted := *c.Config
 	wanted.File, wanted.KeptVMNamespaces = file, nil
@@ -88,7 +88,7 @@ func ReadConfigChange(ctx context.Context, c *fleetclient.Client, file policy.Fi
 	if err != nil {
 		return change, err
 	}
-	twins, err := live.ListTwinNamespaces(ctx, c.Infra, c.Instance, scope.Namespaces)
+	twins, err := settings.ListTwinNamespaces(ctx, c.Infra, c.Instance, scope.Namespaces)
 	if err != nil {
 		return change, err
 	}
@@ -115,7 +115,7 @@ func ReadConfigChange(ctx context.Context, c *fleetclient.Client, file policy.Fi
 
 // findTenants makes do with the controller's reports if the Clusters and Secrets are forbidden, or if
 // the controller serves only some of them.
-func (change *ConfigChange) findTenants(ctx context.Context, c *fleetclient.Client, scope live.Flags) ([]tenant.ID, error) {
+func (change *ConfigChange) findTenants(ctx context.Context, c *fleetclient.Client, scope settings.Flags) ([]tenant.ID, error) {
 	var namespaces []tenant.ID
 	for _, namespace := range scope.Namespaces {
 		namespaces = append(namespaces, tenant.ID{Namespace: namespace})
