@@ -21,6 +21,8 @@ type Network struct {
 	Addresses []Address
 	// Inner are the ranges between a masquerading launcher and its guest, which nothing else reaches.
 	Inner []netip.Prefix
+	// Ports are the only ones that the launcher forwards to the guest. With none, it forwards all.
+	Ports []ForwardedPort
 	// BehindPod says that the guest is reached at the address in its launcher Pod's status, whatever it reports.
 	BehindPod bool
 	// Garbled says that the status gives something as an address that is none.
@@ -41,6 +43,7 @@ type interfaceSpec struct {
 	OldPasst   *struct{}                 `json:"passt"`
 	Slirp      *struct{}                 `json:"slirp"`
 	Plugin     *kubevirtv1.PluginBinding `json:"binding"`
+	Ports      []ForwardedPort           `json:"ports"`
 }
 
 func (i interfaceSpec) behindPod() bool {
@@ -67,6 +70,7 @@ func networksOf(body *VMIBody, namespace string) (networks []Network) {
 		for _, nic := range body.Spec.Domain.Devices.Interfaces {
 			if primary := n.Pod != nil || n.Multus != nil && n.Multus.Default; primary && nic.Name == n.Name && nic.behindPod() {
 				network.BehindPod = true
+				network.Ports = nic.Ports
 				if nic.Masquerade != nil || nic.Slirp != nil {
 					network.Inner = innerRanges(n.Pod)
 				}

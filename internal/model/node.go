@@ -20,6 +20,8 @@ type Node struct {
 	InstanceID string
 	// SystemUUID is in lower case.
 	SystemUUID string
+	// BootID changes each time that the guest boots.
+	BootID string
 	// ProvidedIPs is what the kubelet was given as --node-ip.
 	ProvidedIPs string
 	// Ready is empty while the Node has no such condition.
@@ -40,6 +42,7 @@ func NewNode(n *corev1.Node, syncedLabels []string) *Node {
 		ProviderID:  n.Spec.ProviderID,
 		InstanceID:  n.Labels[names.InstanceIDLabel],
 		SystemUUID:  strings.ToLower(n.Status.NodeInfo.SystemUUID),
+		BootID:      n.Status.NodeInfo.BootID,
 		ProvidedIPs: n.Annotations[names.ProvidedIPAnnotation],
 		Labels:      Pick(n.Labels, syncedLabels),
 		Taints:      n.Spec.Taints,
@@ -126,5 +129,6 @@ func Pick(all map[string]string, keys []string) (picked map[string]string) {
 // RoutesLike reports whether the two states of a Node give the same endpoints.
 func (n *Node) RoutesLike(other *Node) bool {
 	return n.ProviderID == other.ProviderID && n.InstanceID == other.InstanceID && n.SystemUUID == other.SystemUUID &&
-		n.ProvidedIPs == other.ProvidedIPs && n.Ready == other.Ready && n.Excluded == other.Excluded
+		n.ProvidedIPs == other.ProvidedIPs && n.Ready == other.Ready && n.Excluded == other.Excluded &&
+		n.BootID == other.BootID
 }

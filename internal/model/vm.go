@@ -24,8 +24,14 @@ type VMI struct {
 	Unreadable bool
 	Running    bool
 	Paused     bool
+	// NotReady says that the readiness probe fails, or that the host is lost.
+	NotReady bool
+	// Evacuating says that the VM is being drained from its host by deletion, not by migration.
+	Evacuating bool
 	Migration  Migration
-	Hostname   string
+	// MigrationEnded is when the latest migration moved the VM, in Unix seconds by its host's clock, or zero.
+	MigrationEnded int64
+	Hostname       string
 	// FirmwareUUID is in lower case. The guest's kubelet reports it as systemUUID.
 	FirmwareUUID string
 	// Host is the infra node on which the guest runs. During a migration it is ahead of
@@ -58,9 +64,10 @@ type VM struct {
 // VMIBody is the part of a VirtualMachineInstance's spec and status that is read.
 type VMIBody struct {
 	Spec struct {
-		Hostname string               `json:"hostname"`
-		Networks []kubevirtv1.Network `json:"networks"`
-		Domain   struct {
+		Hostname         string                      `json:"hostname"`
+		Networks         []kubevirtv1.Network        `json:"networks"`
+		EvictionStrategy kubevirtv1.EvictionStrategy `json:"evictionStrategy"`
+		Domain           struct {
 			Firmware struct {
 				UUID string `json:"uuid"`
 			} `json:"firmware"`
@@ -70,11 +77,12 @@ type VMIBody struct {
 		} `json:"domain"`
 	} `json:"spec"`
 	Status struct {
-		Phase      kubevirtv1.VirtualMachineInstancePhase `json:"phase"`
-		NodeName   string                                 `json:"nodeName"`
-		Interfaces []interfaceStatus                      `json:"interfaces"`
-		Conditions []vmiCondition                         `json:"conditions"`
-		Migration  *migrationState                        `json:"migrationState"`
+		Phase              kubevirtv1.VirtualMachineInstancePhase `json:"phase"`
+		NodeName           string                                 `json:"nodeName"`
+		Interfaces         []interfaceStatus                      `json:"interfaces"`
+		Conditions         []vmiCondition                         `json:"conditions"`
+		Migration          *migrationState                        `json:"migrationState"`
+		EvacuationNodeName string                                 `json:"evacuationNodeName"`
 	} `json:"status"`
 }
 
@@ -124,6 +132,7 @@ func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 		outdated := resumed && c.Reason == pausedForMigration
 		return c.Type == kubevirtv1.VirtualMachineInstancePaused && c.Status == corev1.ConditionTrue && !outdated
 	})
+	vmi.readReadiness(body, resumed)
 	vmi.Networks = networksOf(body, vmi.Key.Namespace)
 	return vmi
 }
