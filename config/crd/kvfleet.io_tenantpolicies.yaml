@@ -272,6 +272,11 @@ spec:
                                 are templates. It merges by key, and null removes
                                 one.
                               type: object
+                            sourceRangesEnforced:
+                              description: |-
+                                SourceRangesEnforced says that a balancer in front of the infra cluster enforces a twin's
+                                loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
+                              type: boolean
                           type: object
                         description: |-
                           Classes maps each further loadBalancerClass to serve to settings that apply over the tenant's.
@@ -325,6 +330,11 @@ spec:
                           after its Service ends.
                         pattern: ^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$
                         type: string
+                      sourceRangesEnforced:
+                        description: |-
+                          SourceRangesEnforced says that a balancer in front of the infra cluster enforces a twin's
+                          loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
+                        type: boolean
                       tenantClass:
                         description: TenantClass is a loadBalancerClass to serve with
                           the tenant's own settings.
@@ -603,6 +613,11 @@ spec:
                                     are templates. It merges by key, and null removes
                                     one.
                                   type: object
+                                sourceRangesEnforced:
+                                  description: |-
+                                    SourceRangesEnforced says that a balancer in front of the infra cluster enforces a twin's
+                                    loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
+                                  type: boolean
                               type: object
                             description: |-
                               Classes maps each further loadBalancerClass to serve to settings that apply over the tenant's.
@@ -656,6 +671,11 @@ spec:
                               after its Service ends.
                             pattern: ^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$
                             type: string
+                          sourceRangesEnforced:
+                            description: |-
+                              SourceRangesEnforced says that a balancer in front of the infra cluster enforces a twin's
+                              loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
+                            type: boolean
                           tenantClass:
                             description: TenantClass is a loadBalancerClass to serve
                               with the tenant's own settings.

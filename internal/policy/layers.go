@@ -37,6 +37,8 @@ var builtIn = layer{source: "built in", policy: &v1alpha1.Policy{
 		WorkerLabels: map[string]string{"cluster.x-k8s.io/role": "worker"},
 	},
 	Services: v1alpha1.Services{
+		Class: v1alpha1.Class{SourceRangesEnforced: new(false)},
+
 		Enabled: new(true), Classless: new(true), ForceClusterPolicy: new(false),
 		MaxLoadBalancers: new(50), MaxNodePorts: new(250),
 		RetainFor: new(v1alpha1.Duration("15m")), RetainAfterOffboarding: new(v1alpha1.Duration("0s")),

@@ -67,6 +67,8 @@ type Services struct {
 	// AllowedAddresses and AllowedPools list what a tenant may request.
 	AllowedAddresses []netip.Prefix
 	AllowedPools     []string
+	// SourceRangesEnforced says that a balancer in front of the infra cluster enforces source ranges.
+	SourceRangesEnforced bool
 	// MaxLoadBalancers caps the tenant's twins, and MaxNodePorts the infra node ports that they take.
 	MaxLoadBalancers, MaxNodePorts int
 	// AllocateNodePorts sets allocateLoadBalancerNodePorts on twins, unless nil.

@@ -112,6 +112,7 @@ func (r *resolver) class(key string, in *v1alpha1.Class, out Services) Services 
 		out.AllowedPools = list(r, key+".allowedPools", in.AllowedPools, func(pool string) (string, error) { return render(pool, r.id, isPool) })
 		copy(in.AllowedPools, out.AllowedPools)
 	}
+	out.SourceRangesEnforced = ptr.Deref(in.SourceRangesEnforced, out.SourceRangesEnforced)
 	return out
 }
 

@@ -94,8 +94,8 @@ func everyKeyForBlue(p *Policy) {
 			Annotations:        map[string]string{"metallb.io/address-pool": "team"},
 			Labels:             map[string]string{"example.com/owner": "blue"},
 			AllowedAddresses:   cidrs("192.0.2.7/32", "198.51.100.0/28", "2001:db8::1/128"),
-			AllowedPools:       []string{"public", "blue"},
-			MaxLoadBalancers:   0, MaxNodePorts: 7, AllocateNodePorts: new(false), ForceClusterPolicy: true,
+			AllowedPools:       []string{"public", "blue"}, SourceRangesEnforced: true,
+			MaxLoadBalancers: 0, MaxNodePorts: 7, AllocateNodePorts: new(false), ForceClusterPolicy: true,
 		},
 		Endpoints: Endpoints{Local: External, Cluster: BySelector, WarmUp: 2 * time.Second, AvoidMigrating: new(true)},
 		Nodes:     Nodes{HostLabels: []string{"example.com/rack"}, VMILabels: []string{"example.com/pool"}},
@@ -110,6 +110,7 @@ func everyKeyForBlue(p *Policy) {
 	internal.Annotations = map[string]string{"example.com/note": "😀"}
 	internal.Labels = map[string]string{"example.com/owner": "blue", "example.com/zone": "team"}
 	internal.AllowedAddresses, internal.AllowedPools = cidrs("10.1.0.0/16"), []string{"lan"}
+	internal.SourceRangesEnforced = false
 	p.Services.Classes = map[string]*Services{"example.com/internal": &internal}
 }
 

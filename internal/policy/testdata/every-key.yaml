@@ -29,6 +29,7 @@ defaults:
       example.com/owner: '{{.Name | replace "." "-" | trimSuffix "-x"}}'
     allowedAddresses: [192.0.2.7, 198.51.100.0/28, "2001:db8::1"]
     allowedPools: [public, "{{.Name}}"]
+    sourceRangesEnforced: true
     maxLoadBalancers: 0
     maxNodePorts: 7
     allocateLoadBalancerNodePorts: false
@@ -41,6 +42,7 @@ defaults:
         labels: {example.com/zone: "{{.Namespace}}"}
         allowedAddresses: [10.1.0.0/16]
         allowedPools: [lan]
+        sourceRangesEnforced: false
     retainFor: 1h
     retainAfterOffboarding: 90s
     maxRetained: 6

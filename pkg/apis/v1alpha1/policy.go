@@ -98,6 +98,9 @@ type Class struct {
 	// AllowedPools are templates for the pools that a Service may request.
 	// +kubebuilder:validation:items:MinLength=1
 	AllowedPools []string `json:"allowedPools,omitzero" yaml:"allowedPools"`
+	// SourceRangesEnforced says that a balancer in front of the infra cluster enforces a twin's
+	// loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
+	SourceRangesEnforced *bool `json:"sourceRangesEnforced,omitzero" yaml:"sourceRangesEnforced"`
 }
 
 // Endpoints says who names a twin's endpoints, and when a VM is held back.
