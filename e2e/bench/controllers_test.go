@@ -115,21 +115,14 @@ func (w *world) alive() {
 
 // awaitEngaged waits until kvfleet's replicas share the shards evenly and serve every tenant.
 func (w *world) awaitEngaged() {
+	var replicas []*lab.Replica
+	for _, r := range w.replicas {
+		replicas = append(replicas, r.Replica)
+	}
+	engaged := lab.Engaged(len(w.tenants), w.shards, replicas...)
 	w.Within(limit, func() error {
 		w.alive()
-		var owned, engaged float64
-		for _, r := range w.replicas {
-			metrics, err := r.Metrics()
-			if err != nil {
-				return err
-			}
-			own := metrics.Sum("kvfleet_shards_owned")
-			if int(own) < w.shards/len(w.replicas) {
-				return fmt.Errorf("%s owns only %v shards", r.ID, own)
-			}
-			owned, engaged = owned+own, engaged+metrics.Sum("kvfleet_tenants", "state=engaged")
-		}
-		return lab.Equal("shards owned and tenants engaged", []int{int(owned), int(engaged)}, []int{w.shards, len(w.tenants)})
+		return engaged()
 	})
 }
 

@@ -12,15 +12,22 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 func TestMain(m *testing.M) {
+	// Health checks are part of kvfleet's cost, and the lab allows them only in a namespace of its own.
+	if err := lab.Isolate(); err != nil {
+		log.Fatal(err)
+	}
 	// An experiment takes its own samples, so b.N means nothing to it.
 	if err := flag.Set("test.benchtime", "1x"); err != nil {
 		panic(err)

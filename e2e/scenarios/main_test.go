@@ -35,6 +35,7 @@ func lazyLab(options lab.Options) func(*testing.T) *lab.Lab {
 }
 
 func TestMain(m *testing.M) {
+	_ = lab.Isolate() // the tests that need guests report the error
 	// The tests mostly wait, so more of them than there are cores can run at once.
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		log.Fatal(err)

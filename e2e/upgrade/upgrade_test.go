@@ -60,10 +60,10 @@ func TestRollingUpgradeAndRollbackCutNothing(t *testing.T) {
 	in.Must(err)
 	earlier := filepath.Join(*release, "kvfleet")
 
-	serving := in.RunBinary(earlier, flags...)
+	serving := in.RunRelease(earlier, flags...)
 	in.exercise(serving)
 	for _, binary := range []string{present, earlier} {
-		next := in.RunBinary(binary, flags...)
+		next := in.RunRelease(binary, flags...)
 		in.exercise(serving, next)
 		in.Eventually(in.healthyBy(earlier), in.healthyBy(present))
 		serving.Stop()

@@ -35,8 +35,8 @@ func (l *Lab) findAssets() (err error) {
 	return err
 }
 
-// clusterCRDPath finds the CRD in the release of Cluster API whose types go.mod names.
-func (l *Lab) clusterCRDPath() (string, error) {
+// clusterAPICRDPath finds a resource's CRD in the release of Cluster API whose types go.mod names.
+func (l *Lab) clusterAPICRDPath(resource string) (string, error) {
 	version, err := l.output("go", "list", "-m", "-f", "{{.Version}}", "sigs.k8s.io/cluster-api/api")
 	if err != nil {
 		return "", err
@@ -46,7 +46,7 @@ func (l *Lab) clusterCRDPath() (string, error) {
 		return "", err
 	}
 	dir, err := l.output("go", "list", "-m", "-f", "{{.Dir}}", module)
-	return filepath.Join(dir, "core/config/crd/bases/cluster.x-k8s.io_clusters.yaml"), err
+	return filepath.Join(dir, "core/config/crd/bases/cluster.x-k8s.io_"+resource+".yaml"), err
 }
 
 // output runs a command at the top of the repository and returns what it prints.

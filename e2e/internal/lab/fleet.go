@@ -202,7 +202,8 @@ func (f *Fleet) tearDown() {
 	}
 	// A later cluster-wide fleet must find no tenants and no twins.
 	for _, name := range f.namespaces {
-		f.purge(f.Lab.Infra, name, &clusterv1.ClusterList{}, &corev1.SecretList{}, &kubevirtv1.VirtualMachineInstanceList{}, &kubevirtv1.VirtualMachineList{},
+		f.purge(f.Lab.Infra, name, &clusterv1.ClusterList{}, &clusterv1.MachineList{}, &corev1.SecretList{},
+			&kubevirtv1.VirtualMachineInstanceList{}, &kubevirtv1.VirtualMachineList{},
 			&corev1.PodList{}, &corev1.ServiceList{}, &discoveryv1.EndpointSliceList{})
 	}
 }

@@ -59,7 +59,14 @@ func (s *Server) installInfra() error {
 // InstallClusterAPI installs Cluster API's Cluster CRD. Given a version, it has only that one, as
 // in an older release.
 func (s *Server) InstallClusterAPI(only ...string) error {
-	path, err := s.lab.clusterCRDPath()
+	return s.installClusterAPICRD("clusters", only)
+}
+
+// InstallMachines installs Cluster API's Machine CRD.
+func (s *Server) InstallMachines() error { return s.installClusterAPICRD("machines", nil) }
+
+func (s *Server) installClusterAPICRD(resource string, only []string) error {
+	path, err := s.lab.clusterAPICRDPath(resource)
 	if err != nil {
 		return err
 	}

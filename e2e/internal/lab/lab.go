@@ -40,7 +40,7 @@ type Options struct {
 	TenantControllers []string
 	// NoAllocator leaves LoadBalancer Services of the infra cluster without addresses, until StartAllocator.
 	NoAllocator bool
-	// NoClusterAPI leaves the Cluster CRD for InstallClusterAPI.
+	// NoClusterAPI leaves the Cluster CRD for InstallClusterAPI, and the Machine CRD for InstallMachines.
 	NoClusterAPI bool
 	// OwnInfraEtcd gives the infra cluster an etcd that no tenant shares, so that it can be restored.
 	OwnInfraEtcd bool
@@ -147,7 +147,7 @@ func (l *Lab) startInfra() (err error) {
 		return err
 	}
 	if !l.options.NoClusterAPI {
-		if err := l.Infra.InstallClusterAPI(); err != nil {
+		if err := errors.Join(l.Infra.InstallClusterAPI(), l.Infra.InstallMachines()); err != nil {
 			return err
 		}
 	}

@@ -107,6 +107,38 @@ func (vm *VM) Unpause() {
 	vm.editLauncher(vm.Launcher, podReady(true))
 }
 
+// SetReady sets the VMI's condition Ready and its launcher's, as the result of a readiness probe does.
+func (vm *VM) SetReady(status corev1.ConditionStatus) {
+	vm.Tenant.Fleet.T.Helper()
+	vm.editLauncher(vm.Launcher, podReady(status == corev1.ConditionTrue))
+	vm.Edit(func(vmi *VMI) {
+		others := slices.DeleteFunc(vmi.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceCondition) bool {
+			return c.Type == kubevirtv1.VirtualMachineInstanceReady
+		})
+		vmi.Status.Conditions = append(others, kubevirtv1.VirtualMachineInstanceCondition{
+			Type: kubevirtv1.VirtualMachineInstanceReady, Status: status, LastTransitionTime: metav1.Now(),
+		})
+	})
+}
+
+// Restart deletes the VMI, and starts one of the same name with a launcher on the next host. The Node
+// stays as the earlier boot left it, until ReportBoot.
+func (vm *VM) Restart() {
+	f := vm.Tenant.Fleet
+	f.T.Helper()
+	earlier, err := Get[VMI](f.Lab.Infra, vm.Tenant.VMNamespace, vm.Name)
+	f.Must(err)
+	place := vm.NextPlace("")
+	vm.Delete()
+
+	vmi := &VMI{ObjectMeta: vm.meta(), Spec: earlier.Spec}
+	vmi.Status.Phase, vmi.Status.NodeName = kubevirtv1.Running, place.Host
+	vmi.Status.Interfaces = append(vmi.Status.Interfaces, Interface(vmi.Spec.Networks[0].Name, place.Addresses()...))
+	f.Create(f.Lab.Infra, vmi)
+	vm.UID, vm.Host, vm.IPv4, vm.IPv6 = vmi.UID, place.Host, place.IPv4, place.IPv6
+	vm.CreateLauncherPod()
+}
+
 // BeginDeletion deletes the VMI, which KubeVirt's finalizer keeps while the guest shuts down.
 func (vm *VM) BeginDeletion() {
 	f := vm.Tenant.Fleet

@@ -3,6 +3,7 @@ package lab
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // UninitializedTaint is what a kubelet with an external cloud provider registers with.
@@ -17,6 +18,7 @@ func (vm *VM) Join(edits ...func(*corev1.Node)) *VM {
 		Spec:       corev1.NodeSpec{ProviderID: "kubevirt://" + vm.Name},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
+	node.Status.NodeInfo.BootID = string(uuid.NewUUID())
 	for _, address := range vm.Addresses() {
 		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
 	}
@@ -56,5 +58,16 @@ func (vm *VM) SetNodeReady(status corev1.ConditionStatus) {
 	vm.Tenant.Fleet.T.Helper()
 	vm.EditNodeStatus(func(node *corev1.Node) {
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, LastHeartbeatTime: metav1.Now()}}
+	})
+}
+
+// ReportBoot writes the Node's status as its kubelet does after a restart of the VM: with a new bootID.
+func (vm *VM) ReportBoot() {
+	vm.Tenant.Fleet.T.Helper()
+	vm.EditNodeStatus(func(node *corev1.Node) {
+		node.Status.NodeInfo.BootID = string(uuid.NewUUID())
+		node.Status.Conditions = []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()},
+		}
 	})
 }

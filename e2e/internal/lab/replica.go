@@ -50,16 +50,16 @@ func (f *Fleet) Config(body string) string {
 }
 
 // Run starts a replica with one shard and a grace of 2 s, and does not wait for it. Flags come
-// last, so they override those.
+// last, so they override those. Health checks are off unless no packet can leave; see Isolate.
 func (f *Fleet) Run(flags ...string) *Replica {
 	f.T.Helper()
 	binary, err := f.Lab.KvfleetBinary()
 	f.Must(err)
-	return f.RunBinary(binary, flags...)
+	return f.RunRelease(binary, slices.Concat(flags, healthCheckFlags())...)
 }
 
-// RunBinary is Run with another build of kvfleet.
-func (f *Fleet) RunBinary(binary string, flags ...string) *Replica {
+// RunRelease is Run with the binary of a release from before health checks, which has no flag for them.
+func (f *Fleet) RunRelease(binary string, flags ...string) *Replica {
 	f.T.Helper()
 	metrics, probes := FreeAddress(), FreeAddress()
 	r := &Replica{fleet: f, ID: f.Lab.Unique("replica"), MetricsURL: "http://" + metrics, ProbeURL: "http://" + probes}
@@ -99,6 +99,20 @@ func (f *Fleet) ExecWith(env []string, args ...string) Result {
 	f.T.Helper()
 	binary, err := f.Lab.KvfleetBinary()
 	f.Must(err)
+	if len(args) > 0 && args[0] == "run" {
+		args = slices.Concat(args, healthCheckFlags())
+	}
+	return f.execute(binary, env, args)
+}
+
+// ExecRelease is Exec with the binary of an earlier release.
+func (f *Fleet) ExecRelease(binary string, args ...string) Result {
+	f.T.Helper()
+	return f.execute(binary, nil, args)
+}
+
+func (f *Fleet) execute(binary string, env, args []string) Result {
+	f.T.Helper()
 	ctx, cancel := context.WithTimeout(f.Context(), 2*Patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
@@ -215,6 +229,26 @@ func (r *Replica) Reports(want float64, name string, labels ...string) Check {
 // HasTenants holds when the replica counts so many tenants in a state, such as "engaged".
 func (r *Replica) HasTenants(count int, state string) Check {
 	return r.Reports(float64(count), "kvfleet_tenants", "state="+state)
+}
+
+// Engaged holds when the replicas share so many shards evenly, and together serve so many tenants.
+func Engaged(tenants, shards int, replicas ...*Replica) Check {
+	return func() error {
+		var owned, engaged int
+		for _, r := range replicas {
+			metrics, err := r.Metrics()
+			if err != nil {
+				return err
+			}
+			own := int(metrics.Sum("kvfleet_shards_owned"))
+			if own < shards/len(replicas) {
+				return fmt.Errorf("%s owns only %d of %d shards", r.ID, own, shards)
+			}
+			owned += own
+			engaged += int(metrics.Sum("kvfleet_tenants", "state=engaged"))
+		}
+		return errors.Join(Equal("shards owned", owned, shards), Equal("tenants engaged", engaged, tenants))
+	}
 }
 
 func fetch(url string) ([]byte, error) {
