@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
@@ -24,7 +26,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/controllers/offboard"
 	"github.com/kvfleet/kvfleet/internal/controllers/vm"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/leases"
@@ -99,7 +101,7 @@ func Run(ctx context.Context, o Options) error {
 	fleet := engine.New(engine.Options{
 		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
 	})
-	tenants := engine.NewProvider(provider.Options{
+	tenants := tenantspec.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
 	}, policies, o.Namespaces)
 	directory = tenants.Directory()

@@ -1,4 +1,4 @@
-// Package kube makes the API clients, and is the one way by which the controllers write.
+// Package kube makes the API clients.
 package kube
 
 import (
@@ -20,6 +20,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
+)
+
+// Target says which kind of cluster a request goes to.
+type Target string
+
+// The management cluster counts as infra.
+const (
+	Infra  Target = "infra"
+	Tenant Target = "tenant"
 )
 
 // The kinds that are read as metadata or unstructured.
@@ -93,3 +102,9 @@ type RoundTripper func(*http.Request) (*http.Response, error)
 
 // RoundTrip calls the function.
 func (f RoundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+// Resource returns the plural of a kind, for logs and metrics.
+func Resource(kind string) string {
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind})
+	return plural.Resource
+}

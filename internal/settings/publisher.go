@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -114,7 +116,7 @@ func (s *Source) writeStatus(ctx context.Context, v verdict) error {
 	patch := fmt.Appendf(nil, `[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "add", "path": "/status", "value": %s}]`, v.version, encoded)
 	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: s.LeaseNamespace, Name: v.Name}}
 	target.SetGroupVersionKind(kube.TenantPolicyKind)
-	writer := kube.Writer{Client: s.Client, Target: kube.Infra}
+	writer := writer.Writer{Client: s.Client, Target: kube.Infra}
 	if err := writer.PatchStatus(ctx, target, client.RawPatch(types.JSONPatchType, patch)); !kube.Raced(err) {
 		return err
 	}

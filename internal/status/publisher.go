@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -109,7 +111,7 @@ func (r *shardReport) remember(rows []Tenant) {
 
 // tell sends an Event for each row that has news. An Event is tried once: the report has the same.
 func (r *shardReport) tell(ctx context.Context, rows []Tenant) {
-	writer := &kube.Writer{Client: r.Management, Target: kube.Infra}
+	writer := &writer.Writer{Client: r.Management, Target: kube.Infra}
 	ctx, cancel := context.WithTimeout(ctx, period) // an Event that hangs must not hold up the report
 	defer cancel()
 	for i := range rows {

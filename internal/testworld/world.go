@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -18,7 +21,6 @@ import (
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
-	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -31,16 +33,16 @@ import (
 // kvfleet serves as it should.
 type World struct {
 	explain.Subject
-	Caches engine.Snapshot
+	Caches listers.Listers
 	A, B   *model.VMI
 }
 
 // New returns a World in which nothing is wrong.
 func New() *World {
 	id, key := tenant.ID{Namespace: "infra", Name: "shop"}, types.NamespacedName{Namespace: "default", Name: "web"}
-	w := &World{Caches: engine.NewSnapshot(
+	w := &World{Caches: listers.New(
 		desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
-		&engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)},
+		&tenantspec.Spec{ID: id, InfraID: id, Policy: policy.Default(id)},
 		infra.NewCache(nil, nil), &remote.Cache{Nodes: store.New[model.Node]()},
 	)}
 	w.Tenant, w.Key, w.TenantSeen = w.Caches.Tenant, key, true

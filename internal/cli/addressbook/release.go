@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
@@ -42,7 +44,7 @@ func Release(ctx context.Context, c *fleetclient.Client, target Target) (Outcome
 
 // ReleaseTwin deletes a parked twin as it was read: one that a Service has taken over since stays.
 func ReleaseTwin(ctx context.Context, c *fleetclient.Client, twin *corev1.Service, why string) error {
-	writer := kube.Writer{Client: c.Infra, Target: kube.Infra}
+	writer := writer.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.DeleteUnchanged(ctx, twin.DeepCopy()); err != nil {
 		return raced(err)
 	}
@@ -59,7 +61,7 @@ func raced(err error) error {
 
 // record leaves the Event that the controller would. The user may lack the right, which is no reason to fail:
 // the controller logs each assignment and release.
-func record(ctx context.Context, writer kube.Writer, what names.Reason, twin *corev1.Service, why string) {
+func record(ctx context.Context, writer writer.Writer, what names.Reason, twin *corev1.Service, why string) {
 	if len(twin.Status.LoadBalancer.Ingress) > 0 {
 		_ = writer.Event(ctx, address.Reference(twin), corev1.EventTypeNormal, what, address.Describe(what, twin, why))
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -91,7 +93,7 @@ func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinpl
 }
 
 func convert(ctx context.Context, c *fleetclient.Client, parked *corev1.Service, name types.NamespacedName) (*corev1.Service, error) {
-	twin, writer := twinplan.Reserved(parked, name), kube.Writer{Client: c.Infra, Target: kube.Infra}
+	twin, writer := twinplan.Reserved(parked, name), writer.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.Patch(ctx, twin, client.MergeFromWithOptions(parked, client.MergeFromWithOptimisticLock{})); err != nil {
 		return nil, raced(err)
 	}
@@ -111,7 +113,7 @@ func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan
 		return nil, err
 	}
 	owner := desired.Tenant{Installation: c.Installation, ID: id, FoundBy: t.Object.Kind, Policy: t.Policy}
-	twin, writer := twinplan.Reserve(owner, r, time.Now()), kube.Writer{Client: c.Infra, Target: kube.Infra}
+	twin, writer := twinplan.Reserve(owner, r, time.Now()), writer.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.Create(ctx, twin); err != nil {
 		return nil, raced(err)
 	}

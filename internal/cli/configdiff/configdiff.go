@@ -214,7 +214,7 @@ func compareTwins(ctx context.Context, c *fleetclient.Client, id tenant.ID, rule
 	} else if r.Conn == nil {
 		return nil, r.Unreached
 	}
-	changed := r.Snapshot
+	changed := r.Listers
 	if changed.Policy = rules; rules.VMs.Namespace != r.Policy.VMs.Namespace {
 		return nil, fmt.Errorf("they would be served in the namespace %s", rules.VMs.Namespace)
 	}

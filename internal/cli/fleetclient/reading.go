@@ -3,10 +3,12 @@ package fleetclient
 import (
 	"context"
 
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/remote"
@@ -15,7 +17,7 @@ import (
 
 // Reading is all that the user may read about one tenant. It stays current until its context ends.
 type Reading struct {
-	engine.Snapshot
+	listers.Listers
 	// Found is the tenant. Others has its neighbours too, if the Clusters and Secrets may be read.
 	Found  *Tenant
 	Others Tenants
@@ -45,7 +47,7 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 	}
 	if r.Unreached != nil {
 		// A tenant that has departed, or whose Secret is forbidden, still has its twins.
-		r.Found = &Tenant{Spec: &engine.Spec{ID: id, InfraID: c.InfraIDOf(id), Policy: rules}}
+		r.Found = &Tenant{Spec: &tenantspec.Spec{ID: id, InfraID: c.InfraIDOf(id), Policy: rules}}
 		if !apierrors.IsForbidden(r.Unreached) && cache.CountHeld(r.Found.InfraID) == 0 {
 			return nil, r.Unreached
 		}
@@ -63,7 +65,7 @@ func (c *Client) Reach(ctx context.Context, r *Reading, cache *infra.Cache) {
 	if r.Conn != nil {
 		known = &r.Conn.Cache
 	}
-	r.Snapshot = engine.NewSnapshot(c.Installation, r.Found.Spec, cache, known)
+	r.Listers = listers.New(c.Installation, r.Found.Spec, cache, known)
 }
 
 // ViewOf returns the view of a tenant Service, even one that has lost its twin's name to another.

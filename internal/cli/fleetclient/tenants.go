@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
 	"github.com/kvfleet/kvfleet/internal/text"
@@ -16,7 +17,7 @@ import (
 
 // Tenant is a tenant with its policy, as the controller would find it.
 type Tenant struct {
-	*engine.Spec
+	*tenantspec.Spec
 	// directory is nil if the Cluster or Secret is gone, or may not be read.
 	directory *provider.Directory
 }
@@ -27,13 +28,13 @@ type Tenants []*Tenant
 // Tenants finds the tenants in the namespaces of ids, or all if there are no ids. It adds their
 // neighbours: the tenants in the fleet's reports whose VMs share a namespace with theirs.
 func (c *Client) Tenants(ctx context.Context, ids ...tenant.ID) (found Tenants, err error) {
-	directory := engine.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(ids)}, c.Config, nil).Directory()
+	directory := tenantspec.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(ids)}, c.Config, nil).Directory()
 	go directory.Start(ctx) //nolint:errcheck // failures come out of Synced
 	if err := directory.Synced(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the Clusters and Secrets: %w", err)
 	}
 	for _, entry := range directory.All() {
-		found = append(found, &Tenant{Spec: engine.NewSpec(entry, c.Config), directory: directory})
+		found = append(found, &Tenant{Spec: tenantspec.New(entry, c.Config), directory: directory})
 	}
 	return found, nil
 }
@@ -77,11 +78,11 @@ func (t *Tenant) Announced() bool { return t.Entry != nil }
 // of cloud-provider-kubevirt, which may be nil. The controller itself reports only the first.
 func (t *Tenant) Obstacles(lease *remote.Lease) (obstacles []desired.Cause) {
 	spec := *t.Spec
-	if t.Takeover == names.HandBack || engine.Standby(&spec, lease, false).Reason == names.NotOptedIn {
+	if t.Takeover == names.HandBack || tenantspec.Standby(&spec, lease, false).Reason == names.NotOptedIn {
 		obstacles = append(obstacles, desired.Causef(names.NotOptedIn, "run `kvfleet takeover %s`", t.ID))
 	}
 	spec.Takeover = names.OptIn
-	if why := engine.Standby(&spec, lease, false); why.Exists() {
+	if why := tenantspec.Standby(&spec, lease, false); why.Exists() {
 		obstacles = append(obstacles, why)
 	}
 	return obstacles

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,7 +82,7 @@ func (s *Selection) Cleanup(ctx context.Context, options CleanupOptions) (done C
 	}
 	done.Skipped = s.Skipped
 	complete := len(s.Skipped) == 0 || options.IgnoreUnreachable
-	writer := &kube.Writer{Client: s.Infra, Target: kube.Infra, DryRun: options.DryRun}
+	writer := &writer.Writer{Client: s.Infra, Target: kube.Infra, DryRun: options.DryRun}
 	for _, twin := range twins {
 		switch origin, _ := names.OriginOf(twin); {
 		case twin.Labels[names.InstanceLabel] != s.Instance:
@@ -198,7 +200,7 @@ func objectOf(service *model.Service) *corev1.Service {
 	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Key.Namespace, Name: service.Key.Name}}
 }
 
-func (s *Selection) removeLeases(ctx context.Context, writer *kube.Writer) (removed int, err error) {
+func (s *Selection) removeLeases(ctx context.Context, writer *writer.Writer) (removed int, err error) {
 	var all []coordinationv1.Lease
 	for _, which := range []client.ListOption{client.MatchingLabels{names.InstanceLabel: s.Instance}, client.MatchingFields{"metadata.name": settings.LeaseName(s.Instance)}} {
 		var list coordinationv1.LeaseList

@@ -4,9 +4,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/engine"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -15,7 +16,7 @@ import (
 // report adds a tenant to the fleet's reports, and to those that the command finds.
 func report(s *Selection, namespace, name string, state status.State) *fleetclient.Tenant {
 	id := tenant.ID{Namespace: namespace, Name: name}
-	found := &fleetclient.Tenant{Spec: &engine.Spec{ID: id, InfraID: id}}
+	found := &fleetclient.Tenant{Spec: &tenantspec.Spec{ID: id, InfraID: id}}
 	s.Fleet.Tenants = append(s.Fleet.Tenants, status.ReportedTenant{ID: id.String(), State: state})
 	s.known = append(s.known, found)
 	return found

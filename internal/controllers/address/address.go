@@ -15,7 +15,7 @@ import (
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 )
 

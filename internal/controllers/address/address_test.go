@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,8 +22,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	"github.com/kvfleet/kvfleet/internal/engine"
-	"github.com/kvfleet/kvfleet/internal/kube"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/internal/remote"
@@ -56,7 +57,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		fleet.Directory = kubeconfig.New(provider.Options{Client: r.server.Client()}).Directory()
 		entry := &provider.DiscoveredTenant{ID: world.ID, Location: provider.Location{Name: world.ID}}
 		r.work = &engine.Work{
-			Tenant: fleet.NewConnector(t.Context(), entry, nil).(*engine.Tenant), Snapshot: world.Caches, ToInfra: kube.Writer{Client: r.server.Client()},
+			Tenant: fleet.NewConnector(t.Context(), entry, nil).(*engine.Tenant), Snapshot: world.Caches, ToInfra: writer.Writer{Client: r.server.Client()},
 		}
 		test(r)
 	})

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 )
 
 var infoDesc = prometheus.NewDesc("kvfleet_address_info", "Always 1; the labels say which tenant holds an address, and whether it is served, parked or reserved.",

@@ -15,7 +15,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/controllers/vm"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 )
 
 // OpenShift refuses slices with Pod addresses from a writer that lacks this right.

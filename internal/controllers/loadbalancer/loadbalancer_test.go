@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -26,7 +29,7 @@ import (
 
 func TestTwinsThatAreBeingCreatedCountTowardsTheQuota(t *testing.T) {
 	id, cache, known, owner := tenant.ID{Namespace: "infra", Name: "shop"}, infra.NewCache(nil, nil), remote.NewCache(), &engine.Tenant{}
-	spec := &engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)}
+	spec := &tenantspec.Spec{ID: id, InfraID: id, Policy: policy.Default(id)}
 	spec.Policy.Services.MaxLoadBalancers = 2
 	vm := &model.VM{Key: store.Key{Namespace: "infra", Name: "vm"}, Labels: spec.Policy.VMs.Labels}
 	cache.VMs.Set(vm.Key, store.Entry[model.VM]{Value: vm})
@@ -39,7 +42,7 @@ func TestTwinsThatAreBeingCreatedCountTowardsTheQuota(t *testing.T) {
 			},
 		})
 		known.Services.Set(service.Key, store.Entry[model.Service]{Value: service})
-		snapshot := engine.NewSnapshot(desired.Installation{Instance: "kvfleet", Twins: true}, spec, cache, &known)
+		snapshot := listers.New(desired.Installation{Instance: "kvfleet", Twins: true}, spec, cache, &known)
 		works = append(works, &engine.Work{Key: store.Key{Name: service.Twin}, Tenant: owner, Snapshot: snapshot})
 	}
 	r := &twinReconciler{}

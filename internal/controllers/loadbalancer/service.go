@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/listers"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,7 +17,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -167,7 +169,7 @@ func letGo(ctx context.Context, s *serviceWriter) error {
 
 // stillLeads reports whether a parked twin has slices yet, to node ports that its Service is about to give
 // up. It does not wait for another manager's, which may keep coming back.
-func stillLeads(snapshot engine.Snapshot, twin *corev1.Service) bool {
+func stillLeads(snapshot listers.Listers, twin *corev1.Service) bool {
 	return slices.ContainsFunc(snapshot.Infra.SlicesOf(client.ObjectKeyFromObject(twin)), func(slice *discoveryv1.EndpointSlice) bool {
 		return slice.DeletionTimestamp == nil && (snapshot.Manages(slice) || slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager)
 	})

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,8 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
-	"github.com/kvfleet/kvfleet/internal/engine"
-	"github.com/kvfleet/kvfleet/internal/kube"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
 	"github.com/kvfleet/kvfleet/internal/testworld"
@@ -37,7 +38,7 @@ func TestPatchesOfAServiceNameOnlyWhatIsKvfleetsAndFollowItsVersion(t *testing.T
 	service := testworld.New().Service
 	service.HasFinalizer, service.Conditions = true, []metav1.Condition{{Type: names.DegradedCondition}}
 	writer := &serviceWriter{service: service, version: "1", work: &engine.Work{
-		Tenant: &engine.Tenant{}, Conn: &remote.Connection{Cache: remote.NewCache()}, ToTenant: kube.Writer{Client: server.Client()},
+		Tenant: &engine.Tenant{}, Conn: &remote.Connection{Cache: remote.NewCache()}, ToTenant: writer.Writer{Client: server.Client()},
 	}}
 	for _, err := range []error{
 		writer.setFinalizer(t.Context(), true), writer.setStatus(t.Context(), servicestatus.Current(service)), // both are so already

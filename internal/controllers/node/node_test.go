@@ -9,13 +9,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/writer"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -73,7 +75,7 @@ func (r *rig) accept(request apitest.Request) *http.Response {
 func (r *rig) reconcile() error {
 	_, err := r.reconciler.Reconcile(kube.NoWaiting(r.Context()), &engine.Work{
 		Key: store.Key{Name: "a"}, Tenant: &r.owner, Changed: r.changed, Snapshot: r.Caches, Conn: &remote.Connection{Cache: *r.Caches.Remote},
-		ToInfra: kube.Writer{Client: r.infra.Client()}, ToTenant: kube.Writer{Client: r.tenant.Client()},
+		ToInfra: writer.Writer{Client: r.infra.Client()}, ToTenant: writer.Writer{Client: r.tenant.Client()},
 	})
 	return err
 }

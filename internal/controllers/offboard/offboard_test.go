@@ -6,13 +6,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -28,8 +31,8 @@ func TestAReleaseNeedsNoVMTheWholeGraceAndProof(t *testing.T) {
 		r := &reconciler{grace: time.Minute, fleet: &engine.Fleet{
 			Options: engine.Options{Client: server.Client()}, Directory: kubeconfig.New(provider.Options{Client: server.Client()}).Directory(),
 		}}
-		spec := &engine.Spec{ID: id, InfraID: id, Policy: policy.Default(id)}
-		w := &engine.Work{Tenant: &engine.Tenant{ID: id, InfraID: id}, Snapshot: engine.NewSnapshot(desired.Installation{}, spec, cache, nil)}
+		spec := &tenantspec.Spec{ID: id, InfraID: id, Policy: policy.Default(id)}
+		w := &engine.Work{Tenant: &engine.Tenant{ID: id, InfraID: id}, Snapshot: listers.New(desired.Installation{}, spec, cache, nil)}
 		var departure engine.Departure
 		expect := func(after time.Duration, want names.Reason) {
 			t.Helper()

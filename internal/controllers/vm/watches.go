@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/engine"
+	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/remote"

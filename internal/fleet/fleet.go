@@ -1,8 +1,8 @@
-// Package engine runs kvfleet's controllers for the tenants of the shards that the replica holds.
+// Package fleet runs kvfleet's controllers for the tenants of the shards that the replica holds.
 //
 // The Fleet has one Tenant for each of them, with all that is known of it. A Controller hands its
 // Reconciler one piece of Work at a time, from a queue that is fair among tenants.
-package engine
+package fleet
 
 import (
 	"context"
@@ -11,6 +11,8 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,7 +35,7 @@ type Options struct {
 	desired.Installation
 	// Namespaces is empty for all.
 	Namespaces []string
-	Policies   Policies
+	Policies   tenantspec.Policies
 	Gate       *shard.Gate
 	// Infra is the cache of the infra cluster, and Client writes there.
 	Infra  *infra.Cache
@@ -107,7 +109,7 @@ func (f *Fleet) NewConnector(ctx context.Context, entry *provider.DiscoveredTena
 	if now := f.Directory.Lookup(entry.Name); now != nil && now.ID == entry.ID { // Update may have come first, and found no tenant
 		entry = now
 	}
-	return f.add(ctx, NewSpec(entry, f.Policies), control)
+	return f.add(ctx, tenantspec.New(entry, f.Policies), control)
 }
 
 // Tenant returns the tenant with this infra ID, or nil if it is not this replica's.
@@ -174,11 +176,11 @@ func (f *Fleet) Update(infraID tenant.ID) {
 	entry, t := f.Directory.Lookup(infraID), f.Tenant(infraID)
 	if t != nil && !t.Departed() {
 		if entry != nil && entry.ID == t.ID {
-			f.setSpec(t, NewSpec(entry, f.Policies))
+			f.setSpec(t, tenantspec.New(entry, f.Policies))
 		}
 		return
 	}
-	var spec *Spec
+	var spec *tenantspec.Spec
 	if entry == nil {
 		spec = f.departed(infraID)
 	}
@@ -193,12 +195,12 @@ func (f *Fleet) Update(infraID tenant.ID) {
 }
 
 // departed prefers the tenant of a twin that has this installation's mark, since only those are released.
-func (f *Fleet) departed(infraID tenant.ID) *Spec {
+func (f *Fleet) departed(infraID tenant.ID) *tenantspec.Spec {
 	twins := f.Infra.Held(infraID)
 	for _, marked := range []bool{true, false} {
 		for _, twin := range twins {
 			if (twin.Labels[names.InstanceLabel] == f.Instance) == marked {
-				if spec := departedSpec(twin, infraID, f.Policies, f.Namespaces); spec != nil {
+				if spec := tenantspec.Departed(twin, infraID, f.Policies, f.Namespaces); spec != nil {
 					return spec
 				}
 			}
@@ -207,7 +209,7 @@ func (f *Fleet) departed(infraID tenant.ID) *Spec {
 	return nil
 }
 
-func (f *Fleet) add(ctx context.Context, spec *Spec, control provider.Control) *Tenant {
+func (f *Fleet) add(ctx context.Context, spec *tenantspec.Spec, control provider.Control) *Tenant {
 	t := newTenant(ctx, f, spec, control)
 	f.mu.Lock()
 	if earlier := f.tenants[t.InfraID]; earlier != nil {
@@ -234,7 +236,7 @@ func (f *Fleet) remove(t *Tenant) {
 	f.Update(t.InfraID) // it may have departed
 }
 
-func (f *Fleet) setSpec(t *Tenant, spec *Spec) {
+func (f *Fleet) setSpec(t *Tenant, spec *tenantspec.Spec) {
 	f.mu.Lock()
 	before := t.spec.Swap(spec)
 	f.indexVMLabel(t, before, spec)
@@ -260,8 +262,8 @@ func (f *Fleet) resync(t *Tenant) {
 }
 
 // indexVMLabel moves a tenant within byVMLabel. Any one of its VM labels will do, since its VMs have them all.
-func (f *Fleet) indexVMLabel(t *Tenant, from, to *Spec) {
-	labelOf := func(spec *Spec) vmLabel {
+func (f *Fleet) indexVMLabel(t *Tenant, from, to *tenantspec.Spec) {
+	labelOf := func(spec *tenantspec.Spec) vmLabel {
 		key := slices.Min(slices.Collect(maps.Keys(spec.Policy.VMs.Labels)))
 		return vmLabel{t.InfraID.Namespace, key, spec.Policy.VMs.Labels[key]}
 	}

@@ -1,8 +1,10 @@
-package engine
+package fleet
 
 import (
 	"slices"
 	"time"
+
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,23 +14,6 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/provider"
 )
 
-// Standby says why a tenant with this Lease of cloud-provider-kubevirt, which may be nil, is not to be
-// served yet. adopted says that kvfleet has served it before, which stands for the operator's consent.
-func Standby(spec *Spec, lease *remote.Lease, adopted bool) desired.Cause {
-	switch adopted = adopted && (spec.Takeover == "" || spec.Takeover == names.OptIn); {
-	case lease == nil:
-		return desired.Cause{}
-	case !adopted && !spec.OptedIn():
-		return desired.Causef(names.NotOptedIn, "the tenant has had cloud-provider-kubevirt; see `kvfleet plan %s`, then run `kvfleet takeover %[1]s`", spec.ID)
-	case !time.Now().Before(lease.Expiry):
-		return desired.Cause{}
-	case adopted:
-		return desired.Causef(names.KCCMReturned, "a cloud-provider-kubevirt holds the Lease %s of a tenant that kvfleet serves; stop it, or run `kvfleet handback %s`", names.KCCMLease, spec.ID)
-	default:
-		return desired.Causef(names.KCCMRunning, "the Lease %s is still being renewed; stop the tenant's cloud-provider-kubevirt", names.KCCMLease)
-	}
-}
-
 // A tenant's stance says whether a cloud-provider-kubevirt of its own could disturb its neighbours.
 const (
 	mayDisturb int32 = iota
@@ -37,14 +22,14 @@ const (
 )
 
 // standby adds the neighbours to Standby, and returns when the Lease will expire, if that is awaited.
-func (t *Tenant) standby(spec *Spec, link provider.Status) (why desired.Cause, expiry time.Time) {
+func (t *Tenant) standby(spec *tenantspec.Spec, link provider.Status) (why desired.Cause, expiry time.Time) {
 	var lease *remote.Lease
 	conn, connected := link.Connection.(*remote.Connection)
 	if connected {
 		lease = conn.KCCMLease()
 	}
 	adopted := lease != nil && slices.ContainsFunc(t.fleet.Infra.Twins(t.InfraID), marked(t.fleet.Instance))
-	why = Standby(spec, lease, adopted)
+	why = tenantspec.Standby(spec, lease, adopted)
 	if why.Reason == names.KCCMRunning || why.Reason == names.KCCMReturned {
 		expiry = lease.Expiry
 	}

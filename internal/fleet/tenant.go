@@ -1,11 +1,17 @@
-package engine
+package fleet
 
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -56,7 +62,7 @@ type Tenant struct {
 	stop  context.CancelFunc
 	// control is nil for a departed tenant.
 	control provider.Control
-	spec    atomic.Pointer[Spec]
+	spec    atomic.Pointer[tenantspec.Spec]
 	row     atomic.Pointer[status.Tenant]
 	stance  atomic.Int32
 
@@ -109,7 +115,7 @@ type engagement struct {
 	since time.Time
 }
 
-func newTenant(ctx context.Context, f *Fleet, spec *Spec, control provider.Control) *Tenant {
+func newTenant(ctx context.Context, f *Fleet, spec *tenantspec.Spec, control provider.Control) *Tenant {
 	t := &Tenant{
 		ID: spec.ID, InfraID: spec.InfraID, fleet: f, control: control,
 		name: multicluster.ClusterName(spec.InfraID.String()), shard: f.Gate.Of(spec.InfraID.Namespace),
@@ -123,7 +129,7 @@ func newTenant(ctx context.Context, f *Fleet, spec *Spec, control provider.Contr
 }
 
 // Spec returns what the operator says of the tenant now.
-func (t *Tenant) Spec() *Spec { return t.spec.Load() }
+func (t *Tenant) Spec() *tenantspec.Spec { return t.spec.Load() }
 
 // Departed reports whether the tenant has twins, but no Cluster or Secret.
 func (t *Tenant) Departed() bool { return t.control == nil }
@@ -184,4 +190,19 @@ func (t *Tenant) endEngagement() {
 	if t.engagement != nil {
 		t.connected, t.engagement = t.connected+time.Since(t.engagement.since), nil
 	}
+}
+
+// InfraSnapshot returns what is known of the tenant without its connection.
+func (t *Tenant) InfraSnapshot() listers.Listers { return t.snapshot(nil) }
+
+func (t *Tenant) snapshot(known *remote.Cache) listers.Listers {
+	snapshot := listers.New(t.fleet.Installation, t.Spec(), t.fleet.Infra, known)
+	snapshot.NeighbourOwns = t.neighbourOwns
+	return snapshot
+}
+
+func (t *Tenant) neighbourOwns(vmLabels map[string]string) bool {
+	return slices.ContainsFunc(t.fleet.Owners(t.InfraID.Namespace, vmLabels), func(other *Tenant) bool {
+		return other != t && labels.SelectorFromValidatedSet(other.Spec().Policy.VMs.Labels).Matches(labels.Set(vmLabels))
+	})
 }

@@ -1,4 +1,4 @@
-package engine
+package fleet
 
 import (
 	"hash/maphash"

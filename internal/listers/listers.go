@@ -1,12 +1,14 @@
-package engine
+// Package listers gathers from the caches what the pure core decides on. It reads no API.
+package listers
 
 import (
 	"cmp"
 	"slices"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired"
@@ -14,52 +16,36 @@ import (
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Snapshot gathers from the caches what the core decides on. It reads no API.
-type Snapshot struct {
+// Listers read the caches for one tenant. They show each change as soon as a cache has it.
+type Listers struct {
 	desired.Tenant
 	Infra *infra.Cache
 	// Remote is nil while the tenant is unknown.
 	Remote *remote.Cache
 }
 
-// NewSnapshot takes nil for remote if the tenant is not connected, or must not be served.
-func NewSnapshot(installation desired.Installation, spec *Spec, cache *infra.Cache, remote *remote.Cache) Snapshot {
-	return Snapshot{Infra: cache, Remote: remote, Tenant: desired.Tenant{
+// New takes nil for remote if the tenant is not connected, or must not be served.
+func New(installation desired.Installation, spec *tenantspec.Spec, cache *infra.Cache, remote *remote.Cache) Listers {
+	return Listers{Infra: cache, Remote: remote, Tenant: desired.Tenant{
 		Installation: installation, ID: spec.ID, FoundBy: spec.Object.Kind, Policy: spec.Policy,
 		Inventory: inventory{Cache: cache, id: spec.InfraID, remote: remote},
 	}}
 }
 
-// InfraSnapshot returns what is known of the tenant without its connection.
-func (t *Tenant) InfraSnapshot() Snapshot { return t.snapshot(nil) }
-
-func (t *Tenant) snapshot(known *remote.Cache) Snapshot {
-	snapshot := NewSnapshot(t.fleet.Installation, t.Spec(), t.fleet.Infra, known)
-	snapshot.NeighbourOwns = t.neighbourOwns
-	return snapshot
-}
-
-func (t *Tenant) neighbourOwns(vmLabels map[string]string) bool {
-	return slices.ContainsFunc(t.fleet.Owners(t.InfraID.Namespace, vmLabels), func(other *Tenant) bool {
-		return other != t && labels.SelectorFromValidatedSet(other.Spec().Policy.VMs.Labels).Matches(labels.Set(vmLabels))
-	})
-}
-
 // Twin returns the infra Service with this name beside the tenant's VMs, or nil.
-func (t Snapshot) Twin(name string) *corev1.Service { return t.Inventory.Twin(name) }
+func (t Listers) Twin(name string) *corev1.Service { return t.Inventory.Twin(name) }
 
 // MarkedByAnother reports whether the infra Service is a twin of this tenant that another installation keeps.
-func (t Snapshot) MarkedByAnother(twin *corev1.Service) bool {
+func (t Listers) MarkedByAnother(twin *corev1.Service) bool {
 	origin, isTwin := names.OriginOf(twin)
 	mark := twin.Labels[names.InstanceLabel]
 	return isTwin && origin.InfraID == t.InfraID() && mark != "" && mark != t.Instance
 }
 
 // View gathers everything about one twin name.
-func (t Snapshot) View(twin string) desired.View {
+func (t Listers) View(twin string) desired.View {
 	key := store.Key{Namespace: t.InfraID().Namespace, Name: twin}
 	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountHeld(t.InfraID())}
 	view.Now = time.Now()
@@ -80,7 +66,7 @@ func (t Snapshot) View(twin string) desired.View {
 }
 
 // ServicesWanting returns the Services that want a twin of this name, sorted. Only forged UIDs give several.
-func (t Snapshot) ServicesWanting(twin string) []*model.Service {
+func (t Listers) ServicesWanting(twin string) []*model.Service {
 	if t.Remote == nil {
 		return nil
 	}
@@ -95,46 +81,4 @@ func (t Snapshot) ServicesWanting(twin string) []*model.Service {
 	services = slices.DeleteFunc(services, func(s *model.Service) bool { return !t.WantsTwin(s) || t.TwinName(s) != twin })
 	slices.SortFunc(services, func(a, b *model.Service) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	return services
-}
-
-type inventory struct {
-	*infra.Cache
-	id     tenant.ID
-	remote *remote.Cache
-}
-
-func (i inventory) VMI(name string) *model.VMI {
-	return i.VMIs.Get(store.Key{Namespace: i.id.Namespace, Name: name})
-}
-
-func (i inventory) VM(name string) *model.VM {
-	return i.VMs.Get(store.Key{Namespace: i.id.Namespace, Name: name})
-}
-
-func (i inventory) VMIsByHostname(hostname string) []*model.VMI {
-	return i.Cache.VMIsByHostname(i.id.Namespace, hostname)
-}
-
-func (i inventory) AnyMachine(match func(map[string]string) bool) bool {
-	return i.AnyMachineIn(i.id.Namespace, match)
-}
-
-func (i inventory) Twin(name string) *corev1.Service {
-	return i.Services.Get(store.Key{Namespace: i.id.Namespace, Name: name})
-}
-
-func (i inventory) AnyTwin(match func(*corev1.Service) bool) bool { return i.AnyTwinOf(i.id, match) }
-
-func (i inventory) Node(name string) *model.Node {
-	if i.remote == nil {
-		return nil
-	}
-	return i.remote.Nodes.Get(store.Key{Name: name})
-}
-
-func (i inventory) Nodes() []*model.Node {
-	if i.remote == nil {
-		return nil
-	}
-	return i.remote.Nodes.All()
 }

@@ -1,18 +1,17 @@
-package kube
+// Package writer sends writes to an API server, and logs and counts each of them.
+package writer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"time"
 
+	"github.com/kvfleet/kvfleet/internal/kube"
+
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,19 +22,10 @@ import (
 // writeTimeout leaves an admission webhook its 30 s.
 const writeTimeout = 35 * time.Second
 
-// Target says where a write goes.
-type Target string
-
-// The management cluster counts as infra.
-const (
-	Infra  Target = "infra"
-	Tenant Target = "tenant"
-)
-
 // Writer logs and counts each write, and in a dry run makes none. It serves one reconcile.
 type Writer struct {
 	Client client.Client
-	Target Target
+	Target kube.Target
 	DryRun bool
 	// Made and Failed count the writes so far.
 	Made, Failed int
@@ -102,7 +92,7 @@ func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send
 	defer cancel()
 	err, result := send(limited), "success"
 	switch {
-	case Raced(err):
+	case kube.Raced(err):
 		result = "conflict"
 	case err != nil:
 		result = "error"
@@ -117,27 +107,10 @@ func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send
 	return nil
 }
 
-// Raced reports whether a write failed only because the cache was a step behind.
-func Raced(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
-}
-
-// MayHaveLanded reports whether a write that returned err could take effect all the same.
-func MayHaveLanded(err error) bool {
-	_, answered := errors.AsType[*apierrors.StatusError](err)
-	return err != nil && (!answered || apierrors.IsTimeout(err) || apierrors.IsAlreadyExists(err) || apierrors.IsUnexpectedServerError(err))
-}
-
 func resourceOf(obj client.Object) string {
 	kind := reflect.TypeOf(obj).Elem().Name()
 	if partial, isPartial := obj.(*metav1.PartialObjectMetadata); isPartial {
 		kind = partial.Kind
 	}
-	return Resource(kind)
-}
-
-// Resource returns the plural of a kind, for logs and metrics.
-func Resource(kind string) string {
-	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: kind})
-	return plural.Resource
+	return kube.Resource(kind)
 }

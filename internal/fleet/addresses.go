@@ -1,10 +1,9 @@
-package engine
+package fleet
 
 import (
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
@@ -40,22 +39,4 @@ func (t *Tenant) Logger() logr.Logger {
 // TwinKey returns the request for the Service's twin, which need not exist.
 func (t *Tenant) TwinKey(service *model.Service) store.Key {
 	return store.Key{Name: t.InfraSnapshot().TwinName(service)}
-}
-
-func (i inventory) TwinsWith(claim model.Claim) []*corev1.Service { return i.HeldWith(i.id, claim) }
-
-func (i inventory) ParkedTwins() []*corev1.Service { return i.Parked(i.id) }
-
-func (i inventory) ServicesWith(claim model.Claim) []*model.Service {
-	if i.remote == nil {
-		return nil
-	}
-	return i.remote.ServicesWith(claim)
-}
-
-func (i inventory) CountServicesWith(claim model.Claim) int {
-	if i.remote == nil {
-		return 0
-	}
-	return i.remote.CountServicesWith(claim)
 }

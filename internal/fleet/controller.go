@@ -1,4 +1,4 @@
-package engine
+package fleet
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/kvfleet/kvfleet/internal/writer"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -190,11 +192,11 @@ func (c *Controller) newWork(t *Tenant, request queue.Request) *Work {
 	f := c.fleet
 	w := &Work{
 		Key: request.NamespacedName, Tenant: t, Conn: t.Conn(), Changed: c.queue.Cause(request), failures: c.queue.NumRequeues(request),
-		ToInfra: kube.Writer{Client: f.Client, Target: kube.Infra, DryRun: f.DryRun},
+		ToInfra: writer.Writer{Client: f.Client, Target: kube.Infra, DryRun: f.DryRun},
 	}
 	var known *remote.Cache
 	if w.Conn != nil {
-		known, w.ToTenant = &w.Conn.Cache, kube.Writer{Client: w.Conn.GetClient(), Target: kube.Tenant, DryRun: f.DryRun}
+		known, w.ToTenant = &w.Conn.Cache, writer.Writer{Client: w.Conn.GetClient(), Target: kube.Tenant, DryRun: f.DryRun}
 	}
 	w.Snapshot = t.snapshot(known)
 	return w

@@ -1,4 +1,5 @@
-package engine
+// Package tenantspec finds the tenants, and gathers what the operator has said of each.
+package tenantspec
 
 import (
 	"cmp"
@@ -62,8 +63,8 @@ type Spec struct {
 	Entry *provider.DiscoveredTenant
 }
 
-// NewSpec adds the policy to what a provider has found.
-func NewSpec(entry *provider.DiscoveredTenant, policies Policies) *Spec {
+// New adds the policy to what a provider has found.
+func New(entry *provider.DiscoveredTenant, policies Policies) *Spec {
 	spec := &Spec{
 		ID: entry.ID, InfraID: entry.Name, Object: entry.Object, Takeover: entry.Annotations[names.TakeoverAnnotation],
 		Invalid: entry.Invalid, Entry: entry,
@@ -81,9 +82,9 @@ func NewSpec(entry *provider.DiscoveredTenant, policies Policies) *Spec {
 	return spec
 }
 
-// departedSpec reads what a twin remembers of its tenant. It returns nil if this installation would not
+// Departed reads what a twin remembers of its tenant. It returns nil if this installation would not
 // see that tenant's Cluster or Secret, and so cannot miss it.
-func departedSpec(twin *corev1.Service, infraID tenant.ID, policies Policies, namespaces []string) *Spec {
+func Departed(twin *corev1.Service, infraID tenant.ID, policies Policies, namespaces []string) *Spec {
 	id, err := names.TenantOf(twin)
 	if err != nil || id.Name != infraID.Name || !covers(namespaces, id.Namespace) {
 		return nil

@@ -1,4 +1,4 @@
-package engine
+package fleet
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,7 +25,7 @@ func TestState(t *testing.T) {
 	conn, failure := &remote.Connection{}, errors.New("failure")
 	for _, test := range []struct {
 		name    string
-		spec    Spec
+		spec    tenantspec.Spec
 		link    provider.Status
 		standby names.Reason
 		state   status.State
@@ -37,9 +39,9 @@ func TestState(t *testing.T) {
 		{name: "down", link: provider.Status{ConnectError: failure}, state: status.Unreachable, reason: names.ConnectionFailed},
 		{name: "an expired credential", link: provider.Status{ConnectError: apierrors.NewUnauthorized("")}, state: status.Unreachable, reason: names.Unauthorized},
 		{name: "over a limit", link: provider.Status{ConnectError: fmt.Errorf("list: %w", remote.ErrLimit)}, state: status.Refused, reason: names.LimitExceeded},
-		{name: "handed back", spec: Spec{Takeover: names.HandBack}, standby: names.KCCMRunning, state: status.HandedBack},
+		{name: "handed back", spec: tenantspec.Spec{Takeover: names.HandBack}, standby: names.KCCMRunning, state: status.HandedBack},
 		{name: "standing by", link: provider.Status{Connection: conn}, standby: names.KCCMRunning, state: status.Standby, reason: names.KCCMRunning},
-		{name: "invalid", spec: Spec{Invalid: "why"}, state: status.Refused, reason: names.InvalidTenant},
+		{name: "invalid", spec: tenantspec.Spec{Invalid: "why"}, state: status.Refused, reason: names.InvalidTenant},
 	} {
 		if state, why := stateOf(&test.spec, test.link, desired.Cause{Reason: test.standby}); state != test.state || why.Reason != test.reason {
 			t.Errorf("%s: got %s %s, want %s %s", test.name, state, why.Reason, test.state, test.reason)
@@ -63,7 +65,7 @@ func TestStandby(t *testing.T) {
 		{name: "and is stopped again", lease: stopped, adopted: true},
 		{name: "the operator has said no", takeover: "false", lease: stopped, adopted: true, want: names.NotOptedIn},
 	} {
-		if got := Standby(&Spec{Takeover: test.takeover, Policy: &policy.Policy{}}, test.lease, test.adopted); got.Reason != test.want {
+		if got := tenantspec.Standby(&tenantspec.Spec{Takeover: test.takeover, Policy: &policy.Policy{}}, test.lease, test.adopted); got.Reason != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got.Reason, test.want)
 		}
 	}

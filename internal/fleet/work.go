@@ -1,8 +1,11 @@
-package engine
+package fleet
 
 import (
 	"context"
 	"time"
+
+	"github.com/kvfleet/kvfleet/internal/listers"
+	"github.com/kvfleet/kvfleet/internal/writer"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/remote"
 )
 
@@ -25,10 +27,10 @@ type Work struct {
 	Key    store.Key
 	Tenant *Tenant
 	// Snapshot reads the caches, under the tenant's policy as it was when the work began.
-	Snapshot Snapshot
+	Snapshot listers.Listers
 	// Conn is nil while the tenant is not engaged. ToTenant must not be used then.
 	Conn              *remote.Connection
-	ToInfra, ToTenant kube.Writer
+	ToInfra, ToTenant writer.Writer
 	// Changed is when the oldest change was seen that the work is to carry out. It is zero for backlog.
 	Changed time.Time
 	// Refused is set by a reconciler whose writes are for a Service that gets no traffic. Like writes

@@ -1,10 +1,12 @@
-package engine
+package fleet
 
 import (
 	"errors"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +28,7 @@ func (t *Tenant) Admit(link provider.Status) (engage bool, recheck time.Time) {
 	return state == status.Engaged, recheck
 }
 
-func stateOf(spec *Spec, link provider.Status, standby desired.Cause) (status.State, desired.Cause) {
+func stateOf(spec *tenantspec.Spec, link provider.Status, standby desired.Cause) (status.State, desired.Cause) {
 	var badSecret desired.Cause
 	if errors.Is(link.KubeconfigError, provider.ErrKubeconfigRefused) {
 		badSecret = desired.Causef(names.KubeconfigRefused, "%v", link.KubeconfigError)
