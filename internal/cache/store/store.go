@@ -176,17 +176,18 @@ func (t *Store[T]) Observe(key Key, row Entry[T]) {
 }
 
 // Assume puts in the answer to a write, unless the watch has already passed it: the row may have
-// been deleted since. It wakes nobody.
+// been deleted since. Subscribers hear of it now, and not again when the watch delivers it.
 func (t *Store[T]) Assume(key Key, row Entry[T]) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	var changes []change[T]
 	watch := t.watchOf(key)
 	if newer(row.Version, watch.version) && !newer(t.rows[key].Version, row.Version) {
-		t.set(nil, key, row)
+		changes = t.set(nil, key, row)
 		if watch.written != nil {
 			watch.written[key] = struct{}{}
 		}
 	}
+	t.unlockAndNotify(changes)
 }
 
 func (t *Store[T]) watchOf(key Key) *progress {
