@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
 	"github.com/kvfleet/kvfleet/internal/controllers/loadbalancer"
@@ -58,9 +57,9 @@ type Options struct {
 	// HealthChecks is false if no packet may be sent to a VM, whatever a policy says.
 	HealthChecks bool
 
-	MetricsAddress, MetricsCertDir string
-	SecureMetrics                  bool
-	ProbeAddress, PprofAddress     string
+	MetricsAddress, MetricsCertDir    string
+	SecureMetrics, MetricsNameTenants bool
+	ProbeAddress, PprofAddress        string
 }
 
 // Run is the controller. It returns when ctx has ended and its shards are released.
@@ -174,16 +173,12 @@ func setUpReports(fleet *engine.Fleet, management client.Client, o Options) erro
 }
 
 func managerOptions(ctx context.Context, o Options) manager.Options {
-	options := manager.Options{
+	return manager.Options{
 		Logger:                 logr.FromContextOrDiscard(ctx),
 		BaseContext:            func() context.Context { return context.WithoutCancel(ctx) },
 		MapperProvider:         func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return kube.Mapper, nil },
 		HealthProbeBindAddress: o.ProbeAddress,
 		PprofBindAddress:       o.PprofAddress,
-		Metrics:                metricsserver.Options{BindAddress: o.MetricsAddress, SecureServing: o.SecureMetrics, CertDir: o.MetricsCertDir},
+		Metrics:                metricsOptions(o),
 	}
-	if o.SecureMetrics {
-		options.Metrics.FilterProvider = authorizeScrapes
-	}
-	return options
 }

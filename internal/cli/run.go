@@ -77,6 +77,8 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 turns it off")
 	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false, "serve metrics over HTTPS, and only to callers that may get /metrics")
 	flags.StringVar(&f.MetricsCertDir, "metrics-cert-dir", "", "directory with tls.crt and tls.key for --metrics-secure (default: self-signed)")
+	flags.BoolVar(&f.MetricsNameTenants, "metrics-name-tenants", false,
+		"show tenants' names and addresses in metrics even without --metrics-secure, to every caller")
 	flags.StringVar(&f.ProbeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz; 0 turns them off")
 	flags.StringVar(&f.PprofAddress, "pprof-bind-address", "0", "address of /debug/pprof; 0 turns it off")
 	zapFlags := flag.NewFlagSet("zap", flag.ContinueOnError)

@@ -6,14 +6,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Registry holds the series. Only `kvfleet run` serves it, so other programs that use the providers do
-// not show them.
+// Registry holds kvfleet's own series. Only `kvfleet run` serves it, so other programs that import the
+// providers do not show these series.
 var Registry = prometheus.NewRegistry()
 
 var register = promauto.With(Registry)
 
-// The series that are updated as things happen. Those about tenants are gathered on each scrape,
-// in package status, so that they leave with their tenant.
+// These series are updated as things happen. The series about tenants are not here: collectors compute
+// them at each scrape, so that they disappear when their tenant leaves.
 var (
 	BuildInfo = register.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "kvfleet_build_info", Help: "Always 1; the label gives the version.",
@@ -39,14 +39,15 @@ var (
 	}, []string{"reason"})
 )
 
-// The faults that a server does not report. Their target is "infra", which includes the management
-// cluster, or "tenant".
+// These count the faults for which an API server returns no error. The label "target" is "tenant" or
+// "infra", which includes the management cluster.
 var (
 	SilentWatches = byTarget("kvfleet_silent_watches_total", "Watches that went silent and were replaced.")
-	Restores      = byTarget("kvfleet_restores_total", "Times that resource versions went back, as after a restore from a backup.")
+	Restores      = byTarget("kvfleet_restores_total",
+		"Times that resource versions went back, as after a restore from a backup.")
 )
 
-// byTarget starts both series at 0, or increase() would miss the first fault.
+// byTarget returns a counter whose two series start at 0. Otherwise increase() would miss the first fault.
 func byTarget(name, help string) *prometheus.CounterVec {
 	counters := register.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"target"})
 	counters.WithLabelValues("infra")

@@ -5,8 +5,8 @@ import (
 	"runtime/debug"
 )
 
-// Contain runs work, and turns a panic in it into a counted error, so that one tenant's object
-// cannot end the process.
+// Contain runs work. It counts a panic in it and returns that as an error, so that one tenant's
+// object cannot end the process.
 func Contain(work func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
