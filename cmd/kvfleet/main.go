@@ -5,6 +5,9 @@ package main
 import (
 	"os"
 
+	// The image holds nothing but this program, so it brings the public CA certificates along. They
+	// are used only where the system has none, for a kubeconfig that names no CA.
+	_ "golang.org/x/crypto/x509roots/fallback"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/kvfleet/kvfleet/internal/cli"
