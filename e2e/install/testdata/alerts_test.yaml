@@ -75,58 +75,57 @@ tests:
   - name: a credential that is refused
     interval: 1m
     input_series:
-      - {series: 'kvfleet_tenant_problems{job="k", state="unreachable", reason="Unauthorized"}', values: 2x10}
-      - {series: 'kvfleet_tenant_problems{job="k", state="unreachable", reason="ConnectionFailed"}', values: 5x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/b", state="unreachable", reason="Unauthorized"}', values: 1x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/c", state="unreachable", reason="ConnectionFailed"}', values: 1x10}
     alert_rule_test:
       - {alertname: KvfleetTenantUnauthorized, eval_time: 1m}
       - alertname: KvfleetTenantUnauthorized
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {job: k, severity: warning}
+          - exp_labels: {job: k, tenant: a/b, severity: warning}
             exp_annotations:
-              summary: "2 tenants do not accept kvfleet's credential."
+              summary: "a/b does not accept kvfleet's credential."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
   - name: only tenants that still use an earlier kubeconfig
     interval: 1m
     input_series:
-      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="KubeconfigRefused"}', values: 1x10}
-      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="ConnectionFailed"}', values: 1x10}
-      - {series: 'kvfleet_tenant_problems{job="k", state="connecting", reason="KubeconfigMissing"}', values: 5x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/b", state="engaged", reason="KubeconfigRefused"}', values: 1x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/c", state="connecting", reason="KubeconfigMissing"}', values: 1x10}
     alert_rule_test:
       - {alertname: KvfleetKubeconfigNotReplaced, eval_time: 4m}
       - alertname: KvfleetKubeconfigNotReplaced
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {job: k, severity: warning}
+          - exp_labels: {job: k, tenant: a/b, severity: warning}
             exp_annotations:
-              summary: "2 tenants are served with an earlier kubeconfig, which a restart will lose."
+              summary: "a/b is served with an earlier kubeconfig, which a restart will lose."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkubeconfignotreplaced
   - name: a contest that lasts
     interval: 1m
     input_series:
-      - {series: 'kvfleet_tenant_problems{job="k", state="engaged", reason="Contested"}', values: 3x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/b", state="engaged", reason="Contested"}', values: 1x10}
     alert_rule_test:
       - {alertname: KvfleetContested, eval_time: 4m}
       - alertname: KvfleetContested
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {job: k, severity: warning}
+          - exp_labels: {job: k, tenant: a/b, severity: warning}
             exp_annotations:
-              summary: "Something else serves the objects of 3 tenants too."
+              summary: "a/b has objects that something else serves too."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetcontested
   - name: a cloud controller that came back, and not one that never left
     interval: 1m
     input_series:
-      - {series: 'kvfleet_tenant_problems{job="k", state="standby", reason="KCCMReturned"}', values: 0x4 2x10}
-      - {series: 'kvfleet_tenant_problems{job="k", state="standby", reason="KCCMRunning"}', values: 5x15}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/b", state="standby", reason="KCCMReturned"}', values: _x5 1x10}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/c", state="standby", reason="KCCMRunning"}', values: 1x15}
     alert_rule_test:
       - {alertname: KvfleetKCCMReturned, eval_time: 5m}
       - alertname: KvfleetKCCMReturned
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {job: k, severity: critical}
+          - exp_labels: {job: k, tenant: a/b, severity: critical}
             exp_annotations:
-              summary: "cloud-provider-kubevirt runs again in 2 tenants that kvfleet had taken over."
+              summary: "a/b was taken over by kvfleet, but its cloud-provider-kubevirt runs again."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkccmreturned
   - name: only the stale tenant is named
     interval: 1m
@@ -140,22 +139,21 @@ tests:
         exp_alerts:
           - exp_labels: {job: k, tenant: a/down, severity: warning}
             exp_annotations:
-              summary: "Tenant a/down has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
+              summary: "a/down has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunreachable
-  - name: refused tenants are summed over the replicas
+  - name: a refused tenant is named with its reason
     interval: 1m
     input_series:
-      - {series: 'kvfleet_tenants{job="k", instance="a", state="refused"}', values: 1x20}
-      - {series: 'kvfleet_tenants{job="k", instance="b", state="refused"}', values: 2x20}
-      - {series: 'kvfleet_tenants{job="k", instance="b", state="engaged"}', values: 50x20}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/b", state="refused", reason="KubeconfigRefused"}', values: 1x20}
+      - {series: 'kvfleet_tenant_status{job="k", tenant="a/c", state="engaged", reason="KubeconfigRefused"}', values: 1x20}
     alert_rule_test:
       - {alertname: KvfleetTenantRefused, eval_time: 9m}
       - alertname: KvfleetTenantRefused
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {job: k, severity: warning}
+          - exp_labels: {job: k, tenant: a/b, reason: KubeconfigRefused, severity: warning}
             exp_annotations:
-              summary: "3 tenants have a bad kubeconfig or are over a limit."
+              summary: "a/b is refused: KubeconfigRefused."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantrefused
   - name: a burst passes, and a flood does not
     interval: 1m
@@ -169,21 +167,21 @@ tests:
         exp_alerts:
           - exp_labels: {job: k, tenant: a/flood, severity: warning}
             exp_annotations:
-              summary: "Tenant a/flood changes faster than its write limit allows."
+              summary: "a/flood changes faster than its write limit allows."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantthrottled
-  - name: a refused Service is not a pending one
+  - name: only a long wait for an address counts
     interval: 1m
     input_series:
-      - {series: 'kvfleet_services{job="k", state="pending"}', values: 2x20}
-      - {series: 'kvfleet_services{job="k", state="refused"}', values: 5x20}
+      - {series: 'kvfleet_tenant_services_pending{job="k", tenant="a/b"}', values: 2x20}
+      - {series: 'kvfleet_tenant_services_pending{job="k", tenant="a/c"}', values: 1x5 0x15}
     alert_rule_test:
       - {alertname: KvfleetServicesPending, eval_time: 14m}
       - alertname: KvfleetServicesPending
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {job: k, severity: warning}
+          - exp_labels: {job: k, tenant: a/b, severity: warning}
             exp_annotations:
-              summary: "2 Services wait for an address."
+              summary: "a/b has Services that wait for an address (2)."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
   - name: conflicts and tenants' errors do not count
     interval: 1m
@@ -229,22 +227,20 @@ tests:
             exp_annotations:
               summary: "kvfleet contained a panic, which is a bug to report."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetpanics
-  - name: a Service with ready pods and no endpoint pages, and one that is scaled to zero does not
+  - name: a Service that stays dark pages, and a short gap does not
     interval: 1m
     input_series:
-      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="none"}', values: 7x30}
-      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="unknown"}', values: 3x30}
-      - {series: 'kvfleet_services_without_endpoints{job="k", instance="a", pods="ready"}', values: 0x9 1 0x8 1x10}
-      - {series: 'kvfleet_services_without_endpoints{job="k", instance="b", pods="ready"}', values: 0x19 1x10}
+      - {series: 'kvfleet_tenant_services_dark{job="k", tenant="a/b"}', values: 0x9 1 0x8 2x10}
+      - {series: 'kvfleet_tenant_services_dark{job="k", tenant="a/c"}', values: 0x30}
     alert_rule_test:
       - {alertname: KvfleetServicesDark, eval_time: 9m}
       - {alertname: KvfleetServicesDark, eval_time: 10m}
       - alertname: KvfleetServicesDark
         eval_time: 23m
         exp_alerts:
-          - exp_labels: {job: k, severity: critical}
+          - exp_labels: {job: k, tenant: a/b, severity: critical}
             exp_annotations:
-              summary: "2 Services have ready pods, but their address leads to none. See kvfleet services --problems."
+              summary: "a/b has Services whose address leads to none of their ready pods (2). See kvfleet services --problems."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
   - name: a bad file counts once it lasts, on any one replica
     interval: 1m
@@ -262,3 +258,15 @@ tests:
               summary: "A config file, TenantPolicy or key is not in force: FileInvalid."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetconfignotinforce
       - {alertname: KvfleetConfigNotInForce, eval_time: 23m}
+  - name: a scrape without credentials names no tenant, and still alerts
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_tenant_status{job="k", state="unreachable", reason="Unauthorized"}', values: 2x10}
+    alert_rule_test:
+      - alertname: KvfleetTenantUnauthorized
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations:
+              summary: "A tenant does not accept kvfleet's credential."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
