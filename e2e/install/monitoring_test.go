@@ -54,7 +54,8 @@ func monitoring(t *testing.T) (alerts, panels []rule) {
 	variables := strings.NewReplacer("$__rate_interval", "1m", "$__range", "1h", "$job", "kvfleet")
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			panels = append(panels, rule{Record: fmt.Sprint("panel", len(panels)), Expr: variables.Replace(target.Expr)})
+			name := fmt.Sprint("panel", len(panels))
+			panels = append(panels, rule{Record: name, Expr: variables.Replace(target.Expr)})
 		}
 	}
 	if len(alerts) == 0 || len(panels) == 0 {
@@ -120,7 +121,7 @@ func TestQueriesAndDocsMatchTheMetricsServed(t *testing.T) {
 		served := seriesOf(metrics)
 		problems := []error{served.matchDocs(docs)}
 		for _, query := range append(alerts, panels...) {
-			problems = append(problems, served.answer(query.Expr))
+			problems = append(problems, served.checkQuery(query.Expr))
 		}
 		return errors.Join(problems...)
 	})

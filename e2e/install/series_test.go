@@ -12,13 +12,13 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// These take apart the little PromQL that config/monitoring uses. Prometheus' own parser would add
+// These patterns parse the subset of PromQL in config/monitoring. Prometheus' own parser would add
 // minutes to a cold build; promtool checks the syntax.
 var (
-	selectorPattern = regexp.MustCompile(`\b([a-z]+(?:_[a-z]+)+)\b(\(|\{[^}]*\})?`)
-	matcherPattern  = regexp.MustCompile(`(\w+)(?:=~|!=|=)"([^"]*)"`)
-	groupingPattern = regexp.MustCompile(`by \(([^)]*)\)`)
-	metricRow       = regexp.MustCompile("(?m)^\\| `(kvfleet_\\w+)(?:\\{(.*?)\\})?` \\|")
+	selectorPattern  = regexp.MustCompile(`\b([a-z]+(?:_[a-z]+)+)\b(\(|\{[^}]*\})?`)
+	matcherPattern   = regexp.MustCompile(`(\w+)(?:=~|!=|=)"([^"]*)"`)
+	groupingPattern  = regexp.MustCompile(`by \(([^)]*)\)`)
+	documentedMetric = regexp.MustCompile("(?m)^\\| `(kvfleet_\\w+)(?:\\{(.*?)\\})?` \\|")
 )
 
 // targetLabels are added by Prometheus when it scrapes.
@@ -41,11 +41,17 @@ func seriesOf(metrics lab.Metrics) series {
 		}
 		served[name] = labels
 	}
+	// kvfleet_tenant_status has only the states and reasons that tenants have now. These two metrics have
+	// the possible ones too, with the value 0.
+	if status := served["kvfleet_tenant_status"]; status != nil {
+		status["state"] = served["kvfleet_tenants"]["state"]
+		status["reason"] = served["kvfleet_tenant_problems"]["reason"]
+	}
 	return served
 }
 
-// answer fails if a query names a metric, a label or a label's value that is not served.
-func (s series) answer(query string) error {
+// checkQuery fails if a query names a metric, a label or a label's value that is not served.
+func (s series) checkQuery(query string) error {
 	var problems []error
 	available := slices.Clone(targetLabels)
 	for _, selector := range selectorPattern.FindAllStringSubmatch(query, -1) {
@@ -60,7 +66,8 @@ func (s series) answer(query string) error {
 		for _, matcher := range matcherPattern.FindAllStringSubmatch(selector[2], -1) {
 			for value := range strings.SplitSeq(matcher[2], "|") {
 				if !slices.Contains(targetLabels, matcher[1]) && !slices.Contains(labels[matcher[1]], value) {
-					problems = append(problems, fmt.Errorf("%s has no series with %s=%q", selector[1], matcher[1], value))
+					err := fmt.Errorf("%s has no series with %s=%q", selector[1], matcher[1], value)
+					problems = append(problems, err)
 				}
 			}
 		}
@@ -78,8 +85,8 @@ func (s series) answer(query string) error {
 // matchDocs fails unless the docs' table has exactly kvfleet's own metrics, with their labels.
 func (s series) matchDocs(docs string) error {
 	documented, served := map[string]string{}, map[string]string{}
-	for _, row := range metricRow.FindAllStringSubmatch(docs, -1) {
-		documented[row[1]] = row[2]
+	for _, match := range documentedMetric.FindAllStringSubmatch(docs, -1) {
+		documented[match[1]] = match[2]
 	}
 	for name, labels := range s {
 		if strings.HasPrefix(name, "kvfleet_") {
@@ -99,7 +106,7 @@ func TestQueriesOfWhatIsNotServedAreCaught(t *testing.T) {
 		`kvfleet_tenants{phase!="engaged"}`:      false,
 		`sum by (tenant) (kvfleet_tenants)`:      false,
 	} {
-		if err := served.answer(query); (err == nil) != valid {
+		if err := served.checkQuery(query); (err == nil) != valid {
 			t.Errorf("%s: got %v", query, err)
 		}
 	}

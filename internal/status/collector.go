@@ -10,82 +10,155 @@ import (
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
+// These gauges sum over the replica's tenants, or are about the replica itself.
 var (
-	tenantsDesc   = prometheus.NewDesc("kvfleet_tenants", "This replica's tenants, by state.", []string{"state"}, nil)
-	servicesDesc  = prometheus.NewDesc("kvfleet_services", "LoadBalancer Services of this replica's tenants, by state.", []string{"state"}, nil)
-	emptyDesc     = prometheus.NewDesc("kvfleet_services_without_endpoints", "Services with an address and no ready endpoint, by whether they have ready pods.", []string{"pods"}, nil)
-	skippedDesc   = prometheus.NewDesc("kvfleet_endpoints_skipped", "Endpoints with pods that get no traffic, by reason.", []string{"reason"}, nil)
-	connectedDesc = prometheus.NewDesc("kvfleet_tenant_connected", "1 if the tenant's API server is being watched.", []string{"tenant"}, nil)
-	stalenessDesc = prometheus.NewDesc("kvfleet_tenant_staleness_seconds", "How long the tenant has not been watched; 0 while it is.", []string{"tenant"}, nil)
-	problemsDesc  = prometheus.NewDesc("kvfleet_tenant_problems", "This replica's tenants whose status gives a reason.", []string{"state", "reason"}, nil)
-	staleDesc     = prometheus.NewDesc("kvfleet_resource_stale", "1 if a resource of the infra or management cluster cannot be watched.", []string{"resource"}, nil)
-	throttledDesc = prometheus.NewDesc("kvfleet_tenant_throttled", "1 if the tenant has lately been held to its write rate.", []string{"tenant"}, nil)
+	tenantsDesc = newDesc("kvfleet_tenants",
+		"This replica's tenants, by state.", "state")
+	problemsDesc = newDesc("kvfleet_tenant_problems",
+		"This replica's tenants whose status gives a reason.", "state", "reason")
+	servicesDesc = newDesc("kvfleet_services",
+		"LoadBalancer Services of this replica's tenants, by state.", "state")
+	withoutEndpointsDesc = newDesc("kvfleet_services_without_endpoints",
+		"Services with an address and no ready endpoint, by whether they have ready pods.", "pods")
+	skippedDesc = newDesc("kvfleet_endpoints_skipped",
+		"Endpoints with pods that get no traffic, by reason.", "reason")
+	staleDesc = newDesc("kvfleet_resource_stale",
+		"1 if a resource of the infra or management cluster cannot be watched.", "resource")
 )
 
-var skipReasons = []names.Reason{
-	names.PodWithoutNode, names.VMUnreadable, names.VMNotRunning, names.VMNotFound, names.VMHasNoAddress, names.VMAddressNotAllowed, names.VMAddressConflict,
-	names.VMPaused, names.VMStatusInvalid, names.VMLauncherMissing,
+// These gauges have one series for each tenant.
+var (
+	statusDesc = newDesc("kvfleet_tenant_status",
+		"1 for each tenant; the labels give its state and the reason for it.", "tenant", "state", "reason")
+	connectedDesc = newDesc("kvfleet_tenant_connected",
+		"1 if the tenant's API server is being watched.", "tenant")
+	stalenessDesc = newDesc("kvfleet_tenant_staleness_seconds",
+		"How long the tenant has not been watched; 0 while it is.", "tenant")
+	throttledDesc = newDesc("kvfleet_tenant_throttled",
+		"1 if the tenant has lately been held to its write rate.", "tenant")
+	pendingDesc = newDesc("kvfleet_tenant_services_pending",
+		"The tenant's Services that wait for an address.", "tenant")
+	darkDesc = newDesc("kvfleet_tenant_services_dark",
+		"The tenant's Services that have an address and ready pods, but no ready endpoint.", "tenant")
+)
+
+func newDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
 }
 
-// Collector turns the rows that it returns into metrics, at each scrape.
+// skipReasons are the label values of kvfleet_endpoints_skipped.
+var skipReasons = []names.Reason{
+	names.PodWithoutNode,
+	names.VMUnreadable,
+	names.VMNotRunning,
+	names.VMNotFound,
+	names.VMHasNoAddress,
+	names.VMAddressNotAllowed,
+	names.VMAddressConflict,
+	names.VMPaused,
+	names.VMStatusInvalid,
+	names.VMLauncherMissing,
+}
+
+// Collector is a function that lists the replica's tenants. Each scrape calls it and turns the result into metrics.
 type Collector func() []Tenant
 
 // Describe implements prometheus.Collector.
 func (Collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{tenantsDesc, servicesDesc, emptyDesc, skippedDesc, connectedDesc, stalenessDesc, throttledDesc, problemsDesc, staleDesc} {
+	for _, desc := range []*prometheus.Desc{
+		tenantsDesc, problemsDesc, servicesDesc, withoutEndpointsDesc, skippedDesc, staleDesc,
+		statusDesc, connectedDesc, stalenessDesc, throttledDesc, pendingDesc, darkDesc,
+	} {
 		descs <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
-func (rows Collector) Collect(metrics chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+func (c Collector) Collect(metrics chan<- prometheus.Metric) {
+	out, tenants := gauges(metrics), c()
+	collectStates(out, tenants)
+	collectServices(out, tenants)
+	collectEachTenant(out, tenants)
+	for _, health := range reflector.Running().Health() {
+		out.send(staleDesc, oneIf(health.Stale != nil), health.Resource)
 	}
-	oneIf := map[bool]float64{true: 1}
-	var total Tenant
-	empty := map[string]int{"ready": 0, "none": 0, "unknown": 0}
-	byState, skipped, seen := map[State]int{}, map[names.Reason]int{}, map[string]bool{}
-	problems := map[problem]int{}
+}
+
+// gauges takes the series of one scrape.
+type gauges chan<- prometheus.Metric
+
+func (g gauges) send(desc *prometheus.Desc, value float64, labels ...string) {
+	g <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func collectStates(out gauges, tenants []Tenant) {
+	byState, byProblem := map[State]int{}, map[problem]int{}
 	for _, fault := range faults {
-		problems[fault] = 0
+		byProblem[fault] = 0
 	}
-	for _, row := range rows() {
-		if row.Reason != "" {
-			problems[problem{row.State, row.Reason}]++
+	for _, tenant := range tenants {
+		byState[tenant.State]++
+		if tenant.Reason != "" {
+			byProblem[problem{tenant.State, tenant.Reason}]++
 		}
-		byState[row.State]++
-		empty["ready"] += row.WithoutEndpoints.ReadyPods
-		empty["none"] += row.WithoutEndpoints.NoPods
-		empty["unknown"] += row.WithoutEndpoints.UnknownPods
-		total.Served, total.Pending, total.Refused = total.Served+row.Served, total.Pending+row.Pending, total.Refused+row.Refused
-		for reason, count := range row.Skipped {
-			skipped[reason] += count
-		}
-		if row.State == Departed || seen[row.ID] {
-			continue
-		}
-		seen[row.ID] = true // a series given twice would fail the whole scrape
-		gauge(connectedDesc, oneIf[row.Connected], row.ID)
-		gauge(throttledDesc, oneIf[row.Throttled], row.ID)
-		gauge(stalenessDesc, oneIf[!row.Connected]*time.Since(cmp.Or(row.LastSync, row.Since)).Seconds(), row.ID)
 	}
 	for _, state := range states {
-		gauge(tenantsDesc, float64(byState[state]), string(state))
+		out.send(tenantsDesc, float64(byState[state]), string(state))
 	}
+	for p, count := range byProblem {
+		out.send(problemsDesc, float64(count), string(p.state), string(p.reason))
+	}
+}
+
+func collectServices(out gauges, tenants []Tenant) {
+	var total Tenant
+	skipped := map[names.Reason]int{}
+	for _, tenant := range tenants {
+		total.Served += tenant.Served
+		total.Pending += tenant.Pending
+		total.Refused += tenant.Refused
+		total.WithoutEndpoints.ReadyPods += tenant.WithoutEndpoints.ReadyPods
+		total.WithoutEndpoints.NoPods += tenant.WithoutEndpoints.NoPods
+		total.WithoutEndpoints.UnknownPods += tenant.WithoutEndpoints.UnknownPods
+		for reason, count := range tenant.Skipped {
+			skipped[reason] += count
+		}
+	}
+	out.send(servicesDesc, float64(total.Served), "served")
+	out.send(servicesDesc, float64(total.Pending), "pending")
+	out.send(servicesDesc, float64(total.Refused), "refused")
+	out.send(withoutEndpointsDesc, float64(total.WithoutEndpoints.ReadyPods), "ready")
+	out.send(withoutEndpointsDesc, float64(total.WithoutEndpoints.NoPods), "none")
+	out.send(withoutEndpointsDesc, float64(total.WithoutEndpoints.UnknownPods), "unknown")
 	for _, reason := range skipReasons {
-		gauge(skippedDesc, float64(skipped[reason]), string(reason))
+		out.send(skippedDesc, float64(skipped[reason]), string(reason))
 	}
-	for p, count := range problems {
-		gauge(problemsDesc, float64(count), string(p.state), string(p.reason))
+}
+
+func collectEachTenant(out gauges, tenants []Tenant) {
+	seen := map[string]bool{} // A series that is sent twice would fail the whole scrape.
+	for _, tenant := range tenants {
+		if tenant.State == Departed || seen[tenant.ID] {
+			continue
+		}
+		seen[tenant.ID] = true
+
+		var staleness time.Duration
+		if !tenant.Connected {
+			staleness = time.Since(cmp.Or(tenant.LastSync, tenant.Since))
+		}
+		out.send(statusDesc, 1, tenant.ID, string(tenant.State), string(tenant.Reason))
+		out.send(connectedDesc, oneIf(tenant.Connected), tenant.ID)
+		out.send(stalenessDesc, staleness.Seconds(), tenant.ID)
+		out.send(throttledDesc, oneIf(tenant.Throttled), tenant.ID)
+		out.send(pendingDesc, float64(tenant.Pending), tenant.ID)
+		out.send(darkDesc, float64(tenant.WithoutEndpoints.ReadyPods), tenant.ID)
 	}
-	for _, health := range reflector.Running().Health() {
-		gauge(staleDesc, oneIf[health.Stale != nil], health.Resource)
-	}
-	for pods, count := range empty {
-		gauge(emptyDesc, float64(count), pods)
-	}
-	gauge(servicesDesc, float64(total.Served), "served")
-	gauge(servicesDesc, float64(total.Pending), "pending")
-	gauge(servicesDesc, float64(total.Refused), "refused")
 }

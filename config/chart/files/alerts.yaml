@@ -3,6 +3,7 @@ kind: PrometheusRule
 metadata:
   name: kvfleet
 spec:
+  # A scrape without credentials has no label "tenant". The same alerts then fire, and say "A tenant".
   groups:
     - name: kvfleet
       rules:
@@ -40,66 +41,66 @@ spec:
             summary: "An API server of the {{ $labels.target }} side went back in time, and was read again."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetserverrestored
         - alert: KvfleetTenantUnauthorized
-          expr: sum by (job) (kvfleet_tenant_problems{reason="Unauthorized"}) > 0
+          expr: max by (job, tenant) (kvfleet_tenant_status{reason="Unauthorized"}) > 0
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $value }} tenants do not accept kvfleet's credential."
+            summary: "{{ or $labels.tenant `A tenant` }} does not accept kvfleet's credential."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
         - alert: KvfleetKubeconfigNotReplaced
-          expr: sum by (job) (kvfleet_tenant_problems{state="engaged", reason=~"KubeconfigRefused|KubeconfigMissing|ConnectionFailed"}) > 0
+          expr: max by (job, tenant) (kvfleet_tenant_status{state="engaged", reason=~"KubeconfigRefused|KubeconfigMissing|ConnectionFailed"}) > 0
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $value }} tenants are served with an earlier kubeconfig, which a restart will lose."
+            summary: "{{ or $labels.tenant `A tenant` }} is served with an earlier kubeconfig, which a restart will lose."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkubeconfignotreplaced
         - alert: KvfleetContested
-          expr: sum by (job) (kvfleet_tenant_problems{reason="Contested"}) > 0
+          expr: max by (job, tenant) (kvfleet_tenant_status{reason="Contested"}) > 0
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "Something else serves the objects of {{ $value }} tenants too."
+            summary: "{{ or $labels.tenant `A tenant` }} has objects that something else serves too."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetcontested
         - alert: KvfleetKCCMReturned
-          expr: sum by (job) (kvfleet_tenant_problems{reason="KCCMReturned"}) > 0
+          expr: max by (job, tenant) (kvfleet_tenant_status{reason="KCCMReturned"}) > 0
           for: 1m
           labels: {severity: critical}
           annotations:
-            summary: "cloud-provider-kubevirt runs again in {{ $value }} tenants that kvfleet had taken over."
+            summary: "{{ or $labels.tenant `A tenant` }} was taken over by kvfleet, but its cloud-provider-kubevirt runs again."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetkccmreturned
         - alert: KvfleetTenantUnreachable
           expr: max by (job, tenant) (kvfleet_tenant_staleness_seconds) > 300
           labels: {severity: warning}
           annotations:
-            summary: "Tenant {{ $labels.tenant }} has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
+            summary: "{{ or $labels.tenant `A tenant` }} has been out of reach for over 5 minutes, so its endpoints do not follow its pods."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunreachable
         - alert: KvfleetTenantRefused
-          expr: sum by (job) (kvfleet_tenants{state="refused"}) > 0
+          expr: max by (job, tenant, reason) (kvfleet_tenant_status{state="refused"}) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $value }} tenants have a bad kubeconfig or are over a limit."
+            summary: "{{ or $labels.tenant `A tenant` }} is refused: {{ $labels.reason }}."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantrefused
         - alert: KvfleetTenantThrottled
           expr: max by (job, tenant) (kvfleet_tenant_throttled) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "Tenant {{ $labels.tenant }} changes faster than its write limit allows."
+            summary: "{{ or $labels.tenant `A tenant` }} changes faster than its write limit allows."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantthrottled
         - alert: KvfleetServicesPending
-          expr: sum by (job) (kvfleet_services{state="pending"}) > 0
+          expr: sum by (job, tenant) (kvfleet_tenant_services_pending) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $value }} Services wait for an address."
+            summary: "{{ or $labels.tenant `A tenant` }} has Services that wait for an address ({{ $value }})."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicespending
         - alert: KvfleetServicesDark
-          expr: sum by (job) (kvfleet_services_without_endpoints{pods="ready"}) > 0
+          expr: sum by (job, tenant) (kvfleet_tenant_services_dark) > 0
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $value }} Services have ready pods, but their address leads to none. See kvfleet services --problems."
+            summary: "{{ or $labels.tenant `A tenant` }} has Services whose address leads to none of their ready pods ({{ $value }}). See kvfleet services --problems."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
         - alert: KvfleetWritesFailing
           expr: |
