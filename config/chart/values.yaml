@@ -1,4 +1,4 @@
-# No image is published: build and push one, as docs/install.md shows, and name it here.
+# The packaged chart of a release names that release's image here.
 image: kvfleet:dev
 imagePullSecrets: []
 
@@ -9,6 +9,10 @@ replicas: 2
 
 # The --config file, described in docs/configuration.md. apiVersion and kind may be left out.
 config: {}
+
+crds:
+  # Install and upgrade the CRDs. An uninstall always keeps them. Turn this off if something else applies them.
+  install: true
 
 # Serve only these namespaces, with Roles in place of the ClusterRole. Empty serves all.
 namespaces: []
@@ -22,7 +26,8 @@ extraVolumeMounts: []
 
 metrics:
   # Serve HTTPS, to callers bound to the ClusterRole <instance>-metrics-reader.
-  secure: false
+  # If false, metrics are plain HTTP and name no tenant.
+  secure: true
   serviceMonitor:
     enabled: false
     # Labels that your Prometheus selects ServiceMonitors by.
@@ -46,6 +51,8 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# Empty spreads the replicas evenly over the nodes.
+topologySpreadConstraints: []
 podAnnotations: {}
 # These cannot replace the two labels that the Deployment selects by.
 podLabels: {}

@@ -4,7 +4,7 @@ metadata:
   name: kvfleet
 spec:
   replicas: 2
-  # A Pod that refuses a new config never gets ready, so the old Pods go on serving.
+  # An old Pod goes on serving until a new one is ready.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
@@ -15,10 +15,12 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      # Replicas are spread evenly over the nodes, not counting the tainted and cordoned ones.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
           labelSelector:
             matchLabels: {app.kubernetes.io/name: kvfleet}
           matchLabelKeys: [pod-template-hash]
@@ -28,6 +30,7 @@ spec:
           args:
             - run
             - --config=/etc/kvfleet/config.yaml
+            - --metrics-secure
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: probes, containerPort: 8081}

@@ -1,5 +1,5 @@
-# kvfleet confined to some namespaces, with Roles only. team-a and team-b are examples: give each
-# of yours a folder like theirs, and list it both under resources and in --namespaces.
+# kvfleet confined to some namespaces, with Roles in place of its ClusterRole. team-a and team-b are
+# examples: give each of yours a folder like theirs, and list it both under resources and in --namespaces.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:

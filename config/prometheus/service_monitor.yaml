@@ -15,3 +15,8 @@ spec:
       app.kubernetes.io/instance: kvfleet
   endpoints:
     - port: metrics
+      scheme: https
+      authorization:
+        credentials: {name: kvfleet-scraper, key: token}
+      # With no --metrics-cert-dir each Pod signs its own certificate, which nothing can verify.
+      tlsConfig: {insecureSkipVerify: true}

@@ -57,7 +57,8 @@ func (r *release) helm(ctx context.Context, t *testing.T, args ...string) {
 func (r *release) install(t *testing.T, policy string) {
 	values := filepath.Join(t.TempDir(), "values.yaml")
 	must(t, os.WriteFile(values, fmt.Appendf(nil, chartValues, *kvfleetImage, r.name, policy), 0o600))
-	r.helm(interrupted, t, "upgrade", "--install", r.name, "config/chart", "--values", values, "--skip-crds", "--wait")
+	r.helm(interrupted, t, "upgrade", "--install", r.name, "config/chart", "--values", values,
+		"--set=crds.install=false", "--wait")
 	await(t, "kvfleet's old Pod to go", func() error { return lab.Equal("Pods", len(r.pods()), 1) })
 }
 

@@ -33,12 +33,17 @@ spec:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ toJson . }}
+        {{- else }}
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
           labelSelector:
             matchLabels: {{ include "kvfleet.labels" . }}
           matchLabelKeys: [pod-template-hash]
+        {{- end }}
       containers:
         - name: kvfleet
           image: {{ quote .Values.image }}

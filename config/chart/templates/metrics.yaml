@@ -25,7 +25,8 @@ spec:
     - port: metrics
       {{- if .Values.metrics.secure }}
       scheme: https
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      authorization:
+        credentials: {name: {{ .Values.instance }}-scraper, key: token}
       tlsConfig: {{ $monitor.tlsConfig | default (dict "insecureSkipVerify" true) | toJson }}
       {{- end }}
 {{- end }}
