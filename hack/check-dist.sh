@@ -12,7 +12,7 @@ git clone --quiet "file://$PWD" "$work/clone"
 	make dist VERSION=v0.0.0-check DIST_PLATFORMS="$(go env GOOS)/$(go env GOARCH)"
 	(cd dist && shasum -a 256 --check checksums.txt)
 	mkdir "$work/archive"
-	tar -xzf dist/*.tar.gz -C "$work/archive" --strip-components=1
+	tar -xzf dist/*"_$(go env GOARCH).tar.gz" -C "$work/archive" --strip-components=1
 	GOBIN=$work/installed go install ./cmd/kvfleet
 )
 rm -rf "$work/clone"

@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
-# Prints the path of helm, kustomize or promtool: the one on PATH, else one that it installs once.
+# Prints the path of a tool: the one on PATH, else one that it installs once.
 set -euo pipefail
 
 name=${1:-}
 case $name in
 helm) conda_package=kubernetes-helm=4.2.0 go_package=helm.sh/helm/v4/cmd/helm@v4.2.4 ;;
 kustomize) conda_package=kustomize=5.8.1 go_package=sigs.k8s.io/kustomize/kustomize/v5@v5.8.1 ;;
+actionlint) conda_package=actionlint=1.7.12 go_package=github.com/rhysd/actionlint/cmd/actionlint@v1.7.12 ;;
+syft) conda_package=syft=1.44.0 go_package=github.com/anchore/syft/cmd/syft@v1.44.0 ;;
+cosign) conda_package=cosign=3.0.4 go_package=github.com/sigstore/cosign/v3/cmd/cosign@v3.0.4 ;;
 promtool) ;;
 *)
-	echo "usage: $0 helm|kustomize|promtool" >&2
+	echo "usage: $0 helm|kustomize|actionlint|syft|cosign|promtool" >&2
 	exit 2
 	;;
 esac
@@ -34,7 +37,7 @@ if [[ $name == promtool ]]; then
 elif conda=$(command -v micromamba || command -v conda); then
 	"$conda" create --quiet --yes --prefix "$work/usr" --override-channels --channel conda-forge "$conda_package" >&2
 else
-	GOFLAGS= GOBIN=$work/usr/bin go install "$go_package"
+	GOFLAGS='' GOBIN=$work/usr/bin go install "$go_package"
 fi
 cp "usr/bin/$name" . # conda makes hard links, and mv refuses to put one over another
 mv "$name" "$prefix/bin/"

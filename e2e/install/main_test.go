@@ -1,4 +1,4 @@
-// Package install tests what ships in config/: the manifests, the chart, the alerts and the dashboard.
+// Package install tests what a release holds: the image, the manifests, the chart, the alerts and the dashboard.
 package install
 
 import (

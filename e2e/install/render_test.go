@@ -1,9 +1,11 @@
 package install
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,10 +26,11 @@ import (
 // manifests is a stream of YAML documents.
 type manifests string
 
-// objects are unstructured, since the Prometheus Operator's kinds have no Go type here.
+// objects returns unstructured objects, since the Prometheus Operator's kinds have no Go type here.
 func (m manifests) objects(t *testing.T) (objects []*unstructured.Unstructured) {
 	t.Helper()
-	for documents := yaml.NewYAMLToJSONDecoder(strings.NewReader(string(m))); ; {
+	documents := yaml.NewYAMLToJSONDecoder(strings.NewReader(string(m)))
+	for {
 		object := &unstructured.Unstructured{}
 		err := documents.Decode(object)
 		if errors.Is(err, io.EOF) {
@@ -73,16 +76,18 @@ func chartArgs(t *testing.T, values string) []string {
 
 func helm(t *testing.T, values string) manifests {
 	t.Helper()
-	return manifests(run(t, tool(t, "helm"), append([]string{"template", "--include-crds", "--namespace", lab.SystemNamespace}, chartArgs(t, values)...)...))
+	args := append([]string{"template", "--no-hooks", "--namespace", lab.SystemNamespace}, chartArgs(t, values)...)
+	return manifests(run(t, tool(t, "helm"), args...))
 }
 
-// byIdentity returns the objects without what may differ: how a role groups its rules, the labels of
-// the CRD, which Helm does not render, and the Namespace, which Helm leaves to its caller.
+// byIdentity returns the objects by kind and name, without what may differ between the chart and kustomize:
+// how a role groups its rules, the CRDs' labels and annotations, and the Namespace, which no chart holds.
 func (m manifests) byIdentity(t *testing.T) map[string]map[string]any {
 	result := map[string]map[string]any{}
 	for _, object := range m.objects(t) {
 		if object.GetKind() == "CustomResourceDefinition" {
 			object.SetLabels(nil)
+			object.SetAnnotations(nil)
 		}
 		if strings.HasSuffix(object.GetKind(), "Role") {
 			object.Object["rules"] = grants(typed[rbacv1.ClusterRole](t, object).Rules)
@@ -115,7 +120,7 @@ func TestChartAndKustomizeGiveTheSameObjects(t *testing.T) {
 			"{resources: [config/default], components: [config/prometheus]}",
 			"metrics: {serviceMonitor: {enabled: true}}",
 		},
-		"scraped over HTTPS": {
+		"with the component secure-metrics": {
 			"{resources: [config/default], components: [config/prometheus, config/secure-metrics]}",
 			"metrics: {secure: true, serviceMonitor: {enabled: true}}",
 		},
@@ -141,7 +146,8 @@ func TestChartHasTheSameAlerts(t *testing.T) {
 		Spec ruleFile `json:"spec"`
 	}
 	want := find[prometheusRule](t, kustomize(t, "resources: [config/monitoring]"), "PrometheusRule")
-	got := find[prometheusRule](t, helm(t, "metrics: {prometheusRule: {enabled: true, labels: {release: prom}}}"), "PrometheusRule")
+	chart := helm(t, "metrics: {prometheusRule: {enabled: true, labels: {release: prom}}}")
+	got := find[prometheusRule](t, chart, "PrometheusRule")
 	if diff := cmp.Diff(want.Spec, got.Spec); diff != "" {
 		t.Errorf("run `make generate-chart`; -kustomize +chart:\n%s", diff)
 	}
@@ -162,14 +168,19 @@ func TestOnlyAChangeThatNeedsARestartRollsThePods(t *testing.T) {
 		"policy in kustomize": {kustomize(t, "resources: [config/default]"), kustomize(t, `
 resources: [config/default]
 configMapGenerator:
-  - {name: kvfleet-config, namespace: kvfleet-system, behavior: replace, files: [config.yaml=config/samples/cozystack.yaml]}`), false},
+  - name: kvfleet-config
+    namespace: kvfleet-system
+    behavior: replace
+    files: [config.yaml=config/samples/cozystack.yaml]`), false},
 	} {
-		before, after := find[appsv1.Deployment](t, test.before, "Deployment").Spec.Template, find[appsv1.Deployment](t, test.after, "Deployment").Spec.Template
+		before := find[appsv1.Deployment](t, test.before, "Deployment").Spec.Template
+		after := find[appsv1.Deployment](t, test.after, "Deployment").Spec.Template
 		if diff := cmp.Diff(before, after); (diff != "") != test.rolls {
 			t.Errorf("%s: want a new Pod template: %v, got the difference %q", name, test.rolls, diff)
 		}
 		config := find[corev1.ConfigMap](t, test.after, "ConfigMap")
-		if config.Name != after.Spec.Volumes[0].ConfigMap.Name || cmp.Equal(config.Data, find[corev1.ConfigMap](t, test.before, "ConfigMap").Data) {
+		unchanged := cmp.Equal(config.Data, find[corev1.ConfigMap](t, test.before, "ConfigMap").Data)
+		if unchanged || config.Name != after.Spec.Volumes[0].ConfigMap.Name {
 			t.Errorf("%s: the Pods do not mount the new config, which is in %s", name, config.Name)
 		}
 	}
@@ -183,6 +194,10 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"namespaces: [Team_A]":    "namespaces",
 		"config: {default: {}}":   "default",
 		"metrics: {secured: yes}": "secured",
+
+		"config: {defaults: {services: {maxLoadbalancers: 1}}}":          "maxLoadbalancers",
+		"config: {defaults: {services: {maxLoadBalancers: -1}}}":         "maxLoadBalancers",
+		"config: {overrides: [{tenant: a/b, policy: {takeover: soon}}]}": "takeover",
 	} {
 		_, err := output(t.Context(), tool(t, "helm"), append([]string{"template"}, chartArgs(t, values)...)...)
 		if err == nil || !strings.Contains(err.Error(), "schema") || !strings.Contains(err.Error(), named) {
@@ -191,11 +206,28 @@ func TestChartRefusesBadValues(t *testing.T) {
 	}
 }
 
-func TestInstallYAMLNamesTheImage(t *testing.T) {
+func TestChartHasTheSchemaOfTheConfigFile(t *testing.T) {
 	t.Parallel()
-	const image = "example.com:5000/kvfleet:v1"
-	deployment := find[appsv1.Deployment](t, manifests(run(t, "hack/manifests.sh", image)), "Deployment")
-	if got := deployment.Spec.Template.Spec.Containers[0].Image; got != image {
-		t.Errorf("the image is %s, want %s", got, image)
+	type schema struct{ Properties map[string]any }
+	var file schema
+	var values struct{ Definitions struct{ Config schema } }
+	must(t, json.Unmarshal(readFile(t, "config/config.schema.json"), &file))
+	must(t, json.Unmarshal(readFile(t, "config/chart/values.schema.json"), &values))
+	if diff := cmp.Diff(file, values.Definitions.Config); diff != "" {
+		t.Errorf("run `make generate-chart`; -config file +chart:\n%s", diff)
+	}
+}
+
+func TestChartTakesEveryKeyAndEverySample(t *testing.T) {
+	t.Parallel()
+	files, err := fs.Glob(os.DirFS(root), "config/samples/*.yaml")
+	must(t, err)
+	for _, file := range append(files, "internal/policy/testdata/every-key.yaml") {
+		want, err := yaml.ToJSON(readFile(t, file))
+		must(t, err)
+		config := find[corev1.ConfigMap](t, helm(t, fmt.Sprintf(`{"config": %s}`, want)), "ConfigMap")
+		got, err := yaml.ToJSON([]byte(config.Data["config.yaml"]))
+		must(t, err)
+		must(t, lab.Equal(file, string(got), string(want)))
 	}
 }

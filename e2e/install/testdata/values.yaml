@@ -18,3 +18,5 @@ affinity:
   podAntiAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {team: platform}}}
+topologySpreadConstraints:
+  - {topologyKey: example.com/rack, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
