@@ -15,10 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -38,12 +40,12 @@ func Host(index int) string { return fmt.Sprintf("host-%d", index%Hosts+1) }
 func Zone(host string) string { return "zone-of-" + host }
 
 func (s *Server) installInfra() error {
-	crds, err := s.lab.readManifests("e2e/internal/lab/crds/kubevirt.io_virtualmachineinstances.yaml", "e2e/internal/lab/crds/kubevirt.io_virtualmachines.yaml")
-	if err != nil {
+	const kubeVirt = "e2e/internal/lab/crds/kubevirt.io_"
+	if err := s.installCRDs(kubeVirt+"virtualmachineinstances.yaml", kubeVirt+"virtualmachines.yaml"); err != nil {
 		return err
 	}
-	for _, crd := range crds {
-		if err := s.installCRD(crd.(*apiextensionsv1.CustomResourceDefinition)); err != nil {
+	if !s.lab.options.WithoutReports {
+		if err := s.InstallTenantReports(); err != nil {
 			return err
 		}
 	}
@@ -82,6 +84,47 @@ func (s *Server) installClusterAPICRD(resource string, only []string) error {
 		crd.Spec.Versions[len(crd.Spec.Versions)-1].Storage = true
 	}
 	return s.installCRD(crd)
+}
+
+func (s *Server) installCRDs(paths ...string) error {
+	crds, err := s.lab.readManifests(paths...)
+	if err != nil {
+		return err
+	}
+	for _, crd := range crds {
+		if err := s.installCRD(crd.(*apiextensionsv1.CustomResourceDefinition)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Apply creates or replaces the objects in some files, as an operator's `kubectl apply` does.
+func (s *Server) Apply(paths ...string) error {
+	objects, err := s.lab.readManifests(paths...)
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.createOrReplace(object) })
+		if err != nil {
+			return fmt.Errorf("applying %T %s: %w", object, object.GetName(), err)
+		}
+	}
+	return nil
+}
+
+func (s *Server) createOrReplace(object client.Object) error {
+	stored := object.DeepCopyObject().(client.Object)
+	err := s.Get(s.lab.ctx, client.ObjectKeyFromObject(object), stored)
+	if apierrors.IsNotFound(err) {
+		return s.Create(s.lab.ctx, object)
+	}
+	if err != nil {
+		return err
+	}
+	object.SetResourceVersion(stored.GetResourceVersion())
+	return s.Update(s.lab.ctx, object)
 }
 
 func (s *Server) installCRD(crd *apiextensionsv1.CustomResourceDefinition) error {

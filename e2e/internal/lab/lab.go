@@ -42,6 +42,8 @@ type Options struct {
 	NoAllocator bool
 	// NoClusterAPI leaves the Cluster CRD for InstallClusterAPI, and the Machine CRD for InstallMachines.
 	NoClusterAPI bool
+	// WithoutReports leaves the TenantReport CRD for InstallTenantReports.
+	WithoutReports bool
 	// OwnInfraEtcd gives the infra cluster an etcd that no tenant shares, so that it can be restored.
 	OwnInfraEtcd bool
 	// Roles is the file with kvfleet's roles in the infra cluster; config/rbac/role.yaml by default.

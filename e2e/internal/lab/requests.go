@@ -65,8 +65,11 @@ func (rs Requests) Without(resources ...string) Requests {
 	return rs.Where(func(r Request) bool { return !slices.Contains(resources, r.Resource) })
 }
 
-// Unscheduled leaves out what comes by the clock: Leases, and the look for a TenantPolicy CRD that the lab lacks.
-func (rs Requests) Unscheduled() Requests { return rs.Without("leases", "tenantpolicies") }
+// Unscheduled leaves out the requests that a timer sends: those for Leases and TenantReports, and the
+// look for a TenantPolicy CRD that the lab lacks.
+func (rs Requests) Unscheduled() Requests {
+	return rs.Without("leases", "tenantpolicies", "tenantreports", "tenantreports/status")
+}
 
 // Reads returns the gets and lists.
 func (rs Requests) Reads() Requests { return rs.Where(Request.IsRead) }

@@ -3,17 +3,16 @@ package lab
 import (
 	"os"
 	"path/filepath"
-
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
 // InstallTenantPolicies installs the shipped CRD. The fleets of a Lab share its objects.
 func (s *Server) InstallTenantPolicies() error {
-	objects, err := s.lab.readManifests("config/crd/kvfleet.io_tenantpolicies.yaml")
-	if err != nil {
-		return err
-	}
-	return s.installCRD(objects[0].(*apiextensionsv1.CustomResourceDefinition))
+	return s.installCRDs("config/crd/kvfleet.io_tenantpolicies.yaml")
+}
+
+// InstallTenantReports installs the shipped CRD.
+func (s *Server) InstallTenantReports() error {
+	return s.installCRDs("config/crd/kvfleet.io_tenantreports.yaml")
 }
 
 // MountedConfig is a config file that changes as a mounted ConfigMap does: the file is a symbolic link
