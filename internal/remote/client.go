@@ -16,16 +16,16 @@ import (
 	"github.com/kvfleet/kvfleet/internal/kube"
 )
 
-// A cluster.Cluster with its codecs and REST clients takes 15 KiB, and all that differs between
-// tenants is where a request goes. So they share one, and each request's context names its tenant.
-
+// connectionKey is the context key of the Connection that a request is for.
 type connectionKey struct{}
 
+// sharedCluster is the one cluster.Cluster that all connections use. One with its codecs and REST clients
+// takes 15 KiB, and tenants differ only in where a request goes, which the request's context says.
 var sharedCluster = sync.OnceValues(func() (cluster.Cluster, error) {
 	// The queues pace the writes, so the client has no rate limit to wait on.
 	config := &rest.Config{Host: "https://tenant", QPS: -1, WarningHandlerWithContext: rest.NoWarnings{}}
 	return cluster.New(config, func(o *cluster.Options) {
-		o.HTTPClient = newHTTPClient(kube.ReportRetryAfter(singleObjects(kube.RoundTripper(toTenant))))
+		o.HTTPClient = newHTTPClient(kube.ReportRetryAfter(limitResponses(kube.RoundTripper(sendToTenant))))
 		o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return kube.Mapper, nil }
 		o.Cache.ReaderFailOnMissingInformer = true
 		o.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
@@ -35,7 +35,8 @@ var sharedCluster = sync.OnceValues(func() (cluster.Cluster, error) {
 	})
 })
 
-func toTenant(request *http.Request) (*http.Response, error) {
+// sendToTenant sends a request of sharedCluster through the Connection in its context.
+func sendToTenant(request *http.Request) (*http.Response, error) {
 	c, named := request.Context().Value(connectionKey{}).(*Connection)
 	if !named {
 		return nil, errors.New("a tenant is reached only through its connection's GetClient")
@@ -51,52 +52,57 @@ func toTenant(request *http.Request) (*http.Response, error) {
 	return c.send(request)
 }
 
-// GetClient returns a client that reads live.
+// GetClient returns a client that reads from the server, not from the cache.
 func (c *Connection) GetClient() client.Client { return tenantClient{c.Cluster.GetClient(), c} }
 
 // GetAPIReader is GetClient.
 func (c *Connection) GetAPIReader() client.Reader { return c.GetClient() }
 
-func (c *Connection) address(ctx context.Context) context.Context {
+// bind returns a context whose requests go to this tenant.
+func (c *Connection) bind(ctx context.Context) context.Context {
 	return context.WithValue(ctx, connectionKey{}, c)
 }
 
-// tenantClient addresses each request of the shared client to one tenant.
+// tenantClient sends each request of the shared client to one tenant.
 type tenantClient struct {
 	client.Client
 	conn *Connection
 }
 
-func (t tenantClient) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	return t.Client.Get(t.conn.address(ctx), key, obj, opts...)
+func (t tenantClient) Get(
+	ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption,
+) error {
+	return t.Client.Get(t.conn.bind(ctx), key, obj, opts...)
 }
 
 func (t tenantClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	return t.Client.List(t.conn.address(ctx), list, opts...)
+	return t.Client.List(t.conn.bind(ctx), list, opts...)
 }
 
 func (t tenantClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
-	return t.Client.Apply(t.conn.address(ctx), obj, opts...)
+	return t.Client.Apply(t.conn.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
-	return t.Client.Create(t.conn.address(ctx), obj, opts...)
+	return t.Client.Create(t.conn.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
-	return t.Client.Update(t.conn.address(ctx), obj, opts...)
+	return t.Client.Update(t.conn.bind(ctx), obj, opts...)
 }
 
-func (t tenantClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
-	return t.Client.Patch(t.conn.address(ctx), obj, patch, opts...)
+func (t tenantClient) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption,
+) error {
+	return t.Client.Patch(t.conn.bind(ctx), obj, patch, opts...)
 }
 
 func (t tenantClient) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	return t.Client.Delete(t.conn.address(ctx), obj, opts...)
+	return t.Client.Delete(t.conn.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	return t.Client.DeleteAllOf(t.conn.address(ctx), obj, opts...)
+	return t.Client.DeleteAllOf(t.conn.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Status() client.SubResourceWriter { return t.SubResource("status") }
@@ -111,21 +117,29 @@ type subResourceClient struct {
 }
 
 func (s subResourceClient) Get(ctx context.Context, obj, sub client.Object, opts ...client.SubResourceGetOption) error {
-	return s.shared.Get(s.conn.address(ctx), obj, sub, opts...)
+	return s.shared.Get(s.conn.bind(ctx), obj, sub, opts...)
 }
 
-func (s subResourceClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
-	return s.shared.Apply(s.conn.address(ctx), obj, opts...)
+func (s subResourceClient) Apply(
+	ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption,
+) error {
+	return s.shared.Apply(s.conn.bind(ctx), obj, opts...)
 }
 
-func (s subResourceClient) Create(ctx context.Context, obj, sub client.Object, opts ...client.SubResourceCreateOption) error {
-	return s.shared.Create(s.conn.address(ctx), obj, sub, opts...)
+func (s subResourceClient) Create(
+	ctx context.Context, obj, sub client.Object, opts ...client.SubResourceCreateOption,
+) error {
+	return s.shared.Create(s.conn.bind(ctx), obj, sub, opts...)
 }
 
-func (s subResourceClient) Update(ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption) error {
-	return s.shared.Update(s.conn.address(ctx), obj, opts...)
+func (s subResourceClient) Update(
+	ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption,
+) error {
+	return s.shared.Update(s.conn.bind(ctx), obj, opts...)
 }
 
-func (s subResourceClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
-	return s.shared.Patch(s.conn.address(ctx), obj, patch, opts...)
+func (s subResourceClient) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption,
+) error {
+	return s.shared.Patch(s.conn.bind(ctx), obj, patch, opts...)
 }

@@ -1,5 +1,6 @@
-// Package remote connects to one tenant's API server, which is not trusted: whatever it answers or
-// withholds, a connection takes bounded memory and time, and then is either current or closed.
+// Package remote connects to one tenant's API server, which is not trusted. Whatever the server sends or
+// withholds, a connection takes bounded memory and time. Its cache is either current, or the connection
+// is closed: unlike an informer, it never serves stale objects while it retries.
 package remote
 
 import (
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
+	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/watchdog"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -29,27 +31,56 @@ import (
 )
 
 const (
-	// syncTimeout bounds all of the lists together.
+	// syncTimeout bounds the first lists of a connection together, and each later list.
 	syncTimeout = 2 * time.Minute
-	// A tenant is read no faster than this, so that a flood takes a small share of one core. Each
-	// object and each request counts as some bytes more.
+	// A tenant is read no faster than this, so that a flood takes only a small share of one core.
 	bytesPerSecond, byteBurst = 8 << 20, 16 << 20
-	objectCost, requestCost   = 2 << 10, 128 << 10
+	// Each object and each request counts as this many bytes more, for the work that it causes.
+	objectCost, requestCost = 2 << 10, 128 << 10
+
+	userAgent = "kvfleet"
 )
 
 var (
-	// ErrLeaseUnreadable says that the tenant answers, but not about its cloud controller's Lease.
+	// ErrLimit says that a tenant has exceeded one of its limits.
+	ErrLimit = errors.New("over a limit")
+	// ErrLeaseUnreadable says that the tenant answers, but its cloud controller's Lease cannot be read.
 	ErrLeaseUnreadable = errors.New("cannot tell whether another cloud controller runs")
 	// ErrRestored says that the tenant's resource versions went back, so that it must be read again.
-	ErrRestored     = errors.New("the server's resource versions went back, as after a restore from a backup")
+	ErrRestored = reflector.ErrRestored
+
 	errClosed       = errors.New("closed")
-	errUnauthorized = apierrors.NewUnauthorized("401 Unauthorized: the server does not accept the kubeconfig's credential")
+	errUnauthorized = apierrors.NewUnauthorized(
+		"401 Unauthorized: the server does not accept the kubeconfig's credential")
 )
 
-const userAgent = "kvfleet"
+// The resources that a connection watches.
+var (
+	serviceResource = &resource{
+		kind:      "Service",
+		path:      "/api/v1/services",
+		newObject: func() apiObject { return &corev1.Service{} },
+	}
+	nodeResource = &resource{
+		kind:      "Node",
+		path:      "/api/v1/nodes",
+		newObject: func() apiObject { return &corev1.Node{} },
+	}
+	endpointSliceResource = &resource{
+		kind:      "EndpointSlice",
+		path:      "/apis/discovery.k8s.io/v1/endpointslices",
+		newObject: func() apiObject { return &discoveryv1.EndpointSlice{} },
+	}
+	leaseResource = &resource{
+		kind:          "Lease",
+		path:          "/apis/coordination.k8s.io/v1/namespaces/" + names.KCCMLease.Namespace + "/leases",
+		fieldSelector: "metadata.name=" + names.KCCMLease.Name,
+		newObject:     func() apiObject { return &coordinationv1.Lease{} },
+	}
+)
 
-// Connection is a synced cache of one tenant and a client of it. It is the cluster.Cluster that
-// multicluster-runtime engages. Its GetClient reads live; what is cached is read through Cache.
+// Connection is a synced cache of one tenant, and a client for that tenant. It is the cluster.Cluster that
+// multicluster-runtime engages. GetClient reads from the server, and Cache has what is cached.
 type Connection struct {
 	cluster.Cluster
 	Cache
@@ -58,45 +89,64 @@ type Connection struct {
 
 	server    string
 	transport http.RoundTripper
-	// header has the credential. All reads share it, and it is never changed.
-	header http.Header
-	pacer  *rate.Limiter
-	held   atomic.Int64
-	// answered is set once the server has answered a read.
+	// header has the credential. All lists and watches share it, so it is never modified.
+	header      http.Header
+	readLimiter *rate.Limiter
+	// answered is set once a list or watch request has succeeded.
 	answered atomic.Bool
-	// followed are the streams behind Cache.
-	followed []syncer
-	ctx      context.Context
-	close    context.CancelCauseFunc
+
+	// cachedBytes estimates the memory that Cache takes.
+	cachedBytes atomic.Int64
+	memory      *memoryAccount
+	// reflectors fill Cache.
+	reflectors []*reflector.Reflector
+
+	ctx   context.Context
+	close context.CancelCauseFunc
 }
 
 // Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is
 // closed. withLease adds the Lease of the tenant's own cloud controller manager to the cache.
-func Connect(ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, withLease bool) (*Connection, error) {
+func Connect(
+	ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, withLease bool,
+) (*Connection, error) {
 	settings := SettingsOf(rules)
-	through, closeTransport, err := newTransport(config, settings.allowedCIDRs)
+	transport, closeTransport, err := newTransport(config, settings.allowedCIDRs)
 	if err != nil {
 		return nil, err
 	}
-	c := &Connection{Tenant: id, Settings: settings, server: strings.TrimSuffix(config.Host, "/"), transport: through}
-	c.header = http.Header{"Accept": {runtime.ContentTypeProtobuf}, "User-Agent": {userAgent}}
+	c := &Connection{
+		Tenant:    id,
+		Settings:  settings,
+		server:    strings.TrimSuffix(config.Host, "/"),
+		transport: transport,
+		header:    http.Header{"Accept": {runtime.ContentTypeProtobuf}, "User-Agent": {userAgent}},
+	}
 	if config.BearerToken != "" {
 		c.header.Set("Authorization", "Bearer "+config.BearerToken)
 	}
-	if err := c.open(ctx, closeTransport, withLease); err != nil {
+	if err := c.open(ctx, processBudget, closeTransport, withLease); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Connection) open(ctx context.Context, closeTransport func(), withLease bool) (err error) {
-	c.Cache, c.pacer = NewCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
+func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransport func(), withLease bool) error {
+	c.Cache, c.readLimiter = NewCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
 	c.ctx, c.close = context.WithCancelCause(ctx)
-	context.AfterFunc(c.ctx, closeTransport)
+	c.memory = budget.open(c.Tenant, c.close)
+	context.AfterFunc(c.ctx, func() {
+		c.memory.close()
+		closeTransport()
+	})
 
-	deadline := time.AfterFunc(syncTimeout, func() { c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled)) })
+	deadline := time.AfterFunc(syncTimeout, func() {
+		c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled))
+	})
 	defer deadline.Stop()
-	if err = metrics.Contain(func() error { return c.sync(withLease) }); err == nil {
+	err := metrics.Contain(func() error { return c.sync(withLease) })
+	if err == nil {
+		c.memory.synced()
 		c.Cluster, err = sharedCluster()
 	}
 	if err != nil {
@@ -105,92 +155,85 @@ func (c *Connection) open(ctx context.Context, closeTransport func(), withLease 
 	return c.Err()
 }
 
-// sync goes through the resources one by one, so that they share the first request's connection.
+// sync starts the reflectors one after the other, so that they share the first request's TCP connection.
 func (c *Connection) sync(withLease bool) error {
-	for _, s := range []syncer{
-		&stream[corev1.Service, *corev1.Service, model.Service]{
-			conn: c, kind: "Service", plural: "Services", path: "/api/v1/services",
-			store: c.Services, limit: c.Settings.services, read: model.NewService, weigh: weighService,
-		},
-		&stream[corev1.Node, *corev1.Node, model.Node]{
-			conn: c, kind: "Node", plural: "Nodes", path: "/api/v1/nodes",
-			store: c.Nodes, limit: c.Settings.nodes, weigh: weighNode,
-			read: func(node *corev1.Node) *model.Node { return model.NewNode(node, c.Settings.nodeLabels) },
-		},
-		&stream[discoveryv1.EndpointSlice, *discoveryv1.EndpointSlice, model.Pods]{
-			conn: c, kind: "EndpointSlice", plural: "EndpointSlices", path: "/apis/discovery.k8s.io/v1/endpointslices",
-			store: c.Pods, limit: c.Settings.endpointSlices, read: model.NewPods, weigh: weighPods,
-		},
-	} {
-		if err := c.start(s, nil); err != nil {
+	services := newReflector(c, serviceResource, &limitedSink[*corev1.Service, model.Service]{
+		store: c.Services, maxObjects: c.Settings.services, transform: model.NewService, weigh: weighService,
+	})
+	nodes := newReflector(c, nodeResource, &limitedSink[*corev1.Node, model.Node]{
+		store: c.Nodes, maxObjects: c.Settings.nodes, transform: c.readNode, weigh: weighNode,
+	})
+	pods := newReflector(c, endpointSliceResource, &limitedSink[*discoveryv1.EndpointSlice, model.Pods]{
+		store: c.Pods, maxObjects: c.Settings.endpointSlices, transform: model.NewPods, weigh: weighPods,
+	})
+	for _, r := range []*reflector.Reflector{services, nodes, pods} {
+		if err := c.start(r); err != nil {
 			return err
 		}
 	}
 	if !withLease {
 		return nil
 	}
-	return c.start(&stream[coordinationv1.Lease, *coordinationv1.Lease, Lease]{
-		conn: c, kind: "Lease", plural: "Leases", fields: "metadata.name=" + names.KCCMLease.Name,
-		path:  "/apis/coordination.k8s.io/v1/namespaces/" + names.KCCMLease.Namespace + "/leases",
-		store: c.Leases, limit: 1, read: c.readLease, weigh: func(*Lease) int { return 0 },
-	}, ErrLeaseUnreadable)
+	leases := newReflector(c, leaseResource, &limitedSink[*coordinationv1.Lease, Lease]{
+		store: c.Leases, maxObjects: 1, transform: c.readLease, weigh: func(*Lease) int { return 0 },
+	})
+	if err := c.start(leases); err != nil {
+		return fmt.Errorf("%w: %w", ErrLeaseUnreadable, err)
+	}
+	return nil
 }
 
-type syncer interface {
-	sync(context.Context) (follow func() error, err error)
-	// silent returns the resource's name if its watch is silent.
-	silent() string
-	lastVersion() string
-}
-
-// start syncs a stream and follows it from then on. A failure to sync is wrapped in as, unless nil.
-func (c *Connection) start(s syncer, as error) error {
-	follow, err := s.sync(c.ctx)
-	switch {
-	case err == nil:
-		c.followed = append(c.followed, s)
-		go func() { c.close(metrics.Contain(follow)) }()
-		return nil
-	case as != nil:
-		return fmt.Errorf("%w: %w", as, err)
-	default:
+// start lists a resource and opens its watch. From then on, any failure of the reflector closes the connection.
+func (c *Connection) start(r *reflector.Reflector) error {
+	if err := r.List(c.ctx); err != nil {
 		return err
 	}
+	if err := r.OpenWatch(c.ctx); err != nil {
+		return err
+	}
+	c.reflectors = append(c.reflectors, r)
+	go func() { c.close(metrics.Contain(func() error { return r.Run(c.ctx) })) }()
+	return nil
+}
+
+func (c *Connection) readNode(node *corev1.Node) *model.Node {
+	return model.NewNode(node, c.Settings.nodeLabels)
 }
 
 // Context ends when the connection does.
 func (c *Connection) Context() context.Context { return c.ctx }
 
-// Err says why the connection ended, or is nil.
+// Err returns why the connection ended, or nil.
 func (c *Connection) Err() error { return context.Cause(c.ctx) }
 
-// Silent returns the resources whose watch went silent and has no sound replacement yet. They are
-// listed again every half minute meanwhile.
+// Silent returns the resources whose watch has gone silent, while no later watch has been seen to work.
+// They are listed again every half minute meanwhile.
 func (c *Connection) Silent() (resources []string) {
-	for _, s := range c.followed {
-		if resource := s.silent(); resource != "" {
-			resources = append(resources, resource)
+	for _, r := range c.reflectors {
+		if r.Silent() {
+			resources = append(resources, r.Name)
 		}
 	}
 	return resources
 }
 
 // Version returns the latest resource version that the connection has seen, also after it has ended.
-// If a later connection starts at an older one, the server was restored.
+// If a later connection starts at an older one, the server was restored from a backup.
 func (c *Connection) Version() (latest string) {
-	for _, s := range c.followed {
-		if version := s.lastVersion(); latest == "" || watchdog.WentBack(version, latest) {
+	for _, r := range c.reflectors {
+		version := r.Version()
+		if latest == "" || watchdog.WentBack(version, latest) {
 			latest = version
 		}
 	}
 	return latest
 }
 
-// send ends the connection at any 401. A server checks the credential only when a request begins, so
+// send closes the connection at any 401. A server checks the credential only when a request begins, so
 // the open watches would hide that it has expired.
 func (c *Connection) send(request *http.Request) (*http.Response, error) {
 	if err := c.Err(); err != nil {
-		return nil, err // or the transport would dial again, and nothing would close that
+		return nil, err // the transport would dial again, and nothing would close the new socket
 	}
 	response, err := c.transport.RoundTrip(request)
 	if err != nil || response.StatusCode != http.StatusUnauthorized {
@@ -204,13 +247,15 @@ func (c *Connection) send(request *http.Request) (*http.Response, error) {
 // Close ends the watches and frees everything.
 func (c *Connection) Close() { c.close(errClosed) }
 
-// Refuse ends the connection of a tenant that has passed a limit which only the caller can see.
+// Refuse closes the connection of a tenant that has exceeded a limit which only the caller can see.
 func (c *Connection) Refuse(what string) { c.close(fmt.Errorf("%w: %s", ErrLimit, what)) }
 
-// charge books a change in the memory that the cache holds.
-func (c *Connection) charge(bytes int) error {
-	if c.held.Add(int64(bytes)) > c.Settings.cacheBytes {
+// addCachedBytes records a change in the size of Cache. It fails if the cache may not grow that much.
+func (c *Connection) addCachedBytes(bytes int) error {
+	total := c.cachedBytes.Add(int64(bytes))
+	if bytes > 0 && total > c.Settings.cacheBytes {
 		return fmt.Errorf("%w: its objects need more than limits.cacheBytes (%d)", ErrLimit, c.Settings.cacheBytes)
 	}
+	c.memory.add(int64(bytes))
 	return nil
 }

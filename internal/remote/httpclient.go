@@ -8,17 +8,18 @@ import (
 	"k8s.io/client-go/transport"
 )
 
-// NewHTTPClient returns a client for a configuration from ParseKubeconfig, for those who bring their own
-// cache. It follows no redirect and dials no link-local address. Its connections close when ctx ends.
+// NewHTTPClient returns a client for a configuration from ParseKubeconfig, for callers that have a
+// cache of their own. It follows no redirect and dials no link-local address. Its connections are closed
+// when ctx ends.
 func NewHTTPClient(ctx context.Context, config *rest.Config) (*http.Client, error) {
-	through, closeTransport, err := newTransport(config, nil)
+	roundTripper, closeTransport, err := newTransport(config, nil)
 	if err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, closeTransport)
-	through = transport.NewUserAgentRoundTripper(userAgent, through)
+	roundTripper = transport.NewUserAgentRoundTripper(userAgent, roundTripper)
 	if config.BearerToken != "" {
-		through = transport.NewBearerAuthRoundTripper(config.BearerToken, through)
+		roundTripper = transport.NewBearerAuthRoundTripper(config.BearerToken, roundTripper)
 	}
-	return newHTTPClient(through), nil
+	return newHTTPClient(roundTripper), nil
 }

@@ -25,7 +25,7 @@ func ParseKubeconfig(data []byte, rules policy.Kubeconfig) (*rest.Config, error)
 		return nil, fmt.Errorf("the kubeconfig sets %s, which is not allowed", field)
 	}
 	server, err := url.Parse(cluster.Server)
-	if err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || strings.ContainsAny(cluster.Server, "?#") {
+	if err != nil || !isPlainHTTPS(server) || strings.ContainsAny(cluster.Server, "?#") {
 		return nil, errors.New("the kubeconfig's server is not a plain https URL")
 	}
 	config := &rest.Config{
@@ -45,6 +45,10 @@ func ParseKubeconfig(data []byte, rules policy.Kubeconfig) (*rest.Config, error)
 		return nil, fmt.Errorf("the kubeconfig's certificate data: %w", err)
 	}
 	return config, nil
+}
+
+func isPlainHTTPS(server *url.URL) bool {
+	return server.Scheme == "https" && server.Hostname() != "" && server.User == nil
 }
 
 func currentContext(data []byte) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {

@@ -20,13 +20,18 @@ type Settings struct {
 
 // SettingsOf returns what Connect takes from a policy.
 func SettingsOf(rules *policy.Policy) Settings {
+	nodeLabels := slices.Concat(rules.Nodes.HostLabels, rules.Nodes.VMILabels)
+	slices.Sort(nodeLabels)
 	return Settings{
-		allowedCIDRs: append([]netip.Prefix(nil), rules.Kubeconfig.AllowedCIDRs...),
-		nodeLabels:   slices.Compact(slices.Sorted(slices.Values(slices.Concat(rules.Nodes.HostLabels, rules.Nodes.VMILabels)))),
-		services:     rules.Limits.Services, endpointSlices: rules.Limits.EndpointSlices, nodes: rules.Limits.Nodes,
-		cacheBytes: rules.Limits.CacheBytes, responseBytes: rules.Limits.ResponseBytes,
+		allowedCIDRs:   append([]netip.Prefix(nil), rules.Kubeconfig.AllowedCIDRs...),
+		nodeLabels:     slices.Compact(nodeLabels),
+		services:       rules.Limits.Services,
+		endpointSlices: rules.Limits.EndpointSlices,
+		nodes:          rules.Limits.Nodes,
+		cacheBytes:     rules.Limits.CacheBytes,
+		responseBytes:  rules.Limits.ResponseBytes,
 	}
 }
 
-// Equal reports whether a connection made with s does for other too.
+// Equal reports whether both would make the same connection.
 func (s Settings) Equal(other Settings) bool { return reflect.DeepEqual(s, other) }

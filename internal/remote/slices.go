@@ -9,22 +9,25 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 )
 
-// ReadSlices lists a Service's slices whole, with the names of pods that the cache drops. The
-// connection's limits hold for them too.
+// ReadSlices lists a Service's EndpointSlices whole, including the names of pods, which the cache drops.
+// They count towards the connection's limits.
 func (c *Connection) ReadSlices(ctx context.Context, service store.Key) ([]*discoveryv1.EndpointSlice, error) {
-	type slice = discoveryv1.EndpointSlice
-	s := &stream[slice, *slice, slice]{
-		conn: c, kind: "EndpointSlice", path: "/apis/discovery.k8s.io/v1/namespaces/" + url.PathEscape(service.Namespace) + "/endpointslices",
-		plural: "EndpointSlices", store: store.New[slice](), limit: c.Settings.endpointSlices, weigh: (*slice).Size,
-		read: func(read *slice) *slice {
-			if read.Labels[discoveryv1.LabelServiceName] != service.Name {
+	inNamespace := *endpointSliceResource
+	inNamespace.path = "/apis/discovery.k8s.io/v1/namespaces/" + url.PathEscape(service.Namespace) + "/endpointslices"
+	found := store.New[discoveryv1.EndpointSlice]()
+	sink := &limitedSink[*discoveryv1.EndpointSlice, discoveryv1.EndpointSlice]{
+		store:      found,
+		maxObjects: c.Settings.endpointSlices,
+		weigh:      (*discoveryv1.EndpointSlice).Size,
+		transform: func(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+			if slice.Labels[discoveryv1.LabelServiceName] != service.Name {
 				return nil
 			}
-			return read
+			return slice
 		},
 	}
-	if err := s.list(ctx); err != nil {
+	if err := newReflector(c, &inNamespace, sink).List(ctx); err != nil {
 		return nil, err
 	}
-	return s.store.All(), nil
+	return found.All(), nil
 }

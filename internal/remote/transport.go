@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// answerTimeout bounds a dial, a handshake, a ping and the wait for the answer to a read.
-	answerTimeout = 10 * time.Second
-	// writeTimeout leaves an admission webhook its 30 s.
-	writeTimeout = 30*time.Second + answerTimeout
+	// responseTimeout bounds a dial, a handshake, a ping and the wait for the response to a read.
+	responseTimeout = 10 * time.Second
+	// writeTimeout allows for the 30 s that an admission webhook may take.
+	writeTimeout = 30*time.Second + responseTimeout
 )
 
 // maxErrorBytes bounds an error page.
@@ -36,28 +36,29 @@ var errRedirect = errors.New("the server answered with a redirect, which is not 
 // ErrAddressRefused says that a server's address is one that kvfleet may not dial.
 var ErrAddressRefused = errors.New("the server's address is not allowed")
 
-// checkAddress is applied to the address about to be dialled, so no DNS answer gets around it.
+// checkAddress is applied to the address that is about to be dialled, so no DNS record can bypass it.
 func checkAddress(ip netip.Addr, allowed []netip.Prefix) error {
 	ip = ip.Unmap().WithZone("")
+	containsIP := func(cidr netip.Prefix) bool { return cidr.Contains(ip) }
 	switch {
 	case !ip.IsGlobalUnicast() && !ip.IsLoopback():
 		return fmt.Errorf("%w: %s is link-local, multicast or unspecified", ErrAddressRefused, ip)
-	case len(allowed) > 0 && !slices.ContainsFunc(allowed, func(cidr netip.Prefix) bool { return cidr.Contains(ip) }):
+	case len(allowed) > 0 && !slices.ContainsFunc(allowed, containsIP):
 		return fmt.Errorf("%w: %s is outside kubeconfig.allowedCIDRs", ErrAddressRefused, ip)
 	}
 	return nil
 }
 
 // newTransport returns a transport of the tenant's own, and a function that closes its connections.
-// Those that client-go makes are cached for good, follow the environment's proxy and buffer 4 MiB
-// for each watch.
+// client-go's transports are not used because they are cached for ever, follow the environment's proxy
+// and buffer 4 MiB for each watch.
 func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTripper, func(), error) {
 	tlsConfig, err := rest.TLSConfigFor(config)
 	if err != nil {
 		return nil, nil, err
 	}
 	dialer := connrotation.NewDialer((&net.Dialer{
-		Timeout: answerTimeout,
+		Timeout: responseTimeout,
 		Control: func(_, address string, _ syscall.RawConn) error {
 			target, err := netip.ParseAddrPort(address)
 			if err != nil {
@@ -69,19 +70,24 @@ func newTransport(config *rest.Config, allowed []netip.Prefix) (http.RoundTrippe
 	base := &http.Transport{
 		DialContext:            dialer.DialContext,
 		TLSClientConfig:        tlsConfig,
-		TLSHandshakeTimeout:    answerTimeout,
-		IdleConnTimeout:        answerTimeout, // its timer keeps even a closed connection in memory
+		TLSHandshakeTimeout:    responseTimeout,
+		IdleConnTimeout:        responseTimeout, // the idle timer keeps even a closed connection in memory
 		MaxResponseHeaderBytes: 64 << 10,
 		DisableCompression:     true,
 		ForceAttemptHTTP2:      true,
 		HTTP2: &http.HTTP2Config{
-			SendPingTimeout: 15 * time.Second, PingTimeout: answerTimeout,
+			SendPingTimeout: 15 * time.Second, PingTimeout: responseTimeout,
 			MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: 512 << 10,
-			// Header tables fill up with dates and request IDs, and then take 6 KiB or more. Zero would be the default.
+			// The HPACK tables would fill up with dates and request IDs, and then take 6 KiB or more.
+			// The size is 1 because 0 selects the default.
 			MaxDecoderHeaderTableSize: 1, MaxEncoderHeaderTableSize: 1,
 		},
 	}
-	return kube.Fence(base), func() { base.CloseIdleConnections(); dialer.CloseAll() }, nil
+	closeAll := func() {
+		base.CloseIdleConnections()
+		dialer.CloseAll()
+	}
+	return kube.Fence(base), closeAll, nil
 }
 
 func newHTTPClient(through http.RoundTripper) *http.Client {
@@ -90,12 +96,13 @@ func newHTTPClient(through http.RoundTripper) *http.Client {
 	}}
 }
 
-// singleObjects vets each answer before client-go, which would read and decode one of any size.
-func singleObjects(next http.RoundTripper) http.RoundTripper {
+// limitResponses checks the response to each request for a single object before client-go gets it,
+// because client-go would read and decode a response of any size.
+func limitResponses(next http.RoundTripper) http.RoundTripper {
 	return kube.RoundTripper(func(request *http.Request) (*http.Response, error) {
 		timeout := writeTimeout
 		if request.Method == http.MethodGet {
-			timeout = answerTimeout
+			timeout = responseTimeout
 		}
 		ctx, cancel := context.WithTimeout(request.Context(), timeout)
 		defer cancel()
@@ -106,7 +113,7 @@ func singleObjects(next http.RoundTripper) http.RoundTripper {
 		defer response.Body.Close()
 		body, err := io.ReadAll(io.LimitReader(response.Body, maxObjectBytes+1))
 		if err == nil {
-			err = vet(response, body)
+			err = checkResponse(response, body)
 		}
 		if err != nil {
 			return nil, err
@@ -116,17 +123,17 @@ func singleObjects(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-func vet(response *http.Response, body []byte) error {
+func checkResponse(response *http.Response, body []byte) error {
 	switch {
 	case len(body) > maxObjectBytes:
 		return errObjectTooLarge
 	case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
-		// client-go decodes whichever kind an answer names, and some kinds are far larger than these.
-		content, err := open(body, "Status", "Service", "Node", "Event")
+		// client-go decodes whichever kind a response names, and some kinds are far larger than these.
+		content, err := openEnvelope(body, "Status", "Service", "Node", "Event")
 		if err != nil {
 			return err
 		}
-		return checkDensity(content)
+		return checkFieldCount(content)
 	case response.StatusCode < http.StatusBadRequest || len(body) > maxErrorBytes:
 		return fmt.Errorf("%w: it is not protobuf", errGarbage)
 	default:

@@ -14,32 +14,31 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Kubernetes' protobuf framing, read one object at a time. client-go decodes a whole list at once,
-// and two bytes on the wire can become hundreds in memory.
+// This file reads Kubernetes' protobuf encoding one object at a time. client-go is not used for that
+// because it decodes a whole list at once, and two bytes on the wire can become hundreds in memory.
 
 const (
 	// maxObjectBytes is the most that an API server accepts in a request.
 	maxObjectBytes = 3 << 20
 	// maxFields leaves room for 256 KiB of annotations in which every two bytes parse as a field.
 	maxFields = 160_000
-	// harmlessBytes cannot decode into much, whatever they are.
+	// An object of at most harmlessBytes cannot decode into much memory, whatever it contains.
 	harmlessBytes = 64 << 10
 )
 
 var (
 	magic = []byte("k8s\x00")
 
-	// ErrLimit says that a tenant has passed one of its limits.
-	ErrLimit          = errors.New("over a limit")
-	errObjectTooLarge = fmt.Errorf("%w: one object is larger than %d MiB or has more than %d fields", ErrLimit, maxObjectBytes>>20, maxFields)
-	errGarbage        = errors.New("the answer is not what a Kubernetes API server sends")
+	errObjectTooLarge = fmt.Errorf("%w: one object is larger than %d MiB or has more than %d fields",
+		ErrLimit, maxObjectBytes>>20, maxFields)
+	errGarbage = errors.New("the answer is not what a Kubernetes API server sends")
 )
 
 // message is a type with generated protobuf code.
 type message interface{ Unmarshal([]byte) error }
 
 func unmarshal(data []byte, into message) error {
-	if err := checkDensity(data); err != nil {
+	if err := checkFieldCount(data); err != nil {
 		return err
 	}
 	if into.Unmarshal(data) != nil {
@@ -48,37 +47,39 @@ func unmarshal(data []byte, into message) error {
 	return nil
 }
 
-// unwrap decodes an object of the given kind from its envelope.
-func unwrap(data []byte, kind string, into message) error {
-	content, err := open(data, kind)
+// unmarshalEnvelope decodes an object of the given kind from its envelope.
+func unmarshalEnvelope(data []byte, kind string, into message) error {
+	content, err := openEnvelope(data, kind)
 	if err != nil {
 		return err
 	}
 	return unmarshal(content, into)
 }
 
-// open returns what is in an envelope, if that is of one of the kinds.
-func open(data []byte, kinds ...string) ([]byte, error) {
+// openEnvelope returns the encoded object in an envelope, if it is of one of the kinds.
+func openEnvelope(data []byte, kinds ...string) ([]byte, error) {
 	var envelope runtime.Unknown
-	if data, found := bytes.CutPrefix(data, magic); !found || envelope.Unmarshal(data) != nil || !slices.Contains(kinds, envelope.Kind) {
+	data, hasMagic := bytes.CutPrefix(data, magic)
+	if !hasMagic || envelope.Unmarshal(data) != nil || !slices.Contains(kinds, envelope.Kind) {
 		return nil, fmt.Errorf("%w: expected a %s", errGarbage, kinds[0])
 	}
 	return envelope.Raw, nil
 }
 
-func checkDensity(data []byte) error {
+// checkFieldCount refuses an object that has so many fields that decoding it would take too much memory.
+func checkFieldCount(data []byte) error {
 	if len(data) > harmlessBytes && countFields(data, 0) > maxFields {
 		return errObjectTooLarge
 	}
 	return nil
 }
 
-// countFields counts the nested fields of a message without knowing its type, by taking everything
-// that parses as a message for one. It must accept all that the generated decoders do, which is more
-// than protowire does: they let numbers overflow.
+// countFields counts the nested fields of a message without knowing its type, by treating every value
+// that parses as a message as one. It must accept all that the generated decoders accept, and they let
+// numbers overflow, so it cannot use protowire's parser.
 func countFields(data []byte, depth int) (count int) {
-	const deepest = 8
-	for depth <= deepest && count <= maxFields && len(data) > 0 {
+	const maxDepth = 8
+	for depth <= maxDepth && count <= maxFields && len(data) > 0 {
 		var tag, size uint64
 		tag, data = cutVarint(data)
 		kind := protowire.Type(tag & 7)
@@ -105,7 +106,8 @@ func countFields(data []byte, depth int) (count int) {
 
 func cutVarint(data []byte) (value uint64, rest []byte) {
 	for i, b := range data {
-		if value |= uint64(b&0x7f) << (7 * i); b < 0x80 {
+		value |= uint64(b&0x7f) << (7 * i)
+		if b < 0x80 {
 			return value, data[i+1:]
 		}
 	}
@@ -124,29 +126,57 @@ func readSized(r io.Reader, size uint64) ([]byte, error) {
 	return buffer.Bytes(), nil
 }
 
-// eachField visits the fields of an envelope or a list, all of which have a length. Only the one
-// numbered repeated may come again and again.
-func eachField(from io.Reader, repeated protowire.Number, visit func(number protowire.Number, value io.Reader, size uint64) error) error {
-	const mostOthers = 8
-	for r, others := bufio.NewReader(from), 0; ; {
-		tag, err := binary.ReadUvarint(r)
+// The field numbers of an envelope (runtime.Unknown) and of a list.
+const (
+	envelopeTypeField    protowire.Number = 1
+	envelopeContentField protowire.Number = 2
+	listMetadataField    protowire.Number = 1
+	listItemField        protowire.Number = 2
+	// noField is a number that no field can have.
+	noField protowire.Number = -2
+)
+
+// field is one field of an envelope or a list, whose value has yet to be read.
+type field struct {
+	number protowire.Number
+	value  io.Reader
+	size   uint64
+}
+
+func (f field) unmarshal(into message) error {
+	data, err := readSized(f.value, f.size)
+	if err != nil {
+		return err
+	}
+	return unmarshal(data, into)
+}
+
+// eachField visits the fields of an envelope or a list, all of which are length-delimited. Only the field
+// with the number repeated may occur more than a few times.
+func eachField(from io.Reader, repeated protowire.Number, visit func(field) error) error {
+	const maxOtherFields, maxFieldSize = 8, 1 << 40
+	reader, otherFields := bufio.NewReader(from), 0
+	for {
+		tag, err := binary.ReadUvarint(reader)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
-			return err
-		}
-		size, err := binary.ReadUvarint(r)
-		number, kind := protowire.DecodeTag(tag)
-		if number != repeated {
-			others++
 		}
 		if err != nil {
+			return err
+		}
+		size, err := binary.ReadUvarint(reader)
+		if err != nil {
 			return noEOF(err)
-		} else if kind != protowire.BytesType || size > 1<<40 || others > mostOthers {
+		}
+		number, wireType := protowire.DecodeTag(tag)
+		if number != repeated {
+			otherFields++
+		}
+		if wireType != protowire.BytesType || size > maxFieldSize || otherFields > maxOtherFields {
 			return errGarbage
 		}
-		value := &io.LimitedReader{R: r, N: int64(size)}
-		if err := visit(number, value, size); err != nil {
+		value := &io.LimitedReader{R: reader, N: int64(size)}
+		if err := visit(field{number: number, value: value, size: size}); err != nil {
 			return err
 		}
 		if _, err := io.CopyN(io.Discard, value, value.N); err != nil {
@@ -155,36 +185,36 @@ func eachField(from io.Reader, repeated protowire.Number, visit func(number prot
 	}
 }
 
-// readList hands each item of a list to accept. It fails unless the answer is a whole list of that
-// kind, so that nothing else passes for "no objects".
+// readList passes each item of a list to accept. It fails unless the body is a whole list of that kind,
+// so that no other response can be mistaken for "no objects".
 func readList(body io.Reader, kind string, accept func([]byte) error) (list metav1.ListMeta, err error) {
-	const none, header, content = -2, 1, 2 // in the envelope its type and the list; in the list its metadata and an item
-	if prefix, err := readSized(body, uint64(len(magic))); err != nil {
+	prefix, err := readSized(body, uint64(len(magic)))
+	if err != nil {
 		return list, err
-	} else if !bytes.Equal(prefix, magic) {
+	}
+	if !bytes.Equal(prefix, magic) {
 		return list, fmt.Errorf("%w: it is not protobuf", errGarbage)
 	}
-	decode := func(value io.Reader, size uint64, use func([]byte) error) error {
-		data, err := readSized(value, size)
+	visitListField := func(f field) error {
+		if f.number == listMetadataField {
+			return f.unmarshal(&list)
+		}
+		item, err := readSized(f.value, f.size)
 		if err != nil {
 			return err
 		}
-		return use(data)
+		return accept(item)
 	}
 	var typeMeta runtime.TypeMeta
-	err = eachField(body, none, func(number protowire.Number, value io.Reader, size uint64) error {
+	err = eachField(body, noField, func(f field) error {
 		switch {
-		case number == header:
-			return decode(value, size, func(data []byte) error { return unmarshal(data, &typeMeta) })
-		case number != content || typeMeta.Kind != kind+"List":
+		case f.number == envelopeTypeField:
+			return f.unmarshal(&typeMeta)
+		case f.number == envelopeContentField && typeMeta.Kind == kind+"List":
+			return eachField(f.value, listItemField, visitListField)
+		default:
 			return nil
 		}
-		return eachField(value, content, func(number protowire.Number, value io.Reader, size uint64) error {
-			if number == header {
-				return decode(value, size, func(data []byte) error { return unmarshal(data, &list) })
-			}
-			return decode(value, size, accept)
-		})
 	})
 	if err == nil && list.ResourceVersion == "" {
 		err = fmt.Errorf("%w: expected a %sList", errGarbage, kind)
@@ -192,7 +222,7 @@ func readList(body io.Reader, kind string, accept func([]byte) error) (list meta
 	return list, err
 }
 
-// noEOF keeps a cut inside an object from looking like the orderly end of a stream.
+// noEOF keeps a cut inside an object from looking like the normal end of a watch.
 func noEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF

@@ -132,7 +132,7 @@ func TestAnswersToWrites(t *testing.T) {
 		"countless entries": {http.StatusOK, proto, encode(t, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: make([]string, maxFields)}}), ErrLimit},
 	} {
 		response := &http.Response{StatusCode: test.code, Header: http.Header{"Content-Type": {test.contentType}}}
-		if err := vet(response, test.body); !errors.Is(err, test.want) {
+		if err := checkResponse(response, test.body); !errors.Is(err, test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}
 	}

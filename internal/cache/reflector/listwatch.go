@@ -4,186 +4,171 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
-	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kvfleet/kvfleet/internal/cache/watchdog"
 	"github.com/kvfleet/kvfleet/internal/kube"
-	"github.com/kvfleet/kvfleet/internal/metrics"
 )
 
 const (
-	// pageSize bounds how many whole objects are in memory at a time.
-	pageSize = 250
-	// A request that takes too long is a failure. The next gets twice the time, up to the server's
-	// own limit, so that a slow list succeeds in the end.
-	firstPatience, longestPatience = 15 * time.Second, time.Minute
-	settleTime                     = time.Second
+	// A request that takes longer than its timeout fails. The next one gets twice the time, up to the
+	// server's own limit, so that a slow list succeeds in the end.
+	initialRequestTimeout = 15 * time.Second
+	maxRequestTimeout     = time.Minute
+	// minWatchDuration is how long a watch must stay open to count as working. client-go turns some
+	// failures to connect into a watch that is already closed.
+	minWatchDuration = time.Second
 )
 
-var errCutShort = errors.New("the watch was closed at once")
+var errWatchClosedAtOnce = errors.New("the watch was closed at once")
 
-// listAndWatch fills the table and keeps it in step. It returns nil if the table must be listed again.
-// So it must after any failure: the server may have been restored, and passed our version since.
-func (f *feed) listAndWatch(ctx context.Context) (err error) {
-	for _, empty := range f.Lists {
-		if err = f.list(ctx, empty); !apierrors.IsNotFound(err) {
+// clientListerWatcher is the ListerWatcher of the infra and management clusters. It uses an ordinary
+// client, because those servers are trusted.
+type clientListerWatcher struct {
+	Resource
+	namespace string
+	// status is told when the server asks to wait, and when a watch works.
+	status *status
+
+	// served is the element of Lists that the server last answered for.
+	served  client.ObjectList
+	timeout time.Duration
+}
+
+// List implements ListerWatcher.
+func (lw *clientListerWatcher) List(
+	ctx context.Context, options metav1.ListOptions, add func(client.Object) error,
+) (metav1.ListMeta, error) {
+	page, err := lw.requestPage(ctx, options)
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	// Each item is copied, so that a store that keeps one object does not keep its whole page.
+	err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+		object, isObject := item.(client.Object)
+		if !isObject {
+			return fmt.Errorf("unexpected %T", item)
+		}
+		return add(object)
+	})
+	return metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}, err
+}
+
+// requestPage tries each API version of the resource for a first page, and stays with the one that is served.
+func (lw *clientListerWatcher) requestPage(
+	ctx context.Context, options metav1.ListOptions,
+) (page client.ObjectList, err error) {
+	candidates := lw.Lists
+	if options.Continue != "" {
+		candidates = []client.ObjectList{lw.served}
+	}
+	for _, empty := range candidates {
+		page = empty.DeepCopyObject().(client.ObjectList)
+		request, cancel := context.WithCancel(ctx)
+		err = lw.withTimeout(cancel, func() error { return lw.Client.List(request, page, lw.clientOptions(options)) })
+		cancel()
+		if err == nil {
+			lw.served = empty
+		}
+		if !apierrors.IsNotFound(err) {
 			break
 		}
 	}
-	for err == nil {
-		var step watchdog.Step
-		switch step, err = f.watch(ctx); {
-		case apierrors.IsResourceExpired(err), apierrors.IsGone(err):
-			return nil
-		case err != nil:
-			return fmt.Errorf("watch %s: %w", f.Name, err)
-		case step == watchdog.ReplaceSilent:
-			logr.FromContextOrDiscard(ctx).Info("Replacing a watch that has gone silent")
-			metrics.SilentWatches.WithLabelValues(string(kube.Infra)).Inc()
-			return nil
-		case step == watchdog.Relist:
-			return nil
-		case step == watchdog.CheckVersion:
-			var page client.ObjectList
-			page, err = f.page(ctx, f.served, &client.ListOptions{Namespace: f.namespace, Limit: 1})
-			if err == nil && watchdog.WentBack(f.version, page.GetResourceVersion()) {
-				return nil
-			}
-			_ = kube.Sleep(ctx, f.dog.Pause())
-		}
-	}
-	return fmt.Errorf("list %s: %w", f.Name, err)
+	return page, err
 }
 
-// list reads the latest version of every object, and shrinks each page as it arrives.
-func (f *feed) list(ctx context.Context, empty client.ObjectList) error {
-	add, commit := f.sink.beginList()
-	for token := ""; ; {
-		options := f.options(metav1.ListOptions{})
-		options.Limit, options.Continue = pageSize, token
-		page, err := f.page(ctx, empty, options)
-		if err != nil {
-			return err
-		}
-		// With copies, a row that keeps its object does not keep the whole page.
-		if err := meta.EachListItemWithAlloc(page, add); err != nil {
-			return err
-		}
-		if token = page.GetContinue(); token == "" {
-			commit(page.GetResourceVersion())
-			f.filled(ctx, watchdog.WentBack(f.version, page.GetResourceVersion()))
-			f.served, f.version, f.patience = empty, page.GetResourceVersion(), firstPatience
-			f.dog.Listed()
-			return nil
-		}
+// Watch implements ListerWatcher.
+func (lw *clientListerWatcher) Watch(ctx context.Context, options metav1.ListOptions) (Watcher, error) {
+	request, cancel := context.WithCancel(ctx)
+	w := &clientWatcher{ctx: request, cancel: cancel, status: lw.status}
+	err := lw.withTimeout(cancel, func() (err error) {
+		empty := lw.served.DeepCopyObject().(client.ObjectList)
+		w.events, err = lw.Client.Watch(request, empty, lw.clientOptions(options))
+		return err
+	})
+	if err != nil {
+		w.Stop()
+		return nil, err
 	}
+	w.becameStable = time.After(minWatchDuration)
+	return w, nil
 }
 
-// page waits out Retry-After itself, or a long list on a busy server would start over and over.
-func (f *feed) page(ctx context.Context, empty client.ObjectList, options *client.ListOptions) (client.ObjectList, error) {
-	for {
-		page := empty.DeepCopyObject().(client.ObjectList)
-		request, cancel := context.WithCancel(ctx)
-		err := f.patiently(cancel, func() error { return f.Client.List(request, page, options) })
-		cancel()
-		if !f.holdBack(ctx, "list", err) {
-			return page, err
-		}
-	}
-}
-
-// holdBack waits as long as err asks, if it does, and reports whether to send the request again.
-func (f *feed) holdBack(ctx context.Context, verb string, err error) bool {
+// RetryDelay implements ListerWatcher. It repeats a request whenever the server answers with Retry-After.
+func (lw *clientListerWatcher) RetryDelay(ctx context.Context, err error, _ int, _ time.Duration) time.Duration {
 	delay := kube.Delay(err)
-	if delay == 0 {
-		return false
+	if delay > 0 {
+		lw.status.recordFailure(ctx, err)
 	}
-	f.failed(ctx, fmt.Errorf("%s %s: %w", verb, f.Name, err))
-	_ = kube.Sleep(ctx, delay)
-	return ctx.Err() == nil
+	return delay
 }
 
-// patiently calls send, and cancel if that takes too long.
-func (f *feed) patiently(cancel context.CancelFunc, send func() error) error {
-	timer := time.AfterFunc(f.patience, cancel)
+// withTimeout calls send, and calls cancel if that takes too long. A context with a deadline would not
+// do, since it would also end a watch that has been accepted.
+func (lw *clientListerWatcher) withTimeout(cancel context.CancelFunc, send func() error) error {
+	timer := time.AfterFunc(lw.timeout, cancel)
 	err := send()
 	if !timer.Stop() {
-		err = fmt.Errorf("no answer within %v", f.patience)
-		f.patience = min(2*f.patience, longestPatience)
+		err = fmt.Errorf("no answer within %v", lw.timeout)
+		lw.timeout = min(2*lw.timeout, maxRequestTimeout)
 	}
 	return err
 }
 
-func (f *feed) options(raw metav1.ListOptions) *client.ListOptions {
-	raw.LabelSelector, raw.FieldSelector = f.Labels, f.Fields
-	return &client.ListOptions{Namespace: f.namespace, Raw: &raw}
+func (lw *clientListerWatcher) clientOptions(raw metav1.ListOptions) *client.ListOptions {
+	raw.LabelSelector, raw.FieldSelector = lw.Labels, lw.Fields
+	return &client.ListOptions{Namespace: lw.namespace, Limit: raw.Limit, Continue: raw.Continue, Raw: &raw}
 }
 
-// watch applies the events of one watch, and says how to go on.
-func (f *feed) watch(ctx context.Context) (watchdog.Step, error) {
-	request, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var events watch.Interface
-	err := f.patiently(cancel, func() (err error) {
-		events, err = f.Client.Watch(request, f.served.DeepCopyObject().(client.ObjectList), f.options(metav1.ListOptions{
-			ResourceVersion: f.version, AllowWatchBookmarks: true, TimeoutSeconds: new(f.dog.Open()),
-		}))
-		return err
-	})
-	if events != nil {
-		defer events.Stop()
-	}
-	if f.holdBack(ctx, "watch", err) {
-		return watchdog.CheckVersion, nil
-	} else if err != nil {
-		return 0, err
-	}
-	return f.follow(ctx, events)
+// clientWatcher is a client-go watch as a Watcher.
+type clientWatcher struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	events watch.Interface
+	status *status
+	// becameStable fires after minWatchDuration, and stable says that it has.
+	becameStable <-chan time.Time
+	stable       bool
 }
 
-func (f *feed) follow(ctx context.Context, events watch.Interface) (watchdog.Step, error) {
-	// A watch counts as working once it has lasted a moment. client-go turns some failures to
-	// connect into a watch that is already closed.
-	settled, overdue, working := time.After(settleTime), time.After(f.dog.Patience()), false
+// Next implements Watcher.
+func (w *clientWatcher) Next(timeout time.Duration) (watch.EventType, client.Object, error) {
+	timedOut := time.After(timeout)
 	for {
 		select {
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		case <-settled:
-			working = true
-			f.watching(ctx)
-		case <-overdue:
-			return f.dog.Ended(), nil
-		case event, open := <-events.ResultChan():
+		case <-w.ctx.Done():
+			return "", nil, w.ctx.Err()
+		case <-w.becameStable:
+			w.stable = true
+			w.status.recordWatching(w.ctx)
+		case <-timedOut:
+			return "", nil, io.EOF
+		case event, open := <-w.events.ResultChan():
+			object, isObject := event.Object.(client.Object)
 			switch {
-			case !open && !working:
-				return 0, errCutShort
+			case !open && !w.stable:
+				return "", nil, errWatchClosedAtOnce
 			case !open:
-				return f.dog.Ended(), nil
+				return "", nil, io.EOF
+			case event.Type == watch.Error || !isObject:
+				return "", nil, apierrors.FromObject(event.Object)
 			}
-			if err := f.apply(event); err != nil {
-				return 0, err
-			}
+			return event.Type, object, nil
 		}
 	}
 }
 
-func (f *feed) apply(event watch.Event) error {
-	object, isObject := event.Object.(client.Object)
-	if event.Type == watch.Error || !isObject {
-		return apierrors.FromObject(event.Object)
+// Stop implements Watcher.
+func (w *clientWatcher) Stop() {
+	w.cancel()
+	if w.events != nil {
+		w.events.Stop()
 	}
-	f.version = object.GetResourceVersion()
-	f.dog.Heard()
-	if event.Type == watch.Bookmark {
-		return nil
-	}
-	return f.sink.observe(object, event.Type == watch.Deleted)
 }

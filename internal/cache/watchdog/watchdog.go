@@ -1,8 +1,10 @@
 // Package watchdog decides when a watch can no longer be trusted, and how to go on when one ends.
 //
-// Bookmarks cannot tell a silent watch from a quiet one: a server sends none for a resource outside
+// A watch is silent if the server has stopped sending its events without closing it. Bookmarks cannot
+// tell that from a resource that does not change, because a server sends none for a resource outside
 // its watch cache, such as Events. But every server ends a watch at its timeoutSeconds. So each watch
-// asks for a short life, and one that outlives it is silent. That costs a request every two minutes.
+// asks for a short timeout, and one that stays open beyond it is silent. That costs one request about
+// every two minutes.
 package watchdog
 
 import (
@@ -14,26 +16,27 @@ import (
 )
 
 const (
-	// A watch lives for shortestLife and a random part of spread, so that renewals do not come at once.
-	shortestLife, spread = 100 * time.Second, 50 * time.Second
-	// trialLife is for the watch that replaces a silent one, so that it soon shows whether that helped.
-	trialLife = 15 * time.Second
-	// leeway is how late a server may end a watch, and drift how early that may seem by our clock.
-	leeway, drift = 10 * time.Second, time.Second
-	// shortestCycle paces a server that ends each watch at once.
-	shortestCycle = time.Second
+	// A watch asks for minTimeout plus a random part of timeoutJitter, so that the watches of a fleet
+	// do not all end at once.
+	minTimeout, timeoutJitter = 100 * time.Second, 50 * time.Second
+	// probeTimeout is for the watch that replaces a silent one, so that it soon shows whether that helped.
+	probeTimeout = 15 * time.Second
+	// A watch has ended on time if it ends at most maxEarly before its timeout, or maxLate after it.
+	maxEarly, maxLate = time.Second, 10 * time.Second
+	// minWatchInterval paces the requests to a server that ends each watch at once.
+	minWatchInterval = time.Second
 )
 
 // Step is what to do before the next watch.
 type Step int
 
 const (
-	// Resume watches on from the last version.
+	// Resume watches from the last version.
 	Resume Step = iota
 	// CheckVersion resumes only if the server's version has not gone back. A restored server accepts
-	// a watch from a version that it has yet to reach, and says nothing until then.
+	// a watch from a version that it has yet to reach, and sends nothing until it gets there.
 	CheckVersion
-	// Relist reads the resource again.
+	// Relist lists the resource again.
 	Relist
 	// ReplaceSilent is Relist, after a watch that was silent.
 	ReplaceSilent
@@ -41,59 +44,62 @@ const (
 
 // Watchdog follows the successive watches of one resource. Only Silent may be called concurrently.
 type Watchdog struct {
-	// heard is the last sign of life: a list, an event, or a watch that ended on time.
-	heard       time.Time
-	opened, due time.Time
-	silent      atomic.Bool
+	// lastProgress is the time of the last list, event, or watch that ended on time.
+	lastProgress time.Time
+	// opened is when the last watch was requested, and deadline is when the server should end it.
+	opened, deadline time.Time
+	silent           atomic.Bool
 }
 
 // Listed records a complete list.
-func (w *Watchdog) Listed() { w.heard = time.Now() }
+func (w *Watchdog) Listed() { w.lastProgress = time.Now() }
 
-// Open records that a watch is being requested, and returns its timeoutSeconds.
+// Open records that a watch is being requested, and returns the timeoutSeconds to ask for.
 func (w *Watchdog) Open() int64 {
-	life := (shortestLife + rand.N(spread)).Truncate(time.Second)
+	timeout := (minTimeout + rand.N(timeoutJitter)).Truncate(time.Second)
 	if w.Silent() {
-		life = trialLife
+		timeout = probeTimeout
 	}
 	w.opened = time.Now()
-	w.due = w.opened.Add(life)
-	return int64(life / time.Second)
+	w.deadline = w.opened.Add(timeout)
+	return int64(timeout / time.Second)
 }
 
-// Patience returns how much longer to wait for the server to end the open watch.
-func (w *Watchdog) Patience() time.Duration { return time.Until(w.due) + leeway }
+// Timeout returns how much longer to wait for the server to end the open watch.
+func (w *Watchdog) Timeout() time.Duration { return time.Until(w.deadline) + maxLate }
 
-// Heard records an event or a bookmark.
-func (w *Watchdog) Heard() {
-	w.heard = time.Now()
+// EventReceived records an event or a bookmark.
+func (w *Watchdog) EventReceived() { w.recordWorkingWatch() }
+
+func (w *Watchdog) recordWorkingWatch() {
+	w.lastProgress = time.Now()
 	w.silent.Store(false)
 }
 
-// Ended records that the watch has ended with no error, or has run out of Patience.
+// Ended records that the watch has ended with no error, or that Timeout has passed.
 func (w *Watchdog) Ended() Step {
-	late, quiet := time.Since(w.due), time.Since(w.heard)
+	late, idle := time.Since(w.deadline), time.Since(w.lastProgress)
 	switch {
-	case late >= leeway && quiet >= leeway:
+	case late >= maxLate && idle >= maxLate:
 		w.silent.Store(true)
 		return ReplaceSilent
-	case late >= -drift:
-		w.Heard()
+	case late >= -maxEarly:
+		w.recordWorkingWatch()
 		return Resume
-	case quiet >= shortestLife:
-		return Relist // watches that are all cut short prove nothing
+	case idle >= minTimeout:
+		return Relist // watches that all end early and empty could be silent ones
 	default:
 		return CheckVersion
 	}
 }
 
-// Pause returns how long to wait before the next request.
-func (w *Watchdog) Pause() time.Duration { return shortestCycle - time.Since(w.opened) }
+// Backoff returns how long to wait before the next request.
+func (w *Watchdog) Backoff() time.Duration { return minWatchInterval - time.Since(w.opened) }
 
-// Silent reports whether a watch was silent, and none has shown a sign of life since.
+// Silent reports whether a watch has gone silent, and no later one has been seen to work.
 func (w *Watchdog) Silent() bool { return w.silent.Load() }
 
-// WentBack reports whether a server's current resource version is older than one that it gave before.
+// WentBack reports whether a server's current resource version is older than one that it sent before.
 func WentBack(before, current string) bool {
 	order, err := resourceversion.CompareResourceVersion(current, before)
 	return err == nil && order < 0

@@ -1,39 +1,53 @@
-package watchdog_test
+package watchdog
 
 import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/kvfleet/kvfleet/internal/cache/watchdog"
 )
 
-func TestHowToGoOn(t *testing.T) {
+func TestHowAWatchEndsDecidesTheNextStep(t *testing.T) {
 	for name, test := range map[string]struct {
-		// watch lets the time of one watch pass, which was asked to live for life.
-		watch func(dog *watchdog.Watchdog, life time.Duration)
-		// want has a step for each such watch.
-		want []watchdog.Step
+		// watch plays one watch, which has asked the server for this timeout.
+		watch func(dog *Watchdog, timeout time.Duration)
+		// want has the step after each of several such watches.
+		want []Step
 	}{
-		"ended on time": {func(_ *watchdog.Watchdog, life time.Duration) { time.Sleep(life) }, []watchdog.Step{watchdog.Resume, watchdog.Resume}},
-		"never ended":   {func(dog *watchdog.Watchdog, _ time.Duration) { time.Sleep(dog.Patience()) }, []watchdog.Step{watchdog.ReplaceSilent}},
-		"late, but still delivering": {
-			func(dog *watchdog.Watchdog, _ time.Duration) { time.Sleep(dog.Patience()); dog.Heard() }, []watchdog.Step{watchdog.Resume},
+		"ended on time": {
+			watch: func(_ *Watchdog, timeout time.Duration) { time.Sleep(timeout) },
+			want:  []Step{Resume, Resume},
 		},
-		"cut short with nothing delivered": {
-			func(*watchdog.Watchdog, time.Duration) { time.Sleep(time.Minute) }, []watchdog.Step{watchdog.CheckVersion, watchdog.Relist},
+		"never ended": {
+			watch: func(dog *Watchdog, _ time.Duration) { time.Sleep(dog.Timeout()) },
+			want:  []Step{ReplaceSilent},
 		},
-		"cut short after an event": {
-			func(dog *watchdog.Watchdog, _ time.Duration) { dog.Heard(); time.Sleep(time.Minute) }, []watchdog.Step{watchdog.CheckVersion, watchdog.CheckVersion},
+		"never ended, but still sending": {
+			watch: func(dog *Watchdog, _ time.Duration) {
+				time.Sleep(dog.Timeout())
+				dog.EventReceived()
+			},
+			want: []Step{Resume},
+		},
+		"ended early with no event": {
+			watch: func(*Watchdog, time.Duration) { time.Sleep(time.Minute) },
+			want:  []Step{CheckVersion, Relist},
+		},
+		"ended early after an event": {
+			watch: func(dog *Watchdog, _ time.Duration) {
+				dog.EventReceived()
+				time.Sleep(time.Minute)
+			},
+			want: []Step{CheckVersion, CheckVersion},
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			var dog watchdog.Watchdog
+			var dog Watchdog
 			dog.Listed()
 			for i, want := range test.want {
 				test.watch(&dog, time.Duration(dog.Open())*time.Second)
-				if got := dog.Ended(); got != want || dog.Silent() != (want == watchdog.ReplaceSilent) {
-					t.Errorf("%s, watch %d: step %d and silent %v, want step %d", name, i, got, dog.Silent(), want)
+				got := dog.Ended()
+				if got != want || dog.Silent() != (want == ReplaceSilent) {
+					t.Errorf("%s: after watch %d the step is %v, want %v; silent: %v", name, i, got, want, dog.Silent())
 				}
 			}
 		})
