@@ -55,7 +55,9 @@ func (f *Fleet) Run(flags ...string) *Replica {
 	f.T.Helper()
 	binary, err := f.Lab.KvfleetBinary()
 	f.Must(err)
-	return f.RunRelease(binary, slices.Concat(flags, healthCheckFlags())...)
+	// With this flag, tests can read the series of one tenant without a token.
+	nameTenants := []string{"--metrics-name-tenants"}
+	return f.RunRelease(binary, slices.Concat(nameTenants, flags, healthCheckFlags())...)
 }
 
 // RunRelease is Run with the binary of a release from before health checks, which has no flag for them.
