@@ -35,6 +35,11 @@ type Tenant struct {
 	FoundBy   string
 	Policy    *policy.Policy
 	Inventory Inventory
+	// BeingDeleted is true from the deletion of its Cluster or Secret on, and also once that object is gone.
+	BeingDeleted bool
+	// Pools returns the address pools of MetalLB and Cilium. known is false if kvfleet may not read them,
+	// and a nil Pools means the same.
+	Pools func() (pools []*model.AddressPool, known bool)
 	// NeighbourOwns reports whether a VM with these labels is another tenant's. It is nil if no other is known.
 	NeighbourOwns func(labels map[string]string) bool
 }
@@ -80,8 +85,14 @@ type View struct {
 	Twin *corev1.Service
 	// Written are the twin's slices, of every manager, sorted by name.
 	Written []*discoveryv1.EndpointSlice
-	// TwinCount is how many twins the tenant has, parked ones included.
-	TwinCount int
+	// TwinCount is how many twins the tenant has, and NodePortCount how many infra node ports they take.
+	// Both include the parked twins.
+	TwinCount, NodePortCount int
+	// TakenAddresses are those of the twin's addresses that another tenant's twin had first.
+	TakenAddresses []string
+	// AnnouncedWithoutEndpoint is true if Cilium announces the twin's address from a host that has none of
+	// its ready endpoints.
+	AnnouncedWithoutEndpoint bool
 	// AllocationEvent is the message of the allocator's latest AllocationFailed Event on the twin.
 	AllocationEvent string
 	// HasSelectorPeers says that the twin is Local, has a selector, and shares its address.

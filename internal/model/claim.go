@@ -12,19 +12,19 @@ import (
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// ClaimKind is what a Service has in common with a twin that it may take over. A greater one counts
-// for more than all lesser ones together.
+// ClaimKind is what a Service has in common with a twin that it may inherit. The kinds are bits, so a
+// greater one outranks all lesser ones together.
 type ClaimKind uint8
 
-// A request weighs least because Services that share an address all make the same one. A twin that does
-// not have the requested address is never taken over, whatever else it has in common.
+// ByAddress ranks lowest because all Services that share an address request the same one. Even so, a
+// Service never inherits a twin that lacks the address it requests.
 const (
 	ByAddress ClaimKind = 1 << iota
 	ByName
 	ByAddressName
 )
 
-// Claim is what twins and Services of one tenant are indexed by, so that each finds the other.
+// Claim is a name or an address by which a Service finds a twin to inherit. Both are indexed by it.
 type Claim struct {
 	Kind ClaimKind
 	// Namespace is empty for an address.
@@ -39,18 +39,21 @@ func NameClaim(service types.NamespacedName) Claim {
 // AddressClaim is the claim of the Services that request ip.
 func AddressClaim(ip netip.Addr) Claim { return Claim{Kind: ByAddress, Value: ip.String()} }
 
-// Term is the claim as an index holds it.
+// Term returns the claim as a key for an index.
 func (c Claim) Term() string { return string('0'+rune(c.Kind)) + c.Namespace + "/" + c.Value }
 
-// Retention is a Service's own say in what becomes of its address, as the tenant wrote it.
+// Retention holds a Service's annotations kvfleet.io/address-name and kvfleet.io/retain, unchecked.
 type Retention struct{ AddressName, Retain string }
 
-// newRetention keeps enough of a value to tell that it is too long.
+// newRetention truncates each value, but keeps enough of it to see that it was too long.
 func newRetention(annotations map[string]string) Retention {
 	cut := func(value string) string {
 		return strings.Clone(value[:min(len(value), validation.LabelValueMaxLength+1)])
 	}
-	return Retention{AddressName: cut(annotations[names.AddressNameAnnotation]), Retain: cut(annotations[names.RetainAnnotation])}
+	return Retention{
+		AddressName: cut(annotations[names.AddressNameAnnotation]),
+		Retain:      cut(annotations[names.RetainAnnotation]),
+	}
 }
 
 // ValidName returns the address name, or "" if it is no valid label value.
@@ -61,10 +64,10 @@ func (r Retention) ValidName() string {
 	return r.AddressName
 }
 
-// Claims returns all by which the Service may take a twin over.
+// Claims returns every claim by which the Service may inherit a twin.
 func (s *Service) Claims() []Claim { return append(s.StatedClaims(), NameClaim(s.Key)) }
 
-// StatedClaims is Claims without the name. Few Services have any.
+// StatedClaims returns the claims other than the Service's own name. Few Services have any.
 func (s *Service) StatedClaims() (claims []Claim) {
 	if s.Balancer == nil || s.Deleting {
 		return nil
@@ -85,7 +88,8 @@ func (b *Balancer) requestedIPs() (ips []netip.Addr) {
 			if len(ips) == 2 || field == "" {
 				return
 			}
-			if ip, err := netip.ParseAddr(strings.TrimSpace(field)); err == nil && ip.Zone() == "" && !slices.Contains(ips, ip) {
+			ip, err := netip.ParseAddr(strings.TrimSpace(field))
+			if err == nil && ip.Zone() == "" && !slices.Contains(ips, ip) {
 				ips = append(ips, ip)
 			}
 		}
@@ -97,8 +101,8 @@ func (b *Balancer) requestedIPs() (ips []netip.Addr) {
 	return ips
 }
 
-// TwinClaims returns the claims that a twin answers to. A reservation answers to its name both as a
-// Service's and as an address name.
+// TwinClaims returns the claims that match a twin. The name of a reservation matches both as a Service's
+// name and as an address name.
 func TwinClaims(twin *corev1.Service) []Claim {
 	origin, _ := names.OriginOf(twin)
 	claims := []Claim{NameClaim(origin.Service)}
@@ -107,7 +111,8 @@ func TwinClaims(twin *corev1.Service) []Claim {
 			claims = append(claims, claim)
 		}
 	}
-	add(Claim{Kind: ByAddressName, Namespace: origin.Service.Namespace, Value: names.Stored(twin, names.AddressNameAnnotation)})
+	addressName := names.Stored(twin, names.AddressNameAnnotation)
+	add(Claim{Kind: ByAddressName, Namespace: origin.Service.Namespace, Value: addressName})
 	namespace, reserved, _ := strings.Cut(names.Stored(twin, names.ReservedAnnotation), "/")
 	add(Claim{Kind: ByName, Namespace: namespace, Value: reserved})
 	add(Claim{Kind: ByAddressName, Namespace: namespace, Value: reserved})
@@ -117,26 +122,16 @@ func TwinClaims(twin *corev1.Service) []Claim {
 	return claims
 }
 
-// Borrowed reports whether a reservation answers to the claim only by the name or address name of another
-// Service that had it. It keeps that Service's labels, since its finalizer waits for the slices by them.
+// Borrowed reports whether the claim matches a reservation only because another Service has used it.
+//
+// For example, an address is reserved for "web", and "api" inherits it by requesting that address. The twin
+// keeps the labels of "api" when it is parked again, because the finalizer of "api" finds its slices by
+// them. That must not give the address to the next Service called "api".
 func Borrowed(twin *corev1.Service, claim Claim) bool {
+	reservedFor := names.Stored(twin, names.ReservedAnnotation)
+	if reservedFor == "" || claim.Kind == ByAddress {
+		return false
+	}
 	origin, _ := names.OriginOf(twin)
-	reserved := names.Stored(twin, names.ReservedAnnotation)
-	return reserved != "" && claim.Kind != ByAddress && reserved != origin.Service.String() && reserved != claim.Namespace+"/"+claim.Value
-}
-
-// HeldIPs returns the twin's addresses, or the one that a reservation is still waiting for.
-func HeldIPs(twin *corev1.Service) (ips []netip.Addr) {
-	add := func(address string) {
-		if ip, err := netip.ParseAddr(address); err == nil {
-			ips = append(ips, ip)
-		}
-	}
-	for _, ingress := range twin.Status.LoadBalancer.Ingress {
-		add(ingress.IP)
-	}
-	if len(ips) == 0 && names.IsReserved(twin) {
-		add(twin.Spec.LoadBalancerIP)
-	}
-	return ips
+	return reservedFor != origin.Service.String() && reservedFor != claim.Namespace+"/"+claim.Value
 }

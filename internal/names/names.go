@@ -38,6 +38,8 @@ const (
 	// a tenant's edit, which may move an address, from a change of policy, which must not.
 	AddressRequest = Prefix + "address-request"
 	SharingRequest = Prefix + "sharing-request"
+	// AddressRequestedAt is when the tenant last asked to move a served twin to another address.
+	AddressRequestedAt = Prefix + "address-requested-at"
 	// ClassAnnotation is the loadBalancerClass of the tenant's Service, if it has one.
 	ClassAnnotation = Prefix + "class"
 	// HadSelector is on a Local twin that had a selector when it was adopted.
@@ -113,19 +115,25 @@ type Origin struct {
 	Service types.NamespacedName
 }
 
-// OriginOf reads the three labels. A Service that lacks one of them is no twin, nor is a parked one.
+// OriginOf reads the three labels. isTwin is false if one of them is missing, or if the twin is parked.
+// A twin with OutlivesTenantAnnotation needs no ClusterLabel.
 func OriginOf(service *corev1.Service) (origin Origin, isTwin bool) {
+	labels := service.Labels
 	origin = Origin{
-		InfraID: tenant.ID{Namespace: service.Namespace, Name: service.Labels[ClusterLabel]},
-		Service: types.NamespacedName{Namespace: service.Labels[ServiceNamespaceLabel], Name: service.Labels[ServiceNameLabel]},
+		InfraID: tenant.ID{Namespace: service.Namespace, Name: labels[ClusterLabel]},
+		Service: types.NamespacedName{Namespace: labels[ServiceNamespaceLabel], Name: labels[ServiceNameLabel]},
 	}
-	return origin, origin.InfraID.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != "" && !IsParked(service)
+	if origin.InfraID.Name == "" && Stored(service, OutlivesTenantAnnotation) != "" {
+		_, origin.InfraID.Name, _ = strings.Cut(service.Annotations[TenantAnnotation], "/")
+	}
+	complete := origin.InfraID.Name != "" && origin.Service.Namespace != "" && origin.Service.Name != ""
+	return origin, complete && !IsParked(service)
 }
 
 // TenantOf returns the tenant that a twin was made for. Without the mark, its annotations may be
 // the tenant's own, and are not believed.
 func TenantOf(twin *corev1.Service) (tenant.ID, error) {
-	if madeFor := twin.Annotations[TenantAnnotation]; madeFor != "" && twin.Labels[InstanceLabel] != "" {
+	if madeFor := Stored(twin, TenantAnnotation); madeFor != "" {
 		return tenant.ParseID(madeFor)
 	}
 	origin, _ := OriginOf(twin)

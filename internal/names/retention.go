@@ -2,6 +2,7 @@ package names
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,37 +17,50 @@ const (
 	RetainAnnotation      = Prefix + "retain"
 )
 
-// Annotations on a twin that has outlived a Service, or is made to.
+// Annotations by which a twin outlives its Service.
 const (
-	// ServiceUIDAnnotation says whose the twin is, where its name does not.
+	// ServiceUIDAnnotation is the UID of the twin's Service, if the twin's name does not follow from it.
 	ServiceUIDAnnotation = Prefix + "service-uid"
 	// InheritedAnnotation names the Service from which the twin was taken over.
 	InheritedAnnotation = Prefix + "inherited-from"
-	// NotReturnedAnnotation says why the twin was made, although there was one to take over.
+	// NotReturnedAnnotation says why the Service did not get an address that was kept for it.
 	NotReturnedAnnotation = Prefix + "not-returned"
 	// ReservedAnnotation is the NAMESPACE/NAME for which the operator has reserved the twin.
 	ReservedAnnotation = Prefix + "reserved"
+	// KeptAddressAnnotation lists the addresses that the twin had when it was last parked.
+	KeptAddressAnnotation = Prefix + "kept-address"
+	// BoundAtAnnotation is when kvfleet chose the twin for its Service. The write may have landed much later.
+	BoundAtAnnotation = Prefix + "bound-at"
+	// OutlivesTenantAnnotation replaces ClusterLabel on a served twin that must survive its tenant's deletion.
+	OutlivesTenantAnnotation = Prefix + "outlives-tenant"
+	// DisplacesAnnotation is on a twin that waits for an address of an exhausted pool. Its value is a time
+	// and, after a space, the name of the parked twin that is about to be released for it.
+	DisplacesAnnotation = Prefix + "displaces"
 )
 
-// ParkedLabel is on a parked twin, in place of ClusterLabel.
+// ParkedLabel is on a parked twin.
 const ParkedLabel = Prefix + "parked"
 
 // Annotations on a parked twin. A reservation has only the first.
 const (
 	ParkedAtAnnotation    = Prefix + "parked-at"
 	ParkedUntilAnnotation = Prefix + "parked-until"
-	// MaxRetainedAnnotation is the limit under which the twin was parked, so that a lower one releases
-	// nothing by itself.
+	// MaxRetainedAnnotation is services.maxRetained at the time of parking. It is stored so that lowering
+	// the setting does not release twins that are already parked.
 	MaxRetainedAnnotation = Prefix + "max-retained"
-	// OffboardedAnnotation says that the tenant's offboarding has set the time.
+	// OffboardedAnnotation says that ParkedUntilAnnotation was set when the tenant was offboarded.
 	OffboardedAnnotation = Prefix + "offboarded"
 )
 
-// AddressAnnotations are the keys with which MetalLB and Cilium are asked for an address.
-var AddressAnnotations = []string{"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"}
+// The annotations with which MetalLB and Cilium are asked for an address, each with the present key first.
+var (
+	MetalLBAddressAnnotations = []string{"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs"}
+	CiliumAddressAnnotations  = []string{"lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"}
+	AddressAnnotations        = slices.Concat(MetalLBAddressAnnotations, CiliumAddressAnnotations)
+)
 
-// Stored returns one of kvfleet's annotations on a twin. Without the mark it may be a tenant's own, which
-// cloud-provider-kubevirt has copied, and is not believed.
+// Stored returns one of kvfleet's annotations on a twin, or "" if the twin lacks the mark. The annotation
+// could then be a tenant's own, since cloud-provider-kubevirt copies all annotations to its twins.
 func Stored(twin *corev1.Service, annotation string) string {
 	if twin.Labels[InstanceLabel] == "" {
 		return ""
@@ -62,7 +76,7 @@ func IsParked(service *corev1.Service) bool {
 // IsReserved reports whether the twin, parked or not, is a reservation.
 func IsReserved(twin *corev1.Service) bool { return Stored(twin, ReservedAnnotation) != "" }
 
-// HolderOf is OriginOf for parked twins too. Their Service is the last that they had.
+// HolderOf is like OriginOf, but also finds a parked twin's tenant and its last Service.
 func HolderOf(service *corev1.Service) (origin Origin, found bool) {
 	origin, found = OriginOf(service)
 	if !found && IsParked(service) {
