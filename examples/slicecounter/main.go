@@ -40,19 +40,29 @@ func main() {
 	if *secrets {
 		provider = kubeconfig.New(kubeconfig.Options{Gate: gate})
 	}
-	mgr, err := mcmanager.New(ctrl.GetConfigOrDie(), provider, ctrl.Options{Metrics: server.Options{BindAddress: "0"}})
+	noMetrics := server.Options{BindAddress: "0"}
+	mgr, err := mcmanager.New(ctrl.GetConfigOrDie(), provider, ctrl.Options{Metrics: noMetrics})
 	runtime.Must(err)
 	runtime.Must(provider.SetupWithManager(ctx, mgr))
 
-	serviceOf := func(slice client.Object) string { return slice.GetLabels()[discoveryv1.LabelServiceName] }
-	runtime.Must(mgr.GetFieldIndexer().IndexField(ctx, &discoveryv1.EndpointSlice{}, "service", func(slice client.Object) []string {
-		return []string{serviceOf(slice)}
-	}))
-	runtime.Must(mcbuilder.ControllerManagedBy(mgr).For(&corev1.Service{}).
-		Watches(&discoveryv1.EndpointSlice{}, mchandler.EnqueueRequestsFromMapFunc(func(_ context.Context, slice client.Object) []ctrl.Request {
-			return []ctrl.Request{{NamespacedName: types.NamespacedName{Namespace: slice.GetNamespace(), Name: serviceOf(slice)}}}
-		})).Complete(counter{mgr}))
+	runtime.Must(mgr.GetFieldIndexer().IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, indexByService))
+	runtime.Must(mcbuilder.ControllerManagedBy(mgr).
+		For(&corev1.Service{}).
+		Watches(&discoveryv1.EndpointSlice{}, mchandler.EnqueueRequestsFromMapFunc(sliceToService)).
+		Complete(counter{mgr}))
 	runtime.Must(mgr.Start(ctx))
+}
+
+// serviceIndex finds EndpointSlices by the name of their Service.
+const serviceIndex = "service"
+
+func indexByService(slice client.Object) []string {
+	return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
+}
+
+func sliceToService(_ context.Context, slice client.Object) []ctrl.Request {
+	name := slice.GetLabels()[discoveryv1.LabelServiceName]
+	return []ctrl.Request{{NamespacedName: types.NamespacedName{Namespace: slice.GetNamespace(), Name: name}}}
 }
 
 type counter struct{ mcmanager.Manager }
@@ -67,7 +77,8 @@ func (c counter) Reconcile(ctx context.Context, req mcreconcile.Request) (ctrl.R
 	if err := tenant.GetClient().Get(ctx, req.NamespacedName, &service); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if err := tenant.GetClient().List(ctx, &slices, client.InNamespace(req.Namespace), client.MatchingFields{"service": req.Name}); err != nil {
+	ofService := client.MatchingFields{serviceIndex: req.Name}
+	if err := tenant.GetClient().List(ctx, &slices, client.InNamespace(req.Namespace), ofService); err != nil {
 		return ctrl.Result{}, err
 	}
 	ctrl.LoggerFrom(ctx).Info("Counted", "tenant", req.ClusterName, "service", req.Name, "slices", len(slices.Items))

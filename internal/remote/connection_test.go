@@ -87,7 +87,8 @@ func TestSilentWatchesAreReplacedAndShow(t *testing.T) {
 		f.Delete(node("first"))
 		f.Put(node("other"))
 		f.hasAfter(161*time.Second, "other")
-		if got := f.conn.Silent(); !slices.Equal(got, []string{"Nodes"}) || f.conn.cachedBytes.Load() != held {
+		got := f.conn.Silent()
+		if !slices.Equal(got, []string{"Nodes"}) || f.conn.cachedBytes.Load() != held {
 			f.Errorf("silent: %v; %d bytes are booked, want %d", got, f.conn.cachedBytes.Load(), held)
 		}
 		f.Inject(nil)
@@ -167,7 +168,8 @@ func TestRetryAfterOnAReadIsWaitedOutOrHandedOn(t *testing.T) {
 		}
 		f.Inject(apitest.Status(http.StatusTooManyRequests, 3600))
 		began := time.Now()
-		if err := f.connect(); kube.Delay(err) != time.Minute || time.Since(began) > 0 {
+		err := f.connect()
+		if kube.Delay(err) != time.Minute || time.Since(began) > 0 {
 			f.Errorf("after %v: %v, with a delay of %v", time.Since(began), err, kube.Delay(err))
 		}
 	})

@@ -77,7 +77,8 @@ func TestNothingElsePassesForAList(t *testing.T) {
 func TestACutListIsNeverTakenForAShorterOne(t *testing.T) {
 	data := encode(t, services("a", "b", "c"))
 	for length := range data {
-		if names, _, err := readServices(data[:length]); err == nil && len(names) != 3 {
+		names, _, err := readServices(data[:length])
+		if err == nil && len(names) != 3 {
 			t.Errorf("the first %d of %d bytes read as %v", length, len(data), names)
 		}
 	}
@@ -97,7 +98,8 @@ func TestDensity(t *testing.T) {
 		t.Errorf("the largest slice that Kubernetes allows (%d bytes) is refused", len(data))
 	}
 	annotated := corev1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"a": strings.Repeat("x", 256<<10)}}}
-	if data, err = annotated.Marshal(); err != nil || unmarshal(data, &corev1.Service{}) != nil {
+	data, err = annotated.Marshal()
+	if err != nil || unmarshal(data, &corev1.Service{}) != nil {
 		t.Error("the largest annotation that Kubernetes allows is refused")
 	}
 	for name, prefix := range map[string][]byte{
@@ -151,7 +153,8 @@ func TestOnlyAStatusIsQuoted(t *testing.T) {
 func FuzzReadList(f *testing.F) {
 	f.Add(encode(f, services("a", "b")))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, list, err := readServices(data); err == nil && list.ResourceVersion == "" {
+		_, list, err := readServices(data)
+		if err == nil && list.ResourceVersion == "" {
 			t.Error("a list with no version was accepted")
 		}
 	})

@@ -11,22 +11,22 @@ import (
 
 // Connector makes the connections to one tenant, and decides when they are engaged.
 type Connector interface {
-	// Connect returns once the cluster's cache has synced, since the manager engages clusters under a
-	// lock that all share. The connection must end with ctx. A failure is retried with back-off.
+	// Connect returns once the cluster's cache has synced, because the manager engages all clusters under
+	// one lock. The connection must end with ctx. A failure is retried with back-off.
 	Connect(ctx context.Context, config *rest.Config) (Connection, error)
 	// Admit is told the tenant's Status whenever that may have changed, and says whether its connection,
 	// if it has one, is to be engaged. Unless recheck is zero, Admit is called again at that time.
 	Admit(status Status) (engage bool, recheck time.Time)
 }
 
-// Connection is a cluster that can be lost.
+// Connection is a cluster whose connection can end.
 type Connection interface {
 	cluster.Cluster
 	// Context ends when the connection does, and its cause says why.
 	Context() context.Context
 }
 
-// Control lets a Connector prompt the Provider. Its methods never block.
+// Control lets a Connector ask the Provider to act. Its methods never block.
 type Control interface {
 	// Wake has Admit called again.
 	Wake()
@@ -34,8 +34,9 @@ type Control interface {
 	Reconnect()
 }
 
-// Status is how far the Provider is with a tenant.
+// Status is the state of the Provider's connection to a tenant.
 type Status struct {
+	// Entry is the tenant as the Directory has it now.
 	Entry *DiscoveredTenant
 	// Connection is nil while the tenant is not connected.
 	Connection Connection
@@ -50,7 +51,7 @@ type Status struct {
 // ErrKubeconfigRefused marks a kubeconfig that is malformed or sets a field that is not allowed.
 var ErrKubeconfigRefused = errors.New("the kubeconfig is refused")
 
-// refusal is ErrKubeconfigRefused, in the words of its cause.
-type refusal struct{ error }
+// refusedKubeconfigError matches ErrKubeconfigRefused, and has the message of its cause.
+type refusedKubeconfigError struct{ error }
 
-func (refusal) Is(target error) bool { return target == ErrKubeconfigRefused }
+func (refusedKubeconfigError) Is(target error) bool { return target == ErrKubeconfigRefused }

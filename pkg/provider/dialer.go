@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,53 +21,64 @@ import (
 )
 
 const (
-	firstPause, longestPause = 250 * time.Millisecond, 12 * time.Second
-	// steadyAfter is how long a connection must last for its loss to start the back-off afresh.
-	steadyAfter = 30 * time.Second
-	readTimeout = 10 * time.Second
+	// stableAfter is how long a connection must have lasted for its loss to reset the backoff.
+	stableAfter = 30 * time.Second
+	// A Secret is read within secretTimeout. If that fails, it is read again after secretRetryPeriod.
+	secretTimeout, secretRetryPeriod = 10 * time.Second, time.Second
 )
+
+// connectBackoff spaces the attempts to connect to a tenant. Its cap is low enough that a tenant that
+// comes back is served again within about 30 s.
+var connectBackoff = wait.Backoff{
+	Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: 12 * time.Second, Steps: math.MaxInt,
+}
 
 // connection is a Connection with what the Provider keeps about it.
 type connection struct {
 	Connection
-	close context.CancelCauseFunc
-	since time.Time
-	// indexed counts the Provider's field indexes that it has.
-	indexed  int
-	indexing sync.Mutex
+	close       context.CancelCauseFunc
+	connectedAt time.Time
+	// indexCount is how many of the Provider's field indexes have been added to it. indexMu guards it.
+	indexCount int
+	indexMu    sync.Mutex
 }
 
-// secrets is the part of the Directory that a dialer reads.
-type secrets interface {
+// secretReader is the part of the Directory that a dialer uses.
+type secretReader interface {
 	secretVersion(*DiscoveredTenant) string
 	Kubeconfig(context.Context, *DiscoveredTenant) ([]byte, error)
 }
 
-// dialer keeps a tenant connected with its latest kubeconfig. A new one is connected and synced before
-// the old connection is dropped, and if it is bad, the old one stays.
+// dialer keeps a tenant connected with its latest kubeconfig. A new kubeconfig is connected and synced
+// before the old connection is dropped, and if it is bad, the old connection stays.
 type dialer struct {
-	secrets secrets
-	redials *rate.Limiter
-	connect func(context.Context, *rest.Config) (Connection, error)
-	wake    func()
-	// outdated asks for a new connection with the same kubeconfig.
-	outdated atomic.Bool
+	secrets      secretReader
+	retryLimiter *rate.Limiter
+	connect      func(context.Context, *rest.Config) (Connection, error)
+	// wake has reconcile called again.
+	wake func()
+	// reconnectRequested asks for a new connection with the same kubeconfig.
+	reconnectRequested atomic.Bool
 
-	// read says which Secret was read last, and digest what its kubeconfig was.
-	read      secretRead
-	digest    [sha256.Size]byte
-	badSecret error
-	// latest is the last kubeconfig that was accepted, inUse the last that synced, and tried the last dialled.
-	latest, inUse, tried *rest.Config
+	// lastRead identifies the Secret that was read last, and secretErr is why it could not be used.
+	lastRead  secretRevision
+	secretErr error
+	// latest is the last kubeconfig that was accepted, and latestHash is its hash.
+	latest     *rest.Config
+	latestHash [sha256.Size]byte
+	// lastSynced is the last kubeconfig whose connection synced, and lastTried the last that was dialled.
+	lastSynced, lastTried *rest.Config
 
-	conn    *connection
-	attempt *attempt
-	failure error
-	pause   time.Duration
-	retryAt time.Time
+	// conn is nil while the tenant is not connected, and attempt is nil unless one is under way.
+	conn       *connection
+	attempt    *attempt
+	connectErr error
+	backoff    wait.Backoff
+	retryAt    time.Time
 }
 
-type secretRead struct{ name, key, version, server string }
+// secretRevision changes whenever the tenant's kubeconfig may have.
+type secretRevision struct{ name, key, resourceVersion, server string }
 
 // attempt is one try to connect. conn and err may be read once done is closed.
 type attempt struct {
@@ -76,71 +88,76 @@ type attempt struct {
 	err    error
 }
 
-func (d *dialer) status(entry *DiscoveredTenant) Status {
-	status := Status{Entry: entry, KubeconfigError: d.badSecret}
+func (d *dialer) status(discovered *DiscoveredTenant) Status {
+	status := Status{Entry: discovered, KubeconfigError: d.secretErr}
 	if d.conn != nil {
 		status.Connection = d.conn.Connection
 	}
-	if d.conn == nil || d.inUse != d.latest {
-		status.ConnectError = d.failure
+	if !d.connectedWithLatest() {
+		status.ConnectError = d.connectErr
 	}
 	return status
 }
 
-// maintain never waits for the tenant. It returns when it wants to be called again, if it knows.
-func (d *dialer) maintain(ctx context.Context, entry *DiscoveredTenant) (next time.Time) {
-	if d.outdated.Swap(false) && d.latest != nil {
-		d.accept(rest.CopyConfig(d.latest))
+func (d *dialer) connectedWithLatest() bool { return d.conn != nil && d.lastSynced == d.latest }
+
+// reconcile starts an attempt to connect if one is due. It never waits for the tenant. It returns when
+// it must be called again, or the zero time if that is only after a wake.
+func (d *dialer) reconcile(ctx context.Context, discovered *DiscoveredTenant) (next time.Time) {
+	if d.reconnectRequested.Swap(false) && d.latest != nil {
+		d.setLatest(rest.CopyConfig(d.latest))
 	}
-	if !d.readSecret(ctx, entry) {
-		next = time.Now().Add(time.Second)
+	if !d.readSecret(ctx, discovered) {
+		next = time.Now().Add(secretRetryPeriod)
 	}
-	d.collectAttempt()
-	d.noticeLoss()
-	if d.latest == nil || d.attempt != nil || d.conn != nil && d.inUse == d.latest {
+	d.finishAttempt()
+	d.dropLostConnection()
+	if d.latest == nil || d.attempt != nil || d.connectedWithLatest() {
 		return next
 	}
 	if time.Now().Before(d.retryAt) {
-		return d.retryAt
+		return earliest(next, d.retryAt)
 	}
 	d.startAttempt(ctx)
 	return next
 }
 
-// readSecret takes in a changed Secret, and reports whether it is up to date.
-func (d *dialer) readSecret(ctx context.Context, entry *DiscoveredTenant) bool {
-	read := secretRead{entry.Secret.Name, entry.Key, d.secrets.secretVersion(entry), entry.Server}
-	if read == d.read {
+// readSecret reads the tenant's Secret if it has changed. It returns false if the read must be retried.
+func (d *dialer) readSecret(ctx context.Context, t *DiscoveredTenant) bool {
+	revision := secretRevision{t.Secret.Name, t.Key, d.secrets.secretVersion(t), t.Server}
+	if revision == d.lastRead {
 		return true
 	}
-	if read.version == "" {
-		d.read, d.badSecret = read, fmt.Errorf("the Secret %s does not exist", entry.Secret)
+	if revision.resourceVersion == "" {
+		d.lastRead, d.secretErr = revision, fmt.Errorf("the Secret %s does not exist", t.Secret)
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	ctx, cancel := context.WithTimeout(ctx, secretTimeout)
 	defer cancel()
-	data, err := d.secrets.Kubeconfig(ctx, entry)
+	data, err := d.secrets.Kubeconfig(ctx, t)
 	if err != nil {
-		d.badSecret = fmt.Errorf("the Secret %s cannot be read: %w", entry.Secret, err)
+		d.secretErr = fmt.Errorf("the Secret %s cannot be read: %w", t.Secret, err)
 		return false
 	}
-	d.read, d.badSecret = read, nil
-	config, err := remote.ParseKubeconfig(data, policy.Kubeconfig{Server: entry.Server})
+	d.lastRead, d.secretErr = revision, nil
+	config, err := remote.ParseKubeconfig(data, policy.Kubeconfig{Server: t.Server})
 	if err != nil {
-		d.badSecret = refusal{fmt.Errorf("key %q of the Secret %s: %w", entry.Key, entry.Secret, err)}
+		d.secretErr = refusedKubeconfigError{fmt.Errorf("key %q of the Secret %s: %w", t.Key, t.Secret, err)}
 		return true
 	}
-	d.pause, d.retryAt = 0, time.Time{} // any change of the Secret ends the back-off
-	if digest := sha256.Sum256(append(data, entry.Server...)); digest != d.digest {
-		d.digest = digest
-		d.accept(config)
+	d.resetBackoff() // even if only the metadata has changed, so that an operator can ask for a retry
+	hash := sha256.Sum256(append(data, t.Server...))
+	if hash != d.latestHash {
+		d.latestHash = hash
+		d.setLatest(config)
 	}
 	return true
 }
 
-// accept makes config the one to connect with, at once.
-func (d *dialer) accept(config *rest.Config) {
-	d.latest, d.failure, d.tried, d.pause, d.retryAt = config, nil, nil, 0, time.Time{}
+// setLatest makes config the one to connect with, at once. It cancels an attempt with an earlier one.
+func (d *dialer) setLatest(config *rest.Config) {
+	d.latest, d.lastTried, d.connectErr = config, nil, nil
+	d.resetBackoff()
 	if d.attempt != nil {
 		d.attempt.cancel(nil)
 		d.attempt = nil
@@ -148,70 +165,78 @@ func (d *dialer) accept(config *rest.Config) {
 }
 
 func (d *dialer) startAttempt(ctx context.Context) {
-	again := d.tried != nil
-	// With no connection and a new kubeconfig that fails, the two take turns.
-	if d.conn == nil && d.inUse != nil && d.tried == d.latest {
-		d.tried = d.inUse
-	} else {
-		d.tried = d.latest
+	isRetry := d.lastTried != nil
+	config := d.latest
+	// If the tenant is not connected and its new kubeconfig has just failed, try the one that last worked.
+	if d.conn == nil && d.lastSynced != nil && d.lastTried == d.latest {
+		config = d.lastSynced
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	a, config := &attempt{cancel: cancel, done: make(chan struct{})}, d.tried
-	d.attempt = a
+	started := &attempt{cancel: cancel, done: make(chan struct{})}
+	d.attempt, d.lastTried = started, config
 	go func() {
 		defer d.wake()
-		defer close(a.done)
-		if again {
-			a.err = d.redials.Wait(ctx)
+		defer close(started.done)
+		if isRetry {
+			started.err = d.retryLimiter.Wait(ctx)
 		}
-		if a.err == nil {
-			a.conn, a.err = d.connect(ctx, config)
+		if started.err == nil {
+			started.conn, started.err = d.connect(ctx, config)
 		}
 	}()
 }
 
-func (d *dialer) collectAttempt() {
-	a := d.attempt
-	if a == nil {
+// finishAttempt takes over the result of the attempt, if it has one.
+func (d *dialer) finishAttempt() {
+	finished := d.attempt
+	if finished == nil {
 		return
 	}
 	select {
-	case <-a.done:
+	case <-finished.done:
 	default:
 		return
 	}
-	if d.attempt = nil; a.err != nil {
-		a.cancel(a.err)
-		d.fail(a.err)
+	d.attempt = nil
+	if finished.err != nil {
+		finished.cancel(finished.err)
+		d.backOff(finished.err)
 		return
 	}
 	if d.conn != nil {
 		d.conn.close(nil)
 	}
-	d.conn, d.inUse = &connection{Connection: a.conn, close: a.cancel, since: time.Now()}, d.tried
-	if d.inUse == d.latest {
-		d.failure = nil
+	d.conn = &connection{Connection: finished.conn, close: finished.cancel, connectedAt: time.Now()}
+	d.lastSynced = d.lastTried
+	if d.connectedWithLatest() {
+		d.connectErr = nil
 	}
-	context.AfterFunc(a.conn.Context(), d.wake)
+	context.AfterFunc(finished.conn.Context(), d.wake)
 }
 
-// noticeLoss reconnects at once, and reports no failure, when a steady connection merely breaks.
-func (d *dialer) noticeLoss() {
-	conn := d.conn
-	if conn == nil || conn.Context().Err() == nil {
+// dropLostConnection forgets a connection that has ended. If a stable connection merely broke, as when
+// its server restarts, the tenant is dialled again at once and no error is reported.
+func (d *dialer) dropLostConnection() {
+	lost := d.conn
+	if lost == nil || lost.Context().Err() == nil {
 		return
 	}
-	err := context.Cause(conn.Context())
-	conn.close(err)
+	err := context.Cause(lost.Context())
+	lost.close(err)
 	d.conn = nil
-	if time.Since(conn.since) < steadyAfter || errors.Is(err, remote.ErrLimit) || apierrors.IsUnauthorized(err) || kube.Delay(err) > 0 {
-		d.fail(err)
-	} else {
-		d.pause, d.retryAt, d.failure = 0, time.Time{}, nil
+	wasStable := time.Since(lost.connectedAt) >= stableAfter
+	wouldFailAgain := errors.Is(err, remote.ErrLimit) || apierrors.IsUnauthorized(err) || kube.Delay(err) > 0
+	if wasStable && !wouldFailAgain {
+		d.connectErr = nil
+		d.resetBackoff()
+		return
 	}
+	d.backOff(err)
 }
 
-func (d *dialer) fail(err error) {
-	d.failure, d.pause = err, min(max(2*d.pause, firstPause), longestPause)
-	d.retryAt = time.Now().Add(max(wait.Jitter(d.pause, 0.25), kube.Delay(err)))
+func (d *dialer) backOff(err error) {
+	d.connectErr = err
+	d.retryAt = time.Now().Add(max(d.backoff.Step(), kube.Delay(err)))
 }
+
+func (d *dialer) resetBackoff() { d.backoff, d.retryAt = connectBackoff, time.Time{} }

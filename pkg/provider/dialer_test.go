@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 )
 
-// bench is a dialer whose server accepts every token but "bad", and takes a second to sync.
-type bench struct {
+// dialerFixture is a dialer whose server accepts every token but "bad", and takes a second to sync.
+type dialerFixture struct {
 	dialer
 	t *testing.T
 
@@ -37,28 +37,34 @@ type testConnection struct {
 
 func (c *testConnection) Context() context.Context { return c.ctx }
 
-func newBench(t *testing.T) *bench {
-	b := &bench{t: t}
-	b.dialer = dialer{secrets: b, redials: rate.NewLimiter(rate.Inf, 0), wake: func() {}, connect: b.serve}
-	b.publish("first")
-	b.wait(2 * time.Second)
-	return b
+func newDialerFixture(t *testing.T) *dialerFixture {
+	f := &dialerFixture{t: t}
+	f.dialer = dialer{secrets: f, retryLimiter: rate.NewLimiter(rate.Inf, 0), wake: func() {}, connect: f.serve}
+	f.publish("first")
+	f.wait(2 * time.Second)
+	return f
 }
 
-func (b *bench) secretVersion(*DiscoveredTenant) string                        { return fmt.Sprint(b.version) }
-func (b *bench) Kubeconfig(context.Context, *DiscoveredTenant) ([]byte, error) { return []byte(b.secret), nil }
-
-func (b *bench) publish(token string) {
-	b.version++
-	b.secret = `{clusters: [{name: c, cluster: {server: "https://server.invalid"}}], users: [{name: u, user: {token: ` + token + `}}],
-contexts: [{name: x, context: {cluster: c, user: u}}]}`
+func (f *dialerFixture) secretVersion(*DiscoveredTenant) string { return fmt.Sprint(f.version) }
+func (f *dialerFixture) Kubeconfig(context.Context, *DiscoveredTenant) ([]byte, error) {
+	return []byte(f.secret), nil
 }
 
-func (b *bench) serve(ctx context.Context, config *rest.Config) (Connection, error) {
-	b.mu.Lock()
-	b.dialled = append(b.dialled, config.BearerToken)
-	refused := b.down || config.BearerToken == "bad"
-	b.mu.Unlock()
+func (f *dialerFixture) publish(token string) {
+	f.version++
+	f.secret = kubeconfigWithToken(token)
+}
+
+func kubeconfigWithToken(token string) string {
+	return `{clusters: [{name: c, cluster: {server: "https://server.invalid"}}],
+users: [{name: u, user: {token: ` + token + `}}], contexts: [{name: x, context: {cluster: c, user: u}}]}`
+}
+
+func (f *dialerFixture) serve(ctx context.Context, config *rest.Config) (Connection, error) {
+	f.mu.Lock()
+	f.dialled = append(f.dialled, config.BearerToken)
+	refused := f.down || config.BearerToken == "bad"
+	f.mu.Unlock()
 	if refused {
 		return nil, errors.New("refused")
 	}
@@ -71,38 +77,42 @@ func (b *bench) serve(ctx context.Context, config *rest.Config) (Connection, err
 	return conn, nil
 }
 
-func (b *bench) wait(period time.Duration) {
+func (f *dialerFixture) wait(period time.Duration) {
 	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
-		b.maintain(b.t.Context(), &DiscoveredTenant{})
+		f.reconcile(f.t.Context(), &DiscoveredTenant{})
 		synctest.Wait()
 	}
 }
 
-func (b *bench) current() *testConnection {
-	conn, _ := b.status(nil).Connection.(*testConnection)
+func (f *dialerFixture) current() *testConnection {
+	conn, _ := f.status(nil).Connection.(*testConnection)
 	return conn
 }
 
-func (b *bench) expect(token string, kubeconfigError, connectError bool) {
-	b.t.Helper()
-	status, got := b.status(nil), ""
-	if conn := b.current(); conn != nil && conn.ctx.Err() == nil {
+func (f *dialerFixture) expect(token string, kubeconfigError, connectError bool) {
+	f.t.Helper()
+	status, got := f.status(nil), ""
+	conn := f.current()
+	if conn != nil && conn.ctx.Err() == nil {
 		got = conn.token
 	}
-	if got != token || (status.KubeconfigError != nil) != kubeconfigError || (status.ConnectError != nil) != connectError {
-		b.t.Fatalf("connected with %q, want %q; the errors are %v and %v", got, token, status.KubeconfigError, status.ConnectError)
+	errorsMatch := (status.KubeconfigError != nil) == kubeconfigError && (status.ConnectError != nil) == connectError
+	if got != token || !errorsMatch {
+		f.t.Fatalf("connected with %q, want %q; the errors are %v and %v",
+			got, token, status.KubeconfigError, status.ConnectError)
 	}
 }
 
 func TestANewKubeconfigSyncsBeforeTheOldIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t)
-		old := b.current()
-		b.publish("second")
-		b.wait(900 * time.Millisecond)
-		b.expect("first", false, false)
-		b.wait(time.Second)
-		if b.expect("second", false, false); old.ctx.Err() == nil {
+		f := newDialerFixture(t)
+		old := f.current()
+		f.publish("second")
+		f.wait(900 * time.Millisecond)
+		f.expect("first", false, false)
+		f.wait(time.Second)
+		f.expect("second", false, false)
+		if old.ctx.Err() == nil {
 			t.Error("the old connection is still open")
 		}
 	})
@@ -110,60 +120,63 @@ func TestANewKubeconfigSyncsBeforeTheOldIsDropped(t *testing.T) {
 
 func TestABadKubeconfigLeavesTheOldInUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t)
-		b.publish("{")
-		b.wait(time.Second)
-		if b.expect("first", true, false); !errors.Is(b.status(nil).KubeconfigError, ErrKubeconfigRefused) {
-			t.Errorf("%v is no refusal", b.status(nil).KubeconfigError)
+		f := newDialerFixture(t)
+		f.publish("{")
+		f.wait(time.Second)
+		f.expect("first", true, false)
+		if !errors.Is(f.status(nil).KubeconfigError, ErrKubeconfigRefused) {
+			t.Errorf("%v is no refusal", f.status(nil).KubeconfigError)
 		}
-		b.publish("bad")
-		b.wait(time.Minute)
-		b.expect("first", false, true)
+		f.publish("bad")
+		f.wait(time.Minute)
+		f.expect("first", false, true)
 
-		b.current().lose(errors.New("broken"))
-		b.wait(20 * time.Second)
-		b.expect("first", false, true)
+		f.current().lose(errors.New("broken"))
+		f.wait(20 * time.Second)
+		f.expect("first", false, true)
 	})
 }
 
 func TestFailuresBackOffUntilTheSecretChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t)
-		b.down = true
-		b.current().lose(errors.New("broken"))
-		b.wait(2 * time.Minute)
-		if b.expect("", false, true); len(b.dialled) < 10 || len(b.dialled) > 17 {
-			t.Errorf("%d tries in two minutes", len(b.dialled))
+		f := newDialerFixture(t)
+		f.down = true
+		f.current().lose(errors.New("broken"))
+		f.wait(2 * time.Minute)
+		f.expect("", false, true)
+		if len(f.dialled) < 10 || len(f.dialled) > 17 {
+			t.Errorf("%d tries in two minutes", len(f.dialled))
 		}
-		b.down = false
-		b.publish("first")
-		b.wait(1200 * time.Millisecond)
-		b.expect("first", false, false)
+		f.down = false
+		f.publish("first")
+		f.wait(1200 * time.Millisecond)
+		f.expect("first", false, false)
 	})
 }
 
 func TestOnlyARealChangeReconnects(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t)
-		b.publish("first")
-		b.wait(time.Minute)
-		b.outdated.Store(true)
-		b.wait(500 * time.Millisecond)
-		b.expect("first", false, false)
-		if b.wait(time.Minute); !slices.Equal(b.dialled, []string{"first", "first"}) {
-			t.Errorf("dialled %q, want once at the start and once for Reconnect", b.dialled)
+		f := newDialerFixture(t)
+		f.publish("first")
+		f.wait(time.Minute)
+		f.reconnectRequested.Store(true)
+		f.wait(500 * time.Millisecond)
+		f.expect("first", false, false)
+		f.wait(time.Minute)
+		if !slices.Equal(f.dialled, []string{"first", "first"}) {
+			t.Errorf("dialled %q, want once at the start and once for Reconnect", f.dialled)
 		}
 	})
 }
 
 func TestRetryAfterHoldsBackTheNextConnectionForAtMostAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t)
-		b.wait(steadyAfter)
-		b.current().lose(apierrors.NewTooManyRequests("busy", 3600))
-		b.wait(59 * time.Second)
-		b.expect("", false, true)
-		b.wait(3 * time.Second)
-		b.expect("first", false, false)
+		f := newDialerFixture(t)
+		f.wait(stableAfter)
+		f.current().lose(apierrors.NewTooManyRequests("busy", 3600))
+		f.wait(59 * time.Second)
+		f.expect("", false, true)
+		f.wait(3 * time.Second)
+		f.expect("first", false, false)
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/kvfleet/kvfleet/providers/kubeconfig"
 )
 
-func announcing(namespace, secret, name string, created int64) *corev1.Secret {
+func tenantSecret(namespace, secret, name string, created int64) *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 		Namespace: namespace, Name: secret, CreationTimestamp: metav1.Unix(created, 0),
 		Labels:      map[string]string{kubeconfig.Label: "true", "cluster.x-k8s.io/cluster-name": name},
@@ -27,12 +27,16 @@ func announcing(namespace, secret, name string, created int64) *corev1.Secret {
 func TestDirectory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, moved := &apitest.Server{}, map[tenant.ID]string{}
-		older := announcing("a", "older", "shop", 1)
-		for _, secret := range []*corev1.Secret{announcing("a", "newer", "shop", 2), older, announcing("b", "namesake", "shop", 3), announcing("a", "blog", "blog", 4)} {
+		older := tenantSecret("a", "older", "shop", 1)
+		for _, secret := range []*corev1.Secret{
+			tenantSecret("a", "newer", "shop", 2), older,
+			tenantSecret("b", "namesake", "shop", 3), tenantSecret("a", "blog", "blog", 4),
+		} {
 			server.Put(secret)
 		}
 		directory := kubeconfig.New(provider.Options{
-			Client: server.Client(), Selector: labels.SelectorFromSet(labels.Set{"cluster.x-k8s.io/cluster-name": "shop"}),
+			Client:   server.Client(),
+			Selector: labels.SelectorFromSet(labels.Set{"cluster.x-k8s.io/cluster-name": "shop"}),
 			Locate: func(id tenant.ID, at *provider.Location) {
 				if namespace, isMoved := moved[id]; isMoved {
 					at.Name.Namespace = namespace
@@ -50,19 +54,30 @@ func TestDirectory(t *testing.T) {
 			synctest.Wait()
 			var got []string
 			for _, e := range directory.All() {
-				got = append(got, fmt.Sprintf("%s by %s excluded=%v namesakes=%d%s", e.Name, e.Secret.Name, e.Excluded, len(directory.Namesakes(e)), e.Annotations[corev1.LastAppliedConfigAnnotation]))
+				got = append(got, fmt.Sprintf("%s by %s excluded=%v namesakes=%d%s",
+					e.Name, e.Secret.Name, e.Excluded, len(directory.Namesakes(e)),
+					e.Annotations[corev1.LastAppliedConfigAnnotation]))
 			}
 			if fmt.Sprint(got) != want {
 				t.Fatalf("got  %v\nwant %s", got, want)
 			}
 		}
 		const blog = "a/blog by blog excluded=true namesakes=0"
-		expect("[" + blog + " a/shop by older excluded=false namesakes=0 b/shop by namesake excluded=false namesakes=0]")
+		expect("[" + blog + " a/shop by older excluded=false namesakes=0" +
+			" b/shop by namesake excluded=false namesakes=0]")
 
 		moved[tenant.ID{Namespace: "b", Name: "shop"}] = "a"
 		directory.Relocate()
-		if expect("[" + blog + " a/shop by older excluded=false namesakes=1]"); fmt.Sprint(changed) != "[a/shop b/shop]" {
+		expect("[" + blog + " a/shop by older excluded=false namesakes=1]")
+		if fmt.Sprint(changed) != "[a/shop b/shop]" {
 			t.Errorf("the move woke %v", changed)
+		}
+
+		older.DeletionTimestamp = new(metav1.Now())
+		server.Put(older)
+		synctest.Wait()
+		if !directory.Lookup(tenant.ID{Namespace: "a", Name: "shop"}).Deleting {
+			t.Error("the deletion timestamp does not show")
 		}
 
 		server.Delete(older)

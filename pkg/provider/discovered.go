@@ -37,6 +37,8 @@ type DiscoveredTenant struct {
 	Labels, Annotations map[string]string
 	// Paused says that the Cluster is paused. The default Connector disengages such a tenant.
 	Paused bool
+	// Deleting says that Object has a deletion timestamp.
+	Deleting bool
 	Location
 	// Excluded says that Options.Selector does not match. The selector is not sent to the API server,
 	// because an object that stopped matching it would then look deleted.
@@ -75,7 +77,7 @@ func (t *DiscoveredTenant) setObject(kind schema.GroupVersionKind, object metav1
 	t.Labels, t.Annotations = object.GetLabels(), object.GetAnnotations()
 	// kubectl leaves a copy of a Secret's data in this annotation.
 	delete(t.Annotations, corev1.LastAppliedConfigAnnotation)
-	t.Name = t.ID
+	t.Name, t.Deleting = t.ID, object.GetDeletionTimestamp() != nil
 	t.sourceIndex, t.created = sourceIndex, object.GetCreationTimestamp().Unix()
 }
 

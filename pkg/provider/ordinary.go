@@ -30,8 +30,9 @@ type ordinaryConnector struct {
 	failing bool
 }
 
-func newOrdinaryConnector(ctx context.Context, p *Provider, entry *DiscoveredTenant) *ordinaryConnector {
-	return &ordinaryConnector{provider: p, log: logr.FromContextOrDiscard(ctx).WithValues("tenant", entry.ID.String())}
+func newOrdinaryConnector(ctx context.Context, p *Provider, discovered *DiscoveredTenant) *ordinaryConnector {
+	log := logr.FromContextOrDiscard(ctx).WithValues("tenant", discovered.ID.String())
+	return &ordinaryConnector{provider: p, log: log}
 }
 
 // Admit engages every tenant that is not paused.
@@ -47,7 +48,8 @@ func (o *ordinaryConnector) Admit(status Status) (engage bool, recheck time.Time
 	return !status.Entry.Paused, time.Time{}
 }
 
-// Connect syncs the kinds that the controllers are known to watch or index, so that engaging does not wait for them.
+// Connect syncs the kinds that the controllers are known to watch or index, so that engaging
+// does not wait for them.
 func (o *ordinaryConnector) Connect(ctx context.Context, config *rest.Config) (Connection, error) {
 	ctx, lose := context.WithCancelCause(ctx)
 	deadline := time.AfterFunc(syncTimeout, func() { lose(fmt.Errorf("not synced within %v", syncTimeout)) })
@@ -57,19 +59,21 @@ func (o *ordinaryConnector) Connect(ctx context.Context, config *rest.Config) (C
 		return nil, err
 	}
 	guarded := &rest.Config{Host: config.Host, Transport: httpClient.Transport, QPS: -1}
-	options := append([]cluster.Option{func(c *cluster.Options) { c.HTTPClient, c.Logger = httpClient, o.log }}, o.provider.options.ClusterOptions...)
+	defaults := func(c *cluster.Options) { c.HTTPClient, c.Logger = httpClient, o.log }
+	options := append([]cluster.Option{defaults}, o.provider.options.ClusterOptions...)
 	inner, err := cluster.New(guarded, options...)
 	if err != nil {
 		return nil, err
 	}
 	go func() { lose(inner.Start(ctx)) }()
 	inner.GetCache().WaitForCacheSync(ctx)
-	// Informers retry for ever and say nothing, so one request finds out whether the server answers.
+	// Informers retry for ever without reporting an error, so one request checks whether the server answers.
 	if _, err := inner.GetRESTMapper().RESTMapping(schema.GroupKind{Kind: "Namespace"}); err != nil {
 		return nil, err
 	}
 	for _, object := range o.provider.watched.Range {
-		if _, err := inner.GetCache().GetInformer(ctx, object.(client.Object)); err != nil && !meta.IsNoMatchError(err) {
+		_, err := inner.GetCache().GetInformer(ctx, object.(client.Object))
+		if err != nil && !meta.IsNoMatchError(err) {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -85,26 +89,29 @@ type ordinaryCluster struct {
 func (c *ordinaryCluster) Context() context.Context { return c.ctx }
 
 func (c *ordinaryCluster) GetCache() cache.Cache {
-	return notingCache{c.Cluster.GetCache(), c.provider}
+	return recordingCache{c.Cluster.GetCache(), c.provider}
 }
 
-// notingCache tells the Provider which kinds are watched, since the manager does not.
-type notingCache struct {
+// recordingCache tells the Provider which kinds are watched, since the manager does not.
+type recordingCache struct {
 	cache.Cache
 	provider *Provider
 }
 
-func (c notingCache) GetInformer(ctx context.Context, object client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
-	c.provider.noteWatched(object)
+func (c recordingCache) GetInformer(
+	ctx context.Context, object client.Object, options ...cache.InformerGetOption,
+) (cache.Informer, error) {
+	c.provider.recordWatchedKind(object)
 	return c.Cache.GetInformer(ctx, object, options...)
 }
 
-// noteWatched has later connections sync the object's kind.
-func (p *Provider) noteWatched(object client.Object) {
+// recordWatchedKind has later connections sync the object's kind.
+func (p *Provider) recordWatchedKind(object client.Object) {
 	// Unstructured and metadata-only objects differ by their kind, and typed ones by their type.
 	type watch struct {
 		goType reflect.Type
 		kind   schema.GroupVersionKind
 	}
-	p.watched.LoadOrStore(watch{reflect.TypeOf(object), object.GetObjectKind().GroupVersionKind()}, object.DeepCopyObject())
+	key := watch{reflect.TypeOf(object), object.GetObjectKind().GroupVersionKind()}
+	p.watched.LoadOrStore(key, object.DeepCopyObject())
 }

@@ -56,7 +56,8 @@ func TestAKindThatIsOnlyIndexedIsSyncedBeforeTheEngagement(t *testing.T) {
 			t.Fatal(err)
 		}
 		start := time.Now()
-		if synced := conn.GetCache().WaitForCacheSync(ctx); !synced || time.Since(start) > 0 {
+		synced := conn.GetCache().WaitForCacheSync(ctx)
+		if !synced || time.Since(start) > 0 {
 			t.Errorf("synced: %v, after %v under the lock", synced, time.Since(start))
 		}
 		if err := conn.GetCache().List(ctx, &corev1.PodList{}, client.MatchingFields{"node": "a"}); err != nil {

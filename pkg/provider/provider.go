@@ -1,13 +1,13 @@
 // Package provider is the multicluster-runtime Provider behind providers/clusterapi and
-// providers/kubeconfig. Those say which objects announce a tenant, and this package does the rest:
+// providers/kubeconfig. Those say which objects stand for a tenant, and this package does the rest:
 //
 //	Cluster or Secret -> shard gate -> check the kubeconfig -> connect and sync -> engage
 //
-// Cluster names are "namespace/name". A kubeconfig is taken for data from outside: one that would run
+// Cluster names are "namespace/name". A kubeconfig is treated as untrusted data: one that would run
 // a program, read a file or weaken TLS is refused. A changed kubeconfig is connected and synced before
 // the old connection is dropped, and if it is bad, the old one stays.
 //
-// The program needs to list and watch what announces tenants, and to get, list and watch Secrets.
+// The program needs to list and watch the objects that stand for tenants, and to get, list and watch Secrets.
 package provider
 
 import (
@@ -29,10 +29,14 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// First connections are spread by a rate and not by a number at a time, so that tenants that hang hold
-// up nobody. Reconnections have a rate of their own, so that a thousand dead tenants neither delay a
-// new one nor starve the Leases with handshakes.
-const joinsPerSecond, redialsPerSecond = 200, 100
+const (
+	// connectsPerSecond paces the first connection to each tenant. With a limit on the number of attempts
+	// under way instead, tenants that hang would delay the others.
+	connectsPerSecond = 200
+	// retriesPerSecond paces later attempts separately, so that a thousand dead tenants neither delay a
+	// new one nor take so much CPU for handshakes that the Leases expire.
+	retriesPerSecond = 100
+)
 
 // Options configure a Provider. The zero value finds the tenants of every namespace in the manager's
 // own cluster, and engages each as an ordinary controller-runtime cluster.
@@ -52,26 +56,26 @@ type Options struct {
 	NameOfSecret func(namespace, secret string) (tenant string, isTenant bool)
 	// Locate, if set, may change where a tenant is looked for. See Directory.Relocate.
 	Locate func(tenant.ID, *Location)
-	// NewConnector, if set, replaces the ordinary cluster. It is called when the replica takes a tenant
-	// on, and ctx ends when the replica lets go of it. It must not block.
-	NewConnector func(ctx context.Context, entry *DiscoveredTenant, control Control) Connector
+	// NewConnector, if set, replaces the ordinary cluster. It is called when the replica starts to serve
+	// a tenant, and ctx ends when the replica stops serving it. It must not block.
+	NewConnector func(ctx context.Context, discovered *DiscoveredTenant, control Control) Connector
 }
 
 // Provider implements multicluster.Provider and multicluster.ProviderRunnable.
 type Provider struct {
-	options        Options
-	sources        []Source
-	directory      *Directory
-	joins, redials *rate.Limiter
+	options                      Options
+	sources                      []Source
+	directory                    *Directory
+	connectLimiter, retryLimiter *rate.Limiter
 	// watched holds the kinds that the manager's controllers watch or index in ordinary clusters.
 	watched sync.Map
 
 	mu sync.RWMutex
 	// ctx and manager are nil until Start.
-	ctx     context.Context
-	manager multicluster.Aware
-	keepers map[tenant.ID]*keeper
-	indexes []fieldIndex
+	ctx       context.Context
+	manager   multicluster.Aware
+	accessors map[tenant.ID]*clusterAccessor
+	indexes   []fieldIndex
 }
 
 type fieldIndex struct {
@@ -80,11 +84,14 @@ type fieldIndex struct {
 	extract client.IndexerFunc
 }
 
-// New returns a Provider of the tenants that source announces.
+// New returns a Provider of the tenants that source finds.
 func New(source Source, options Options) *Provider {
 	return &Provider{
-		options: options, sources: []Source{source}, keepers: map[tenant.ID]*keeper{},
-		joins: rate.NewLimiter(joinsPerSecond, joinsPerSecond/2), redials: rate.NewLimiter(redialsPerSecond, redialsPerSecond),
+		options:        options,
+		sources:        []Source{source},
+		accessors:      map[tenant.ID]*clusterAccessor{},
+		connectLimiter: rate.NewLimiter(connectsPerSecond, connectsPerSecond/2),
+		retryLimiter:   rate.NewLimiter(retriesPerSecond, retriesPerSecond),
 	}
 }
 
@@ -103,7 +110,8 @@ func Merge(first *Provider, others ...*Provider) *Provider {
 func (p *Provider) SetupWithManager(ctx context.Context, mgr mcmanager.Manager) (err error) {
 	local := mgr.GetLocalManager()
 	if p.options.Client == nil {
-		if p.options.Client, err = kube.NewClient(local.GetConfig()); err != nil {
+		p.options.Client, err = kube.NewClient(local.GetConfig())
+		if err != nil {
 			return err
 		}
 	}
@@ -136,9 +144,9 @@ func (p *Provider) Start(ctx context.Context, manager multicluster.Aware) error 
 	p.directory.Subscribe(ctx, p.update)
 	if gate := p.options.Gate; gate != nil {
 		gate.Subscribe(func(owned *shard.Ownership) {
-			for _, entry := range p.directory.All() {
-				if gate.Of(entry.Name.Namespace) == owned {
-					p.update(entry.Name)
+			for _, discovered := range p.directory.All() {
+				if gate.Of(discovered.Name.Namespace) == owned {
+					p.update(discovered.Name)
 				}
 			}
 		})
@@ -151,25 +159,29 @@ func (p *Provider) Start(ctx context.Context, manager multicluster.Aware) error 
 func (p *Provider) Get(_ context.Context, name multicluster.ClusterName) (cluster.Cluster, error) {
 	id, _ := tenant.ParseID(string(name)) // no tenant has the zero ID
 	p.mu.RLock()
-	k := p.keepers[id]
+	accessor := p.accessors[id]
 	p.mu.RUnlock()
-	if k != nil {
-		if conn := k.engaged.Load(); conn != nil && conn.Context().Err() == nil {
-			return conn.Connection, nil
-		}
+	if accessor == nil {
+		return nil, multicluster.ErrClusterNotFound
 	}
-	return nil, multicluster.ErrClusterNotFound
+	conn := accessor.engaged.Load()
+	if conn == nil || conn.Context().Err() != nil {
+		return nil, multicluster.ErrClusterNotFound
+	}
+	return conn.Connection, nil
 }
 
 // IndexField adds the index to the cache of each cluster, those that are engaged later included.
-func (p *Provider) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) (err error) {
+func (p *Provider) IndexField(
+	ctx context.Context, object client.Object, field string, extract client.IndexerFunc,
+) (err error) {
 	// An index starts an informer, and each watch of an engagement waits for all of the cluster's informers.
-	p.noteWatched(object)
+	p.recordWatchedKind(object)
 	var engaged []*connection
 	p.mu.Lock()
 	p.indexes = append(p.indexes, fieldIndex{object, field, extract})
-	for _, k := range p.keepers {
-		if conn := k.engaged.Load(); conn != nil {
+	for _, accessor := range p.accessors {
+		if conn := accessor.engaged.Load(); conn != nil {
 			engaged = append(engaged, conn)
 		}
 	}
@@ -182,36 +194,36 @@ func (p *Provider) IndexField(ctx context.Context, object client.Object, field s
 
 // index adds the field indexes that the connection lacks.
 func (p *Provider) index(ctx context.Context, conn *connection) error {
-	conn.indexing.Lock()
-	defer conn.indexing.Unlock()
+	conn.indexMu.Lock()
+	defer conn.indexMu.Unlock()
 	p.mu.RLock()
-	missing := p.indexes[conn.indexed:]
+	missing := p.indexes[conn.indexCount:]
 	p.mu.RUnlock()
 	for _, index := range missing {
 		if err := conn.GetFieldIndexer().IndexField(ctx, index.object, index.field, index.extract); err != nil {
 			return err
 		}
-		conn.indexed++
+		conn.indexCount++
 	}
 	return nil
 }
 
-// update starts, wakes or stops the keeper of a cluster name, as the directory and the gate now say.
+// update starts, wakes or stops the accessor of a cluster name, according to the directory and the gate.
 func (p *Provider) update(name tenant.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	entry, within, k := p.directory.Lookup(name), p.lifetime(name.Namespace), p.keepers[name]
-	wanted := entry != nil && !entry.Excluded && within != nil
-	if k != nil && (!wanted || k.within != within || k.id != entry.ID) {
-		k.stop()
-		delete(p.keepers, name)
-		k = nil
+	discovered, parent := p.directory.Lookup(name), p.lifetime(name.Namespace)
+	wanted := discovered != nil && !discovered.Excluded && parent != nil
+	if accessor := p.accessors[name]; accessor != nil {
+		if wanted && accessor.parent == parent && accessor.id == discovered.ID {
+			accessor.Wake()
+			return
+		}
+		accessor.stop()
+		delete(p.accessors, name)
 	}
-	switch {
-	case k != nil:
-		k.Wake()
-	case wanted:
-		p.keepers[name] = startKeeper(within, p, entry)
+	if wanted {
+		p.accessors[name] = startAccessor(parent, p, discovered)
 	}
 }
 
@@ -226,10 +238,10 @@ func (p *Provider) lifetime(namespace string) context.Context {
 	return nil
 }
 
-func (p *Provider) remove(k *keeper) {
+func (p *Provider) remove(accessor *clusterAccessor) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keepers[k.name] == k {
-		delete(p.keepers, k.name)
+	if p.accessors[accessor.name] == accessor {
+		delete(p.accessors, accessor.name)
 	}
 }

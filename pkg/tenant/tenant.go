@@ -23,7 +23,8 @@ func ParseID(text string) (ID, error) {
 	validNamespace := len(validation.IsDNS1123Label(namespace)) == 0
 	validName := name != "" && len(validation.IsValidLabelValue(name)) == 0
 	if !validNamespace || !validName {
-		return ID{}, fmt.Errorf("%q is not a tenant: want NAMESPACE/NAME, with a name that is a valid label value", text)
+		return ID{}, fmt.Errorf(
+			"%q is not a tenant: want NAMESPACE/NAME, with a name that is a valid label value", text)
 	}
 	return ID{Namespace: namespace, Name: name}, nil
 }

@@ -78,7 +78,8 @@ func TestAQuietResourceCostsOneListAndAWatchEveryTwoMinutes(t *testing.T) {
 		f.Put(service("second"))
 		f.Delete(service("first"))
 		f.hasAfter(0, "second")
-		if lists, watches := len(f.Requests("list")), len(f.Requests("watch")); lists != 1 || watches > 37 {
+		lists, watches := len(f.Requests("list")), len(f.Requests("watch"))
+		if lists != 1 || watches > 37 {
 			f.Errorf("%d lists and %d watches in an hour", lists, watches)
 		}
 	})
@@ -90,7 +91,8 @@ func TestAListIsReadInPages(t *testing.T) {
 			f.Put(service(fmt.Sprint("more-", i)))
 		}
 		f.start()
-		if entries, pages := f.names.Len(), len(f.Requests("list")); entries != 601 || pages != 3 {
+		entries, pages := f.names.Len(), len(f.Requests("list"))
+		if entries != 601 || pages != 3 {
 			f.Errorf("%d entries in %d pages", entries, pages)
 		}
 	})
@@ -178,7 +180,8 @@ func TestARestoredServerIsReadAgain(t *testing.T) {
 		f.hasAfter(0, "lost")
 		f.EndWatches()
 		f.hasAfter(2*time.Second, "lost")
-		if lists := len(f.Requests("list")); lists != 2 || !f.Health()[0].Restored.IsZero() {
+		lists := len(f.Requests("list"))
+		if lists != 2 || !f.Health()[0].Restored.IsZero() {
 			f.Fatalf("a watch that only broke led to %d lists and to %v", lists, f.Health())
 		}
 		restore()
@@ -276,7 +279,8 @@ func TestOneWatchFillsSeveralStores(t *testing.T) {
 		f.start()
 		f.Put(service("second"))
 		f.hasAfter(0, "first", "second")
-		if watches := len(f.Requests("watch")); namespaces.Len() != 2 || watches != 1 {
+		watches := len(f.Requests("watch"))
+		if namespaces.Len() != 2 || watches != 1 {
 			f.Errorf("%d entries in the second store, from %d watches", namespaces.Len(), watches)
 		}
 	})
