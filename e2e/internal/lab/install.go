@@ -99,8 +99,8 @@ func (s *Server) installCRDs(paths ...string) error {
 	return nil
 }
 
-// Apply creates or replaces the objects in some files, as an operator's `kubectl apply` does.
-func (s *Server) Apply(paths ...string) error {
+// ApplyFiles creates or replaces the objects in some files, as an operator's `kubectl apply` does.
+func (s *Server) ApplyFiles(paths ...string) error {
 	objects, err := s.lab.readManifests(paths...)
 	if err != nil {
 		return err
