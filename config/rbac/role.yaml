@@ -100,6 +100,13 @@ rules:
   - tenantreports/status
   verbs:
   - patch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - servicecidrs
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -75,33 +75,6 @@ func TestEndpoints(t *testing.T) {
 			w.run("a", "host-1", "192.0.2.1")
 			w.run("b", "host-2", "192.0.2.2", "10.0.0.2")
 		}, []string{b}, []names.Reason{names.VMAddressNotAllowed}},
-		{"who had an address first keeps it", func(w *world) {
-			w.runForeign("x", "host-1", "10.0.0.1").Networks[0].Addresses[0].Since = 5
-			w.runForeign("y", "host-1", "10.0.0.2")
-			w.vmis["b"].Networks[0].Addresses[0].Since = 5
-		}, []string{a}, []names.Reason{names.VMAddressConflict}},
-		{"the launcher Pod outranks who was first", func(w *world) {
-			w.runForeign("x", "host-1", "10.0.0.1").Networks[0].Addresses[0].Since = 5
-			w.launch("x", "pod-x", "host-1", "10.0.0.1")
-		}, []string{b}, []names.Reason{names.VMAddressConflict}},
-		{"private networks may overlap", func(w *world) {
-			w.runForeign("x", "host-1", "10.0.0.1").Created = -1
-			w.launch("x", "pod-x", "host-1", "10.0.0.1")
-			w.launch("a", "pod-a", "host-1", "10.0.0.1")
-		}, []string{a, b}, nil},
-		{"what a guest makes up behind masquerade is no claim", func(w *world) {
-			x := w.runForeign("x", "host-1", "10.0.0.1")
-			x.Created, x.Networks[0].BehindPod = -1, true
-			w.launch("x", "pod-x", "host-1", "10.0.0.8")
-		}, []string{a, b}, nil},
-		{"after a restart the published claim wins", func(w *world) {
-			w.runForeign("x", "host-1", "10.0.0.1").Created = -1
-			w.published["a"] = true
-		}, []string{a, b}, nil},
-		{"one address on two networks is no conflict", func(w *world) {
-			w.runForeign("x", "host-1", "10.0.0.1").Networks[0].ID = "infra/private"
-			w.launch("x", "pod-x", "host-1", "10.0.0.1")
-		}, []string{a, b}, nil},
 
 		{"the last endpoints outlast silent kubelets", func(w *world) {
 			w.place(unready("a"), unready("b"), unready("c"))

@@ -3,6 +3,7 @@ package desired_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -112,7 +113,10 @@ func TestWhereAVMIs(t *testing.T) {
 		{name: "behind masquerade a guest chooses nothing", spec: masquerade, status: status("host-1", "192.0.2.1", ""), want: source},
 
 		{name: "on a user-defined network the Pod's status has another address", spec: passt, want: "a 10.8.0.1 host-1",
-			status: "{nodeName: host-1, interfaces: [{name: default, podInterfaceName: ovn-udn1, ipAddress: 10.8.0.1}]}"},
+			status: "{nodeName: host-1, interfaces: [{name: default, podInterfaceName: ovn-udn1, ipAddress: 10.8.0.1}]}",
+			change: func(w *world) {
+				w.launchers["source"].Attachments = []model.Attachment{{IP: netip.MustParseAddr("10.8.0.1")}}
+			}},
 		{name: "of several the launcher's is first", spec: bridge, status: status("host-2", "10.0.0.200, 10.0.0.1, 10.0.0.2", ""), want: target},
 		{name: "then the one in use", spec: multus, status: status("host-1", "10.0.0.200, 10.0.0.1", ""), want: source,
 			change: func(w *world) { noLaunchers(w); w.nodes["a"].Addresses = addresses("10.0.0.200") }},

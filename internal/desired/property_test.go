@@ -131,5 +131,6 @@ func BenchmarkOneChangeAmong250VMs(b *testing.B) {
 // uncontested spares the benchmark the world's search for claimants, which is an index in the cache.
 type uncontested struct{ inventory }
 
-func (uncontested) VMIsReporting(string, netip.Addr) []*model.VMI { return nil }
-func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher      { return nil }
+func (uncontested) VMIsAt(netip.Addr) []*model.VMI           { return nil }
+func (uncontested) Published(*model.VMI, netip.Addr) bool    { return false }
+func (uncontested) LaunchersOf(*model.VMI) []*model.Launcher { return nil }

@@ -5,7 +5,6 @@ package desired
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +22,8 @@ import (
 type Installation struct {
 	// Instance is the value of the mark.
 	Instance string
+	// InfraCluster tells this infra cluster from others that have VMs of the same tenant.
+	InfraCluster string
 	// Twins, Slices and Nodes say which of the three jobs it does.
 	Twins, Slices, Nodes bool
 }
@@ -47,20 +48,13 @@ type Tenant struct {
 // Inventory looks things up, so that a decision costs what it touches and not what exists.
 type Inventory interface {
 	AddressBook
+	InfraNetwork
 	// VMI, VM and VMIsByHostname search the tenant's VM namespace, whoever a VM belongs to.
 	VMI(name string) *model.VMI
 	VM(name string) *model.VM
 	VMIsByHostname(hostname string) []*model.VMI
 	// VMIsByFirmware are the VMIs of any namespace with this firmware UUID, which is in lower case.
 	VMIsByFirmware(uuid string) []*model.VMI
-	// VMIsReporting are the running VMIs of any namespace that report ip on the network.
-	VMIsReporting(networkID string, ip netip.Addr) []*model.VMI
-	// LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
-	LaunchersOf(vmi *model.VMI) []*model.Launcher
-	// LauncherHas reports whether a launcher Pod of the VMI has ip.
-	LauncherHas(vmi *model.VMI, ip netip.Addr) bool
-	// Published reports whether a slice already gives ip as the address of the VMI.
-	Published(vmi *model.VMI, ip netip.Addr) bool
 	// AnyMachine reports whether the labels of a VM or VMI in the tenant's VM namespace match.
 	AnyMachine(match func(labels map[string]string) bool) bool
 	// Twin returns the infra Service of that name beside the tenant's VMs, whoever it belongs to, or nil.
@@ -153,9 +147,9 @@ func (v View) Backends() policy.Backends {
 func (v View) WantedBackends() policy.Backends {
 	switch local := v.Service.Balancer.Local; {
 	case v.Twins && local:
-		return v.Policy.Endpoints.Local
+		return v.possibleBackends(v.Policy.Endpoints.Local)
 	case v.Twins:
-		return v.Policy.Endpoints.Cluster
+		return v.possibleBackends(v.Policy.Endpoints.Cluster)
 	// Another controller shapes the twins, and kvfleet fills those that it leaves selectorless.
 	case v.Twin != nil && len(v.Twin.Spec.Selector) > 0:
 		return policy.BySelector

@@ -39,14 +39,14 @@ type world struct {
 	nodes     map[string]*model.Node
 	hosts     map[string]map[string]string
 	launchers map[string]*model.Launcher
-	published map[string]bool
+	infraNetwork
 }
 
 func newWorld() *world {
 	id := tenant.ID{Namespace: "infra", Name: "blue"}
 	w := &world{
 		vmis: map[string]*model.VMI{}, vms: map[string]*model.VM{}, nodes: map[string]*model.Node{},
-		hosts: map[string]map[string]string{}, launchers: map[string]*model.Launcher{}, published: map[string]bool{},
+		hosts: map[string]map[string]string{}, launchers: map[string]*model.Launcher{},
 	}
 	w.Tenant = desired.Tenant{
 		Installation: desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
@@ -74,12 +74,6 @@ func (w *world) VMIsByHostname(hostname string) []*model.VMI {
 	return w.vmisWhere(func(vmi *model.VMI) bool { return vmi.Hostname == hostname })
 }
 
-func (w *world) VMIsReporting(network string, ip netip.Addr) []*model.VMI {
-	return w.vmisWhere(func(vmi *model.VMI) bool {
-		return vmi.Running && slices.ContainsFunc(vmi.Networks, func(n model.Network) bool { return n.ID == network && n.Has(ip) })
-	})
-}
-
 func (w *world) VMIsByFirmware(uuid string) []*model.VMI {
 	return w.vmisWhere(func(vmi *model.VMI) bool { return vmi.FirmwareUUID == uuid })
 }
@@ -99,8 +93,6 @@ func (w *world) launch(vm, pod, host, ip string) *model.Launcher {
 	}
 	return w.launchers[pod]
 }
-
-func (w *world) Published(vmi *model.VMI, _ netip.Addr) bool { return w.published[vmi.Key.Name] }
 
 func (w *world) HostLabels(host string) (map[string]string, bool) {
 	labels, known := w.hosts[host]

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,16 +38,14 @@ type Cache struct {
 	VMIs               *store.Store[model.VMI]
 	VMs                *store.Store[model.VM]
 	Launchers          *store.Store[model.Launcher]
-	Hosts              *store.Store[Host]
+	Hosts              *store.Store[model.Host]
 	AllocationFailures *store.Store[AllocationFailure]
-	share              share
-	synced             atomic.Bool
-}
-
-// Host is an infra node.
-type Host struct {
-	Name   string
-	Labels map[string]string
+	// TwinAddresses and published hold a little of the twins and slices of every shard.
+	TwinAddresses *store.Store[TwinAddresses]
+	published     *store.Store[publishedSlice]
+	serviceRanges *store.Store[serviceRanges]
+	share         share
+	synced        atomic.Bool
 }
 
 // AllocationFailure is the Event in which MetalLB says why a twin has no address.
@@ -64,14 +63,21 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:           store.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, parkedByHolder, twinsByClaim),
-		Slices:             store.New(slicesByTwin, slicesByVM, sliceWeights),
-		Endpoints:          store.New[metav1.PartialObjectMetadata](),
-		VMIs:               store.New(vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisByHost, vmisByUID),
-		VMs:                store.New(vmsByNamespace),
-		Launchers:          store.New(launchersByVMI),
-		Hosts:              store.New[Host](),
+		Services:  store.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, parkedByHolder, twinsByClaim),
+		Slices:    store.New(slicesByTwin, slicesByVM, sliceWeights),
+		Endpoints: store.New[metav1.PartialObjectMetadata](),
+		VMIs: store.New(
+			vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisOffPodNetwork, vmisByHost, vmisByUID,
+		),
+		VMs: store.New(vmsByNamespace),
+		Launchers: store.New(
+			launchersByVMI, launchersByAddress, launchersByHostAddress, launchersOnOVN, launchersOnUserDefinedNetwork,
+		),
+		Hosts:              store.New(hostsByAddress, hostsByPodBlock, hostsOnOVN),
 		AllocationFailures: store.New(failuresByTwin),
+		TwinAddresses:      store.New(twinsByIP),
+		published:          store.New(publishedByAddress),
+		serviceRanges:      store.New[serviceRanges](),
 	}
 	from := func(name string, list client.ObjectList) reflector.Resource {
 		return reflector.Resource{Name: name, Client: c, Lists: []client.ObjectList{list}}
@@ -82,13 +88,23 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	launchers.Labels = kubevirtv1.AppLabel + "=virt-launcher"
 	failures := from("events", &corev1.EventList{})
 	failures.Fields = "reason=" + string(names.AllocationFailed)
-	hosts := from("nodes", kube.MetadataList(kube.NodeKind))
+	hosts := from("nodes", &corev1.NodeList{})
 	hosts.Optional = apierrors.IsForbidden // an installation with Roles only
+	serviceCIDRs := from("servicecidrs", &networkingv1.ServiceCIDRList{})
+	serviceCIDRs.Optional = func(err error) bool {
+		return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) // Kubernetes serves them from 1.33 on
+	}
 
 	// Services and slices are not selected by label, so that a name clash or a removed label is seen.
 	cache.share.feeds = slices.Concat(
-		reflector.NewGroup(from("services", &corev1.ServiceList{}), namespaces, cache.Services, cache.readService),
-		reflector.NewGroup(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces, cache.Slices, cache.readSlice),
+		reflector.NewGroupInto(from("services", &corev1.ServiceList{}), namespaces,
+			reflector.Into(cache.TwinAddresses, readTwinAddresses),
+			reflector.Into(cache.Services, cache.readService),
+		),
+		reflector.NewGroupInto(from("endpointslices", &discoveryv1.EndpointSliceList{}), namespaces,
+			reflector.Into(cache.published, cache.readPublished),
+			reflector.Into(cache.Slices, cache.readSlice),
+		),
 		reflector.NewGroup(endpoints, namespaces, cache.Endpoints, cache.readEndpoints),
 	)
 	cache.Feeds = slices.Concat(
@@ -125,7 +141,7 @@ func (c *Cache) readService(service *corev1.Service) *corev1.Service {
 }
 
 func (c *Cache) readSlice(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
-	if TwinOf(slice) == "" || !c.needs(slice) {
+	if TwinOf(slice) == "" || !c.share.covers(slice.Namespace) {
 		return nil
 	}
 	shareMetadata(&slice.ObjectMeta)
@@ -174,10 +190,6 @@ func (c *Cache) readEndpoints(endpoints *metav1.PartialObjectMetadata) *metav1.P
 func readLauncher(pod *corev1.Pod) *model.Launcher {
 	pod.Namespace, pod.Spec.NodeName = intern(pod.Namespace), intern(pod.Spec.NodeName)
 	return model.NewLauncher(pod)
-}
-
-func readHost(node *metav1.PartialObjectMetadata) *Host {
-	return &Host{Name: node.Name, Labels: internMap(node.Labels)}
 }
 
 func readFailure(event *corev1.Event) *AllocationFailure {

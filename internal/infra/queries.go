@@ -43,16 +43,6 @@ var (
 		}
 		return []string{v.FirmwareUUID}
 	})
-	vmisByAddress = store.NewIndex(func(v *model.VMI) (terms []string) {
-		for _, network := range v.Networks {
-			for _, address := range network.Addresses {
-				if v.Running {
-					terms = append(terms, addressTerm(network.ID, address.IP))
-				}
-			}
-		}
-		return terms
-	})
 
 	vmsByNamespace = store.NewIndex(func(v *model.VM) []string { return []string{v.Key.Namespace} })
 	launchersByVMI = store.NewIndex(func(l *model.Launcher) []string { return []string{string(l.VMI)} })
@@ -67,8 +57,6 @@ func twinIndex(term func(names.Origin) string) *store.Index[corev1.Service] {
 		return nil
 	})
 }
-
-func addressTerm(networkID string, ip netip.Addr) string { return string(ip.AsSlice()) + networkID }
 
 // Twins returns the twins that are labelled for a tenant's infra ID.
 func (c *Cache) Twins(infraID tenant.ID) []*corev1.Service {
@@ -146,11 +134,6 @@ func (c *Cache) VMIsByHostname(namespace, hostname string) []*model.VMI {
 // VMIsByFirmware returns the VMIs of any namespace with this firmware UUID, which is in lower case.
 func (c *Cache) VMIsByFirmware(uuid string) []*model.VMI { return c.VMIs.Find(vmisByFirmware, uuid) }
 
-// VMIsReporting returns the running VMIs that report ip on the network.
-func (c *Cache) VMIsReporting(networkID string, ip netip.Addr) []*model.VMI {
-	return c.VMIs.Find(vmisByAddress, addressTerm(networkID, ip))
-}
-
 // LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
 func (c *Cache) LaunchersOf(vmi *model.VMI) []*model.Launcher {
 	return slices.DeleteFunc(c.Launchers.Find(launchersByVMI, string(vmi.UID)), func(l *model.Launcher) bool { return l.Key.Namespace != vmi.Key.Namespace })
@@ -159,15 +142,6 @@ func (c *Cache) LaunchersOf(vmi *model.VMI) []*model.Launcher {
 // LauncherHas reports whether a launcher Pod of the VMI has ip.
 func (c *Cache) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
 	return slices.ContainsFunc(c.LaunchersOf(vmi), func(l *model.Launcher) bool { return l.Has(ip) })
-}
-
-// Published reports whether one of kvfleet's slices gives ip as the address of the VMI.
-func (c *Cache) Published(vmi *model.VMI, ip netip.Addr) bool {
-	return slices.ContainsFunc(c.SlicesNaming(vmi.Key), func(slice *discoveryv1.EndpointSlice) bool {
-		return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-			return e.TargetRef != nil && e.TargetRef.UID == vmi.UID && slices.Contains(e.Addresses, ip.String())
-		})
-	})
 }
 
 // HostLabels returns the labels of an infra node.

@@ -2,7 +2,6 @@ package infra
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,8 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kvfleet/kvfleet/internal/cache/reflector"
-	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/model"
 )
 
 // Shards come and go in batches, which these waits turn into one list and one sweep.
@@ -72,22 +69,5 @@ func (c *Cache) Hold(ctx context.Context, shard int) {
 func (c *Cache) sweep() {
 	c.Services.Retain(func(service *corev1.Service) bool { return c.share.covers(service.Namespace) })
 	c.Endpoints.Retain(func(endpoints *metav1.PartialObjectMetadata) bool { return c.share.covers(endpoints.Namespace) })
-	c.Slices.Retain(c.needs)
-}
-
-// needs keeps a slice of another shard only if it can settle which of two VMs had an address first.
-// Slices decide that only for addresses from before this process began, so the list in Hold finds all.
-func (c *Cache) needs(slice *discoveryv1.EndpointSlice) bool {
-	return c.share.covers(slice.Namespace) || slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-		return e.TargetRef != nil && c.disputed(c.VMIs.Get(store.Key{Namespace: slice.Namespace, Name: e.TargetRef.Name}))
-	})
-}
-
-// disputed reports whether another VMI reports an address of this one, which its launcher does not have.
-func (c *Cache) disputed(vmi *model.VMI) bool {
-	return vmi != nil && slices.ContainsFunc(vmi.Networks, func(network model.Network) bool {
-		return slices.ContainsFunc(network.Addresses, func(address model.Address) bool {
-			return c.VMIs.Count(vmisByAddress, addressTerm(network.ID, address.IP)) > 1 && !c.LauncherHas(vmi, address.IP)
-		})
-	})
+	c.Slices.Retain(func(slice *discoveryv1.EndpointSlice) bool { return c.share.covers(slice.Namespace) })
 }

@@ -5,35 +5,42 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 )
 
+// PodNetworkID is the ID of the pod network, and of a primary user-defined network that stands in for it.
+const PodNetworkID = ""
+
+// maxAddresses bounds how many addresses of one family a guest can make kvfleet keep for one interface.
+const maxAddresses = 16
+
 // Network is one entry of a VMI's spec.networks.
 type Network struct {
 	Name string
-	// ID is the same for all VMIs on the network: empty for the pod network, else the namespace
-	// and name of the Multus attachment.
+	// ID is the same for all VMIs on the network: PodNetworkID, or the namespace and name of the Multus attachment.
 	ID string
-	// Addresses are those in the VMI's status that traffic could be sent to.
+	// Addresses are the usable addresses in the VMI's status, followed by the remembered ones.
 	Addresses []Address
-	// Inner are the ranges between a masquerading launcher and its guest, which nothing else reaches.
+	// Inner are the ranges between a masquerading launcher and its guest. Nothing else can reach them.
 	Inner []netip.Prefix
 	// Ports are the only ones that the launcher forwards to the guest. With none, it forwards all.
 	Ports []ForwardedPort
 	// BehindPod says that the guest is reached at the address in its launcher Pod's status, whatever it reports.
 	BehindPod bool
-	// Garbled says that the status gives something as an address that is none.
+	// Garbled says that the status lists an address that does not parse.
 	Garbled bool
 }
 
-// Address is an address that a VMI reports, and when it began to. Since is zero if it did so
-// before kvfleet started.
+// Address is an address that a VMI reports, or has reported.
 type Address struct {
-	IP    netip.Addr
+	IP netip.Addr
+	// Since is when the VMI first reported the address, in Unix nanoseconds. It is zero if that was before kvfleet
+	// started.
 	Since int64
+	// Remembered says that the status now lists no address of this family, and that it last listed this one.
+	Remembered bool
 }
 
 type interfaceSpec struct {
@@ -47,7 +54,10 @@ type interfaceSpec struct {
 }
 
 func (i interfaceSpec) behindPod() bool {
-	return cmp.Or(i.Masquerade, i.Passt, i.OldPasst, i.Slirp) != nil || i.Plugin != nil && (i.Plugin.Name == "passt" || i.Plugin.Name == "slirp")
+	if i.Plugin != nil && slices.Contains([]string{"passt", "slirp"}, i.Plugin.Name) {
+		return true
+	}
+	return cmp.Or(i.Masquerade, i.Passt, i.OldPasst, i.Slirp) != nil
 }
 
 type interfaceStatus struct {
@@ -58,57 +68,77 @@ type interfaceStatus struct {
 	PodInterface string `json:"podInterfaceName"`
 }
 
-func networksOf(body *VMIBody, namespace string) (networks []Network) {
-	declared := slices.SortedStableFunc(slices.Values(body.Spec.Networks), func(a, b kubevirtv1.Network) int {
-		return cmp.Compare(rank(a), rank(b))
+// networkKind sorts a VMI's networks: the first one is its default network.
+type networkKind int
+
+const (
+	podNetwork networkKind = iota
+	defaultMultusNetwork
+	secondaryNetwork
+)
+
+func kindOf(declared kubevirtv1.Network) networkKind {
+	switch {
+	case declared.Pod != nil:
+		return podNetwork
+	case declared.Multus != nil && declared.Multus.Default:
+		return defaultMultusNetwork
+	default:
+		return secondaryNetwork
+	}
+}
+
+// networksOf returns the declared networks, with the default one first.
+func networksOf(body *VMIBody, namespace string) []Network {
+	sorted := slices.SortedStableFunc(slices.Values(body.Spec.Networks), func(a, b kubevirtv1.Network) int {
+		return cmp.Compare(kindOf(a), kindOf(b))
 	})
-	for _, n := range declared {
-		if n.Name == "" { // or it would match the nameless interfaces that only the guest agent reports
+	var networks []Network
+	for _, declared := range sorted {
+		// A nameless network would match the nameless interfaces that only the guest agent reports.
+		if declared.Name == "" {
 			continue
 		}
-		network := Network{Name: n.Name, ID: networkID(n, namespace)}
-		for _, nic := range body.Spec.Domain.Devices.Interfaces {
-			if primary := n.Pod != nil || n.Multus != nil && n.Multus.Default; primary && nic.Name == n.Name && nic.behindPod() {
-				network.BehindPod = true
-				network.Ports = nic.Ports
-				if nic.Masquerade != nil || nic.Slirp != nil {
-					network.Inner = innerRanges(n.Pod)
-				}
-			}
-		}
+		network := Network{Name: declared.Name, ID: networkID(declared, namespace)}
+		network.readBinding(declared, body.Spec.Domain.Devices.Interfaces)
 		network.readAddresses(body.Status.Interfaces)
 		networks = append(networks, network)
 	}
 	return networks
 }
 
-func rank(n kubevirtv1.Network) int {
+func networkID(declared kubevirtv1.Network, namespace string) string {
 	switch {
-	case n.Pod != nil:
-		return 0
-	case n.Multus != nil && n.Multus.Default:
-		return 1
+	case declared.Multus == nil:
+		return PodNetworkID
+	case strings.Contains(declared.Multus.NetworkName, "/"):
+		return declared.Multus.NetworkName
 	default:
-		return 2
+		return namespace + "/" + declared.Multus.NetworkName
 	}
 }
 
-func networkID(n kubevirtv1.Network, namespace string) string {
-	switch {
-	case n.Multus == nil:
-		return ""
-	case strings.Contains(n.Multus.NetworkName, "/"):
-		return n.Multus.NetworkName
-	default:
-		return namespace + "/" + n.Multus.NetworkName
+func (n *Network) readBinding(declared kubevirtv1.Network, interfaces []interfaceSpec) {
+	if kindOf(declared) == secondaryNetwork {
+		return // the Pod's status has no address on such a network
+	}
+	for _, nic := range interfaces {
+		if nic.Name != n.Name || !nic.behindPod() {
+			continue
+		}
+		n.BehindPod = true
+		n.Ports = nic.Ports
+		if nic.Masquerade != nil || nic.Slirp != nil {
+			n.Inner = innerRanges(declared.Pod)
+		}
 	}
 }
 
-// defaultInner are KubeVirt's defaults for vmNetworkCIDR and vmIPv6NetworkCIDR. Rows share the slice.
+// defaultInner are KubeVirt's defaults for vmNetworkCIDR and vmIPv6NetworkCIDR. Cached VMIs share this slice.
 var defaultInner = []netip.Prefix{netip.MustParsePrefix("10.0.2.0/24"), netip.MustParsePrefix("fd10:0:2::/120")}
 
 func innerRanges(pod *kubevirtv1.PodNetwork) []netip.Prefix {
-	if pod == nil || pod.VMNetworkCIDR == "" && pod.VMIPv6NetworkCIDR == "" {
+	if pod == nil || cmp.Or(pod.VMNetworkCIDR, pod.VMIPv6NetworkCIDR) == "" {
 		return defaultInner
 	}
 	ranges := slices.Clone(defaultInner)
@@ -120,46 +150,68 @@ func innerRanges(pod *kubevirtv1.PodNetwork) []netip.Prefix {
 	return ranges
 }
 
-// maxAddresses bounds, for each family, what a guest can make kvfleet keep of one interface.
-const maxAddresses = 16
-
 func (n *Network) readAddresses(interfaces []interfaceStatus) {
-	count := map[bool]int{}
+	count := map[corev1.IPFamily]int{}
 	for _, nic := range interfaces {
 		if nic.Name != n.Name {
 			continue
 		}
-		// A Pod's status has the addresses of eth0 only, so not those on a primary user-defined network.
-		n.BehindPod = n.BehindPod && (nic.PodInterface == "" || nic.PodInterface == "eth0")
-		for _, reported := range append([]string{nic.IP}, nic.IPs...) {
-			ip, usable := ParseAddress(reported)
-			n.Garbled = n.Garbled || reported != "" && !ip.IsValid()
-			if usable && count[ip.Is4()] < maxAddresses && !n.Has(ip) && !n.IsInner(ip) {
+		// A Pod's status has the addresses of eth0 only. A primary user-defined network is on another interface.
+		if nic.PodInterface != "" && nic.PodInterface != "eth0" {
+			n.BehindPod = false
+		}
+		for _, text := range append([]string{nic.IP}, nic.IPs...) {
+			ip, usable := ParseAddress(text)
+			if text != "" && !ip.IsValid() {
+				n.Garbled = true
+			}
+			if usable && count[FamilyOf(ip)] < maxAddresses && !n.Has(ip) && !n.IsInner(ip) {
 				n.Addresses = append(n.Addresses, Address{IP: ip})
-				count[ip.Is4()]++
+				count[FamilyOf(ip)]++
 			}
 		}
 	}
 }
 
-// ParseAddress reads an address that traffic can be sent to: not a loopback, link-local, multicast
-// or unspecified one. Some guest agents append a prefix length, which is dropped.
-func ParseAddress(reported string) (ip netip.Addr, usable bool) {
-	reported, _, _ = strings.Cut(reported, "/")
-	ip, err := netip.ParseAddr(reported)
-	ip = ip.Unmap()
-	return ip, err == nil && ip.IsGlobalUnicast() && ip.Zone() == ""
-}
-
-// FamilyOf returns the IP family of ip.
-func FamilyOf(ip netip.Addr) corev1.IPFamily {
-	if ip.Is4() {
-		return corev1.IPv4Protocol
+// Find returns the entry for ip among the network's addresses.
+func (n Network) Find(ip netip.Addr) (Address, bool) {
+	for _, address := range n.Addresses {
+		if address.IP == ip {
+			return address, true
+		}
 	}
-	return corev1.IPv6Protocol
+	return Address{}, false
 }
 
-// Network returns the network called name, the default one if name is empty, or nil.
+// Has reports whether ip is among the network's addresses, reported or remembered.
+func (n Network) Has(ip netip.Addr) bool {
+	_, found := n.Find(ip)
+	return found
+}
+
+// Reports reports whether the VMI's status lists ip on this network now.
+func (n Network) Reports(ip netip.Addr) bool {
+	address, found := n.Find(ip)
+	return found && !address.Remembered
+}
+
+// AddressesOf returns the network's addresses of one family, reported or remembered.
+func (n Network) AddressesOf(family corev1.IPFamily) []netip.Addr {
+	var ips []netip.Addr
+	for _, address := range n.Addresses {
+		if FamilyOf(address.IP) == family {
+			ips = append(ips, address.IP)
+		}
+	}
+	return ips
+}
+
+// IsInner reports whether ip lies between the launcher and the guest.
+func (n Network) IsInner(ip netip.Addr) bool {
+	return slices.ContainsFunc(n.Inner, func(cidr netip.Prefix) bool { return cidr.Contains(ip) })
+}
+
+// Network returns the network called name, or the default one if name is empty. It returns nil if there is none.
 func (v *VMI) Network(name string) *Network {
 	for i := range v.Networks {
 		if name == "" || v.Networks[i].Name == name {
@@ -169,38 +221,13 @@ func (v *VMI) Network(name string) *Network {
 	return nil
 }
 
-// CarryOver completes a VMI that was read at now from its previous state, which may be nil. It dates
-// the addresses, and a running VMI keeps those of a family that has blinked out of its status.
-func (v *VMI) CarryOver(previous *VMI, now time.Time) {
-	for i := range v.Networks {
-		network := &v.Networks[i]
-		var before []Address
-		if previous != nil && previous.UID == v.UID && previous.Network(network.Name) != nil {
-			before = previous.Network(network.Name).Addresses
-		}
-		reported := map[corev1.IPFamily]bool{}
-		for j, address := range network.Addresses {
-			reported[FamilyOf(address.IP)] = true
-			network.Addresses[j].Since = now.UnixNano()
-			if k := slices.IndexFunc(before, func(a Address) bool { return a.IP == address.IP }); k >= 0 {
-				network.Addresses[j].Since = before[k].Since
-			}
-		}
-		leftBehind := network.BehindPod && previous != nil && previous.Host != v.Host
-		for _, address := range before {
-			if v.Running && !network.Garbled && !leftBehind && !reported[FamilyOf(address.IP)] {
-				network.Addresses = append(network.Addresses, address)
-			}
+// Addresses returns the VMI's addresses on all networks, reported or remembered.
+func (v *VMI) Addresses() []netip.Addr {
+	var ips []netip.Addr
+	for _, network := range v.Networks {
+		for _, address := range network.Addresses {
+			ips = append(ips, address.IP)
 		}
 	}
-}
-
-// Has reports whether ip is among the network's addresses.
-func (n Network) Has(ip netip.Addr) bool {
-	return slices.ContainsFunc(n.Addresses, func(a Address) bool { return a.IP == ip })
-}
-
-// IsInner reports whether ip lies between the launcher and the guest.
-func (n Network) IsInner(ip netip.Addr) bool {
-	return slices.ContainsFunc(n.Inner, func(cidr netip.Prefix) bool { return cidr.Contains(ip) })
+	return ips
 }

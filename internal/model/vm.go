@@ -37,19 +37,21 @@ type VMI struct {
 	// Host is the infra node on which the guest runs. During a migration it is ahead of
 	// status.nodeName. It is empty if the status does not say.
 	Host string
+	// PreviousHost is the infra node that the guest has left, while the status may still show an address from there.
+	PreviousHost string
 	// Launcher is the name of the Pod in which the guest runs, if a migration has named it.
 	Launcher string
 	// Networks are the declared ones, with the default one first.
 	Networks []Network
 }
 
-// Migration is how far a live migration has come.
+// Migration is the stage of a live migration.
 type Migration uint8
 
 const (
 	// NotMigrating also holds once a migration has failed, or status.nodeName has followed it.
 	NotMigrating Migration = iota
-	// Leaving says that the target is being prepared or filled. The guest runs on the source.
+	// Leaving says that the target is being prepared, or memory is being copied. The guest runs on the source.
 	Leaving
 	// Arrived says that the guest runs on the target, while status.nodeName still names the source.
 	Arrived
@@ -92,7 +94,7 @@ type vmiCondition struct {
 	Reason string                                         `json:"reason"`
 }
 
-// migrationState keeps its times as text, since all that counts is whether they are set.
+// migrationState keeps its times as text, so that one which does not parse leaves the VMI readable.
 type migrationState struct {
 	SourceNode string `json:"sourceNode"`
 	SourcePod  string `json:"sourcePod"`
@@ -109,15 +111,19 @@ type migrationState struct {
 // pausedForMigration is the reason of a pause by which KubeVirt makes a slow migration finish.
 const pausedForMigration = "PausedByMigrationMonitor"
 
-// NewVMI takes a nil body for one that did not decode.
+// NewVMI reads a VirtualMachineInstance. body is nil if its spec or status did not decode.
 func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 	annotations := meta.GetAnnotations()
+	instanceType := cmp.Or(
+		annotations[kubevirtv1.InstancetypeAnnotation],
+		annotations[kubevirtv1.ClusterInstancetypeAnnotation],
+	)
 	vmi := &VMI{
 		Key:          types.NamespacedName{Namespace: meta.GetNamespace(), Name: meta.GetName()},
 		UID:          meta.GetUID(),
 		Created:      meta.GetCreationTimestamp().Unix(),
 		Labels:       meta.GetLabels(),
-		InstanceType: cmp.Or(annotations[kubevirtv1.InstancetypeAnnotation], annotations[kubevirtv1.ClusterInstancetypeAnnotation]),
+		InstanceType: instanceType,
 		Deleting:     meta.GetDeletionTimestamp() != nil,
 		Unreadable:   body == nil,
 	}
@@ -128,7 +134,7 @@ func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 	vmi.Running, vmi.Host = body.Status.Phase == kubevirtv1.Running, body.Status.NodeName
 	resumed := vmi.follow(body.Status.Migration)
 	vmi.Paused = slices.ContainsFunc(body.Status.Conditions, func(c vmiCondition) bool {
-		// The source leaves its condition behind, and the target removes it only after the handover.
+		// The pause on the source stays in the status until the target has taken the VMI over.
 		outdated := resumed && c.Reason == pausedForMigration
 		return c.Type == kubevirtv1.VirtualMachineInstancePaused && c.Status == corev1.ConditionTrue && !outdated
 	})
@@ -137,21 +143,24 @@ func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 	return vmi
 }
 
-// follow applies the VMI's latest migration, which stays in its status until the next one begins.
+// follow reads the VMI's latest migration, which stays in its status until the next one begins.
 // It reports whether the guest has resumed on the target.
 func (v *VMI) follow(m *migrationState) (resumed bool) {
 	if m == nil || v.Host == "" {
 		return false
 	}
 	failed := m.Failed || m.AbortStatus == kubevirtv1.MigrationAbortSucceeded
+	succeeded := m.Completed && !failed
 	onSource := v.Host == m.SourceNode || m.SourceNode == ""
 	switch {
 	case v.Host == m.TargetNode && !failed:
-		v.Launcher = m.TargetPod
+		v.PreviousHost, v.Launcher = m.SourceNode, m.TargetPod
 		return true
-	case !onSource, m.Completed && !failed: // the status has moved on
+	case !onSource, succeeded:
+		// The status has moved on since this migration.
 	case m.ResumedAt != "" && !failed:
-		v.Migration, v.Host, v.Launcher = Arrived, m.TargetNode, m.TargetPod
+		v.Migration = Arrived
+		v.PreviousHost, v.Host, v.Launcher = v.Host, m.TargetNode, m.TargetPod
 		return true
 	case failed, m.EndedAt != "", m.TargetNode == "":
 		v.Launcher = m.SourcePod

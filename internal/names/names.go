@@ -87,6 +87,9 @@ const (
 	AutoscalerTaint      = "ToBeDeletedByClusterAutoscaler"
 )
 
+// VMAnnotation is on a tenant Node that kvfleet has matched to a VM. Only such a Node is ever deleted.
+const VMAnnotation = Prefix + "vm"
+
 // KCCMLease is the Lease that a cloud controller manager holds in its tenant.
 var KCCMLease = types.NamespacedName{Namespace: "kube-system", Name: "cloud-controller-manager"}
 

@@ -123,6 +123,7 @@ func weighPods(p *model.Pods) int {
 
 func weighNode(n *model.Node) int {
 	return len(n.UID) + len(n.ProviderID) + len(n.InstanceID) + len(n.SystemUUID) + len(n.ProvidedIPs) + len(n.Ready) + weighMap(n.Labels) +
+		len(n.BootID) + len(n.VMNote) +
 		weighAll(n.Taints, (*corev1.Taint).Size) + weighAll(n.Addresses, (*corev1.NodeAddress).Size)
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/desired/nodeplan"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
@@ -68,6 +69,7 @@ func (w *World) join(name, ip string) *model.VMI {
 	w.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: vmi})
 	w.Caches.Remote.Nodes.Set(store.Key{Name: name}, store.Entry[model.Node]{Value: &model.Node{
 		Name: name, ProviderID: names.ProviderIDPrefix + name, Ready: corev1.ConditionTrue,
+		VMNote:    nodeplan.VMNote(w.Tenant, name),
 		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: ip}},
 	}})
 	return vmi

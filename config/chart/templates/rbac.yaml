@@ -54,6 +54,7 @@ metadata:
   labels: {{ include "kvfleet.labels" . }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   {{- include "kvfleet.namespacedRules" . }}
 ---
 {{ include "kvfleet.binding" (list . "ClusterRole" $name "" $name) }}

@@ -1,4 +1,4 @@
-# The ClusterRole of config/rbac, less Nodes, which have no namespace.
+# The ClusterRole of config/rbac, less Nodes and ServiceCIDRs, which have no namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

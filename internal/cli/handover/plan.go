@@ -200,7 +200,7 @@ func (c Candidate) nodeStep(node *model.Node) Step {
 	object := "Node/" + node.Name
 	if plan.Delete {
 		step.Changes = []diff.Difference{{Object: object, Field: diff.Existence, Written: "present"}}
-		step.risk(names.NodeDeleted, "it is not ready, and the namespace %s has no VM %s", c.Policy.VMs.Namespace, node.ProviderVM())
+		step.risk(names.NodeDeleted, "it is not ready, and the namespace %s has no VM %s", c.Policy.VMs.Namespace, node.NotedVM())
 		return step
 	}
 	step.Changes = diff.Compare(object, diff.NodeFields(node), diff.NodeFields(&plan.Node))

@@ -100,12 +100,6 @@ func (r *reconciler) sync(ctx context.Context, w *engine.Work) (reconcile.Result
 	if node.Tainted(names.UninitializedTaint) && !plan.Node.Tainted(names.UninitializedTaint) {
 		r.owe(w, node, desired.Causef(names.NodeInitialized, "the Node is initialized, with the providerID %s", plan.Node.ProviderID))
 	}
-	if plan.AwaitsVMs {
-		w.Tenant.NodesAwaitVMs.Store(true)
-		if !w.Snapshot.NoVMs().Exists() { // one has come before the flag was set
-			r.nodes.Add(w.Tenant, w.Key)
-		}
-	}
 	return reconcile.Result{}, err
 }
 
@@ -120,7 +114,7 @@ func (r *reconciler) yieldToSlices(ctx context.Context, w *engine.Work) {
 // deleteNode deletes a Node once a live read finds neither a VMI nor a VirtualMachine for it.
 func (r *reconciler) deleteNode(ctx context.Context, w *engine.Work, node *model.Node, object *corev1.Node) (reconcile.Result, error) {
 	w.ToInfra.Made++ // a tenant can cause these reads, so they count against its budget
-	machines, err := infra.LiveMachines(ctx, w.ToInfra.Client, w.Tenant.InfraID.Namespace, node.ProviderVM())
+	machines, err := infra.LiveMachines(ctx, w.ToInfra.Client, w.Tenant.InfraID.Namespace, node.NotedVM())
 	if err != nil || len(machines) > 0 {
 		return reconcile.Result{RequeueAfter: time.Second}, err // the cache is behind
 	}
@@ -128,7 +122,7 @@ func (r *reconciler) deleteNode(ctx context.Context, w *engine.Work, node *model
 	engine.NoteOutcome(w.Conn.Nodes, w.Key, object.ResourceVersion, object, err)
 	if err == nil {
 		w.Conn.Nodes.MarkStale(w.Key, object.ResourceVersion)
-		r.owe(w, node, desired.Causef(names.NodeDeleted, "the Node was deleted, since it is not ready and its VM %s no longer exists", node.ProviderVM()))
+		r.owe(w, node, desired.Causef(names.NodeDeleted, "the Node was deleted, since it is not ready and its VM %s no longer exists", node.NotedVM()))
 	}
 	return reconcile.Result{}, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/diff"
 	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
+	"github.com/kvfleet/kvfleet/internal/names"
 )
 
 // patchNode writes the addresses first, so that a Node has them by the time its taint goes. It sends
@@ -33,7 +34,7 @@ func patchNode(ctx context.Context, w *engine.Work, node, want *model.Node, obje
 			return err
 		}
 	}
-	if maps.Equal(node.Labels, want.Labels) && node.ProviderID == want.ProviderID && equality.Semantic.DeepEqual(node.Taints, want.Taints) {
+	if maps.Equal(node.Labels, want.Labels) && node.VMNote == want.VMNote && node.ProviderID == want.ProviderID && equality.Semantic.DeepEqual(node.Taints, want.Taints) {
 		return nil
 	}
 	return write("", labelsAndSpec(node), labelsAndSpec(want), w.ToTenant.Patch)
@@ -43,5 +44,6 @@ func labelsAndSpec(node *model.Node) *corev1.Node {
 	// The cache has only some of a Node's labels, and a patch to an empty map would remove them all.
 	labels := map[string]string{"": "stands for the others"}
 	maps.Copy(labels, node.Labels)
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.NodeSpec{ProviderID: node.ProviderID, Taints: node.Taints}}
+	annotations := map[string]string{"": "stands for the others", names.VMAnnotation: node.VMNote}
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: annotations}, Spec: corev1.NodeSpec{ProviderID: node.ProviderID, Taints: node.Taints}}
 }

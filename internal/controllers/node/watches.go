@@ -13,9 +13,6 @@ import (
 func (*reconciler) WatchInfra(context.Context) {}
 
 func (r *reconciler) vmChanged(w *engine.Work, nodes []string) {
-	if w.Tenant.NodesAwaitVMs.Swap(false) {
-		r.Resync(w.Tenant)
-	}
 	for _, node := range nodes {
 		r.nodes.Add(w.Tenant, store.Key{Name: node})
 	}

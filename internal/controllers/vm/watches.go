@@ -8,7 +8,6 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	engine "github.com/kvfleet/kvfleet/internal/fleet"
-	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/remote"
 )
@@ -24,7 +23,7 @@ func (r *Reconciler) WatchInfra(ctx context.Context) {
 		}
 	})
 	cache.VMs.Subscribe(ctx, store.Both(func(vm *model.VM) { r.add(vm.Key, vm.Labels, "") }))
-	cache.Hosts.Subscribe(ctx, store.Both(func(host *infra.Host) {
+	cache.Hosts.Subscribe(ctx, store.Both(func(host *model.Host) {
 		for _, vmi := range cache.VMIsOn(host.Name) {
 			for _, t := range r.fleet.Owners(vmi.Key.Namespace, vmi.Labels) {
 				if len(t.Spec().Policy.Nodes.HostLabels) > 0 {
@@ -42,29 +41,18 @@ func (*Reconciler) WatchTenant(context.Context, *engine.Tenant, *remote.Connecti
 func (*Reconciler) Resync(*engine.Tenant) {}
 
 // Watch calls changed for each VMI whose place or address may have changed: with the VMI itself, with
-// one of its launcher Pods, or with another VMI that reports the same address.
+// one of its launcher Pods, or with another user of the same address.
 func Watch(ctx context.Context, fleet *engine.Fleet, changed func(*model.VMI)) {
 	cache := fleet.Infra
-	withRivals := func(vmi *model.VMI) {
-		changed(vmi)
-		for _, network := range vmi.Networks {
-			for _, address := range network.Addresses {
-				for _, rival := range cache.VMIsReporting(network.ID, address.IP) {
-					if rival.Key != vmi.Key {
-						changed(rival)
-					}
-				}
-			}
-		}
-	}
+	cache.SubscribeToAddressDisputes(ctx, changed)
 	cache.VMIs.Subscribe(ctx, func(before, after *model.VMI) {
 		if before == nil || after == nil || !onlyIdleLabelsDiffer(fleet, before, after) {
-			store.Both(withRivals)(before, after)
+			store.Both(changed)(before, after)
 		}
 	})
 	cache.Launchers.Subscribe(ctx, store.Both(func(launcher *model.Launcher) {
 		for _, vmi := range cache.VMIsOf(launcher) {
-			withRivals(vmi)
+			changed(vmi)
 		}
 	}))
 }

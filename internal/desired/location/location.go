@@ -14,7 +14,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// Location is where a VM answers. The two fields only ever change together.
+// Location is where a VM answers. One write changes both fields, so no slice pairs a new host with an address
+// that stayed behind.
 type Location struct {
 	Host    string
 	Address netip.Addr
@@ -23,151 +24,196 @@ type Location struct {
 // Exists reports whether there is a location.
 func (l Location) Exists() bool { return l.Address.IsValid() }
 
-// Locate returns where a running VMI answers in one IP family. node is the Node in it, and last is
-// what a slice says, or a Node's address with no host; either may be unknown. A finding without a
-// location says why there is none. A finding with one says why last was kept.
-func Locate(t desired.Tenant, vmi *model.VMI, family corev1.IPFamily, node *model.Node, last Location) (Location, desired.Cause) {
-	if vmi.Unreadable {
-		return last, desired.Causef(names.VMUnreadable, "the state of VM %s cannot be read", vmi.Key.Name)
-	}
-	s := search{Tenant: t, vmi: vmi, network: vmi.Network(t.Policy.VMs.Network), family: family, node: node, last: last}
-	if s.network == nil {
-		return Location{}, desired.Causef(names.VMHasNoAddress, "VM %s is not on the network that load balancers use", vmi.Key.Name)
-	}
-	if s.network.IsInner(last.Address) && !t.Inventory.LauncherHas(vmi, last.Address) {
-		s.last = Location{}
-	}
-	if vmi.Host == "" {
-		return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s says that it runs, but not on which host", vmi.Key.Name))
-	}
-	s.launchers = t.Inventory.LaunchersOf(vmi)
-	switch s.launcher = s.currentLauncher(); {
-	case s.launcher != nil && s.launcher.Host != vmi.Host:
-		return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s names a launcher Pod that is not on its host", vmi.Key.Name))
-	case s.launcher == nil && vmi.Migration == model.Arrived && (s.network.BehindPod || vmi.Launcher != ""):
-		return s.stay(s.launcherMissing())
-	case s.launcher != nil && s.network.BehindPod:
-		return s.atLauncher()
-	default:
-		return s.asReported()
-	}
+// Locate returns the endpoint of a running VMI in one IP family. node is the tenant's Node in the VMI, or nil,
+// and last is what the twin's slice says now, if anything.
+//
+// A cause without a location says why there is none. A cause with a location says why last was kept.
+func Locate(
+	t desired.Tenant, vmi *model.VMI, family corev1.IPFamily, node *model.Node, last Location,
+) (Location, desired.Cause) {
+	s := search{Tenant: t, vmi: vmi, family: family, node: node, last: last, forEndpoint: true}
+	return s.run()
 }
 
-// search is one call of Locate.
+// NodeAddress returns the InternalIP of the Node in a running VMI, in one IP family, or why there is none. It
+// is the address of the VM's endpoints. The infra cluster sends no traffic to it on the Node's account, so fewer
+// addresses are refused.
+func NodeAddress(
+	t desired.Tenant, vmi *model.VMI, family corev1.IPFamily, node *model.Node,
+) (netip.Addr, desired.Cause) {
+	s := search{Tenant: t, vmi: vmi, family: family, node: node}
+	// An initialised Node keeps its own address while the VMI shows none.
+	if !node.Tainted(names.UninitializedTaint) {
+		s.last.Address = node.InternalIP(family)
+	}
+	found, cause := s.run()
+	return found.Address, cause
+}
+
+// search looks for the address of one VMI in one family.
 type search struct {
 	desired.Tenant
-	vmi     *model.VMI
+	vmi    *model.VMI
+	family corev1.IPFamily
+	node   *model.Node
+	// last is the location in use. A Node's has no host.
+	last Location
+	// forEndpoint is false in a search for a Node's address.
+	forEndpoint bool
+
+	// network is the one that the policy chooses among the VMI's.
 	network *model.Network
-	family  corev1.IPFamily
-	node    *model.Node
-	last    Location
-	// launchers are all of the VMI's, and launcher is the one in which the guest runs, if known.
+	// launchers are all of the VMI's launcher Pods. current is the one in which the guest runs, or nil if that
+	// is not known.
 	launchers []*model.Launcher
-	launcher  *model.Launcher
+	current   *model.Launcher
 }
 
-// currentLauncher goes by the name that a migration gave, since a host can have two launchers of one
-// VMI after a retry or a migration back.
-func (s *search) currentLauncher() (best *model.Launcher) {
-	reported := func(l *model.Launcher) bool { return slices.ContainsFunc(l.IPs, s.network.Has) }
-	for _, l := range s.launchers {
-		switch {
-		case l.Key.Name == s.vmi.Launcher:
-			return l
-		case l.Host != s.vmi.Host || s.vmi.Launcher != "":
-		case best == nil || cmp.Or(
-			desired.TrueFirst(reported(l), reported(best)),
-			desired.TrueFirst(l.Has(s.last.Address), best.Has(s.last.Address)),
-			desired.TrueFirst(!l.Deleting, !best.Deleting),
-			cmp.Compare(best.Created, l.Created),
-			cmp.Compare(l.Key.Name, best.Key.Name),
-		) < 0:
-			best = l
+func (s *search) run() (Location, desired.Cause) {
+	if s.vmi.Unreadable {
+		return s.last, s.cause(names.VMUnreadable, "the state of VM %s cannot be read")
+	}
+	s.network = s.vmi.Network(s.Policy.VMs.Network)
+	if s.network == nil {
+		return Location{}, s.cause(names.VMHasNoAddress, "VM %s is not on the network that load balancers use")
+	}
+	s.launchers = s.Inventory.LaunchersOf(s.vmi)
+	if s.network.IsInner(s.last.Address) && !s.ownLauncherHas(s.last.Address) {
+		s.last = Location{}
+	}
+	if s.vmi.Host == "" {
+		return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s says that it runs, but not on which host"))
+	}
+	s.current = s.currentLauncher()
+	needsTargetPod := s.network.BehindPod || s.vmi.Launcher != ""
+	switch {
+	case s.current == nil && s.vmi.Migration == model.Arrived && needsTargetPod:
+		return s.keepLast(s.launcherMissing())
+	case s.current == nil:
+		return s.fromStatus()
+	case s.current.Host != s.vmi.Host:
+		return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s names a launcher Pod that is not on its host"))
+	case s.network.BehindPod:
+		return s.fromLauncher()
+	default:
+		return s.fromStatus()
+	}
+}
+
+// currentLauncher returns the Pod that the latest migration names, or else the likeliest one on the VMI's host.
+// A host can have two launchers of one VMI, after a retry or a migration back.
+func (s *search) currentLauncher() *model.Launcher {
+	var best *model.Launcher
+	for _, launcher := range s.launchers {
+		if launcher.Key.Name == s.vmi.Launcher {
+			return launcher
+		}
+		if s.vmi.Launcher != "" || launcher.Host != s.vmi.Host {
+			continue
+		}
+		if best == nil || s.compareLaunchers(launcher, best) < 0 {
+			best = launcher
 		}
 	}
 	return best
 }
 
-func (s *search) atLauncher() (Location, desired.Cause) {
-	for _, ip := range s.launcher.IPs {
+// compareLaunchers puts first the Pod in which the guest more likely runs.
+func (s *search) compareLaunchers(a, b *model.Launcher) int {
+	inStatus := func(launcher *model.Launcher) bool { return slices.ContainsFunc(launcher.IPs, s.network.Has) }
+	return cmp.Or(
+		desired.TrueFirst(inStatus(a), inStatus(b)),
+		desired.TrueFirst(a.Has(s.last.Address), b.Has(s.last.Address)),
+		desired.TrueFirst(!a.Deleting, !b.Deleting),
+		cmp.Compare(b.Created, a.Created),
+		cmp.Compare(a.Key.Name, b.Key.Name),
+	)
+}
+
+// fromLauncher takes the address from the status of the launcher Pod.
+func (s *search) fromLauncher() (Location, desired.Cause) {
+	for _, ip := range s.current.IPs {
 		if model.FamilyOf(ip) == s.family {
-			return s.at(ip)
+			return s.firstAccepted([]netip.Addr{ip})
 		}
 	}
 	return Location{}, s.noAddress()
 }
 
-// asReported takes the address from the VMI's status.
-func (s *search) asReported() (Location, desired.Cause) {
-	var reported []netip.Addr
-	for _, address := range s.network.Addresses {
-		if model.FamilyOf(address.IP) == s.family {
-			reported = append(reported, address.IP)
+// fromStatus takes the address from the status of the VMI.
+func (s *search) fromStatus() (Location, desired.Cause) {
+	candidates := s.network.AddressesOf(s.family)
+	if len(candidates) == 0 {
+		if s.network.Garbled {
+			return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s has an address that cannot be parsed"))
 		}
-	}
-	if len(reported) == 0 {
-		switch {
-		case s.network.Garbled:
-			return s.stay(desired.Causef(names.VMStatusInvalid, "the status of VM %s has an address that cannot be parsed", s.vmi.Key.Name))
-		case !s.last.Exists():
+		if !s.last.Exists() {
 			return Location{}, s.noAddress()
 		}
-		reported = append(reported, s.last.Address) // the family has blinked out
+		// The family was already missing from the status when kvfleet started.
+		candidates = []netip.Addr{s.last.Address}
 	}
-	if slices.ContainsFunc(reported, s.stayedBehind) {
-		return s.stay(s.launcherMissing())
+	if slices.ContainsFunc(candidates, s.stayedBehind) {
+		return s.keepLast(s.launcherMissing())
 	}
-	slices.SortStableFunc(reported, s.compareAddresses)
-	var refusal desired.Cause
-	for _, ip := range reported {
-		found, why := s.at(ip)
-		if found.Exists() {
-			return found, why
-		}
-		refusal = cmp.Or(refusal, why)
-	}
-	return Location{}, refusal
+	slices.SortStableFunc(candidates, s.compareAddresses)
+	return s.firstAccepted(candidates)
 }
 
-// stayedBehind reports whether ip is that of a Pod which the guest has left. KubeVirt changes the
-// host in a VMI's status seconds before the address.
+// stayedBehind reports whether ip belongs to a Pod that the guest has left. KubeVirt changes the host in a VMI's
+// status seconds before the address.
 func (s *search) stayedBehind(ip netip.Addr) bool {
 	if !s.network.BehindPod {
 		return false
 	}
-	return ip == s.last.Address && s.last.Host != "" && s.last.Host != s.vmi.Host ||
-		slices.ContainsFunc(s.launchers, func(l *model.Launcher) bool { return l.Host != s.vmi.Host && l.Has(ip) })
+	// A slice that names a host which the VM has not just left was edited by someone, and is repaired.
+	justLeft := s.vmi.PreviousHost != "" && s.vmi.PreviousHost != s.vmi.Host
+	if justLeft && s.last == (Location{Host: s.vmi.PreviousHost, Address: ip}) {
+		return true
+	}
+	return slices.ContainsFunc(s.launchers, func(l *model.Launcher) bool { return l.Host != s.vmi.Host && l.Has(ip) })
 }
 
-// compareAddresses puts first the address least likely to be a floating one, which a guest may list
-// before its own and later hand to another.
+// compareAddresses puts first the address that is less likely to be a floating one. A guest may list a floating
+// address before its own, and later hand it to another guest.
 func (s *search) compareAddresses(a, b netip.Addr) int {
 	provided, internal := s.node.Provided(), s.node.InternalIP(s.family)
-	inSlice := func(ip netip.Addr) bool { return s.last.Host != "" && s.last.Address == ip }
+	inOwnSlice := func(ip netip.Addr) bool { return s.forEndpoint && s.last.Address == ip }
 	return cmp.Or(
-		desired.TrueFirst(s.launcher.Has(a), s.launcher.Has(b)),
+		desired.TrueFirst(s.current.Has(a), s.current.Has(b)),
 		desired.TrueFirst(slices.Contains(provided, a), slices.Contains(provided, b)),
-		desired.TrueFirst(inSlice(a), inSlice(b)),
+		desired.TrueFirst(inOwnSlice(a), inOwnSlice(b)),
 		desired.TrueFirst(s.Inventory.Published(s.vmi, a), s.Inventory.Published(s.vmi, b)),
 		desired.TrueFirst(a == internal, b == internal),
 	)
 }
 
-func (s *search) at(ip netip.Addr) (Location, desired.Cause) {
-	if refusal := vet(s.Tenant, s.vmi, s.network, ip); refusal.Exists() {
-		return Location{}, refusal
+// firstAccepted returns the first candidate that is not refused, or else why the first one is.
+func (s *search) firstAccepted(candidates []netip.Addr) (Location, desired.Cause) {
+	var firstRefusal desired.Cause
+	for _, ip := range candidates {
+		refusal := s.refusalOf(ip)
+		if !refusal.Exists() {
+			return Location{Host: s.vmi.Host, Address: ip}, desired.Cause{}
+		}
+		firstRefusal = cmp.Or(firstRefusal, refusal)
 	}
-	return Location{Host: s.vmi.Host, Address: ip}, desired.Cause{}
+	return Location{}, firstRefusal
 }
 
-// stay keeps the last location, unless its address has since become another's.
-func (s *search) stay(why desired.Cause) (Location, desired.Cause) {
+// keepLast returns the last location with the given cause, unless its address must now be refused.
+func (s *search) keepLast(cause desired.Cause) (Location, desired.Cause) {
 	if s.last.Exists() {
-		if refusal := vet(s.Tenant, s.vmi, s.network, s.last.Address); refusal.Exists() {
+		if refusal := s.refusalOf(s.last.Address); refusal.Exists() {
 			return Location{}, refusal
 		}
 	}
-	return s.last, why
+	return s.last, cause
+}
+
+// cause puts the name of the VM into format.
+func (s *search) cause(reason names.Reason, format string) desired.Cause {
+	return desired.Causef(reason, format, s.vmi.Key.Name)
 }
 
 func (s *search) noAddress() desired.Cause {
@@ -175,5 +221,6 @@ func (s *search) noAddress() desired.Cause {
 }
 
 func (s *search) launcherMissing() desired.Cause {
-	return desired.Causef(names.VMLauncherMissing, "VM %s has moved, but no launcher Pod of its own with an address is known on the new host", s.vmi.Key.Name)
+	return s.cause(names.VMLauncherMissing,
+		"VM %s has moved, but no launcher Pod of its own with an address is known on the new host")
 }
