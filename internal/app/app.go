@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -31,6 +30,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/report"
 	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/provider"
@@ -84,8 +84,15 @@ func Run(ctx context.Context, o Options) error {
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var directory *provider.Directory
+	var fleet *engine.Fleet
+	reports := report.NewPublisher(report.Options{
+		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
+		Namespaces: o.Namespaces, LeaseNamespace: o.LeaseNamespace, Infra: infraClient, Management: managementClient,
+		Tenants: func(owned *shard.Ownership) []status.Tenant { return fleet.Rows(owned) },
+	})
 	gate := shard.New(shard.Options{
-		Name: o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
+		Annotations: reports.Annotations,
+		Name:        o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
 		Prepare: func(owned *shard.Ownership) { cache.Hold(owned.Context(), owned.Index) },
 		Synced: func(ctx context.Context, since time.Time) error {
 			if err := policies.Synced(ctx, since); err != nil {
@@ -97,7 +104,7 @@ func Run(ctx context.Context, o Options) error {
 			return errors.Join(directory.Synced(ctx, since), cache.Wait(ctx, since))
 		},
 	})
-	fleet := engine.New(engine.Options{
+	fleet = engine.New(engine.Options{
 		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
@@ -115,7 +122,7 @@ func Run(ctx context.Context, o Options) error {
 		fleet.SetupWithManager(ctx, mgr, directory),
 		setUpControllers(mgr, fleet, o),
 		setUpSettings(mgr, fleet, policies),
-		setUpReports(fleet, managementClient, o),
+		setUpReports(mgr, fleet, reports),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), policies.Ready()) }),
 	)
@@ -154,17 +161,12 @@ func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, policies *setting
 }
 
 // setUpReports has the tenants' status served as metrics, and published for the commands.
-func setUpReports(fleet *engine.Fleet, management client.Client, o Options) error {
-	leaseClient, err := leases.NewClient(o.Infra)
-	if err != nil {
-		return err
-	}
-	publisher := &status.Publisher{
-		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
-		Leases: leaseClient.Leases(o.LeaseNamespace), Management: management, Rows: fleet.Rows,
-	}
-	if !o.DryRun {
-		fleet.Gate.Subscribe(func(owned *shard.Ownership) { go publisher.Publish(owned) })
+func setUpReports(mgr mcmanager.Manager, fleet *engine.Fleet, reports *report.Publisher) error {
+	if !fleet.DryRun {
+		fleet.Gate.Subscribe(reports.AddShard)
+		if err := mgr.GetLocalManager().Add(reports); err != nil {
+			return err
+		}
 	}
 	return errors.Join(
 		ctrlmetrics.Registry.Register(metrics.Registry),

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/internal/text"
@@ -76,12 +77,12 @@ func newStatus(shared *sharedFlags) *cobra.Command {
 	return cmd.Command
 }
 
-func settled(fleet *status.Fleet) bool {
-	return !fleet.Troubled() && !slices.ContainsFunc(fleet.Tenants, func(t status.ReportedTenant) bool { return t.State == status.Connecting })
+func settled(fleet *fleetstatus.Fleet) bool {
+	return !fleet.Troubled() && !slices.ContainsFunc(fleet.Tenants, func(t fleetstatus.Tenant) bool { return t.State == status.Connecting })
 }
 
 // readStatus keeps the rows of the namespace and of the tenants, if any are named.
-func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, ids []tenant.ID) (*status.Fleet, error) {
+func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, ids []tenant.ID) (*fleetstatus.Fleet, error) {
 	fleet, unseen, err := c.ReadFleet(ctx)
 	if err := cmp.Or(err, unseen); err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, id
 			return nil, fmt.Errorf("no replica has reported a tenant %s", id)
 		}
 	}
-	fleet.Tenants = slices.DeleteFunc(fleet.Tenants, func(t status.ReportedTenant) bool {
+	fleet.Tenants = slices.DeleteFunc(fleet.Tenants, func(t fleetstatus.Tenant) bool {
 		return len(ids) > 0 && !named[t.ID] || namespace != "" && !strings.HasPrefix(t.ID, namespace+"/")
 	})
 	published, err := settings.Read(ctx, c.Infra, fleet.LeaseNamespace, c.Instance)
@@ -105,7 +106,7 @@ func readStatus(ctx context.Context, c *fleetclient.Client, namespace string, id
 	return fleet, nil
 }
 
-func (p printer) fleet(f *status.Fleet) {
+func (p printer) fleet(f *fleetstatus.Fleet) {
 	rows := []row{{bold, []string{"TENANT", "STATE", "REASON", "SHARD", "REPLICA", "SERVED", "PENDING", "LAST SYNC"}}}
 	var notes []row
 	for _, t := range f.Tenants {
@@ -138,14 +139,14 @@ func (p printer) fleet(f *status.Fleet) {
 			p.linef(warning, "%s has --shards=%d, and waits until the replicas with %d have left.", r.ID, r.ShardCount, len(f.Shards))
 		}
 	}
-	if i := slices.IndexFunc(f.Shards, func(s status.Shard) bool { return !s.Restored.IsZero() }); i >= 0 {
+	if i := slices.IndexFunc(f.Shards, func(s fleetstatus.Shard) bool { return !s.Restored.IsZero() }); i >= 0 {
 		p.linef(warning, "The resource versions of the infra or management cluster went back %s ago, as after a restore, and it was read again.",
 			duration.HumanDuration(max(0, f.Time.Sub(f.Shards[i].Restored))))
 	}
 	p.configProblems(f.ConfigProblems)
 }
 
-func toneOf(t status.ReportedTenant) tone {
+func toneOf(t fleetstatus.Tenant) tone {
 	switch {
 	case t.Troubled():
 		return bad
@@ -156,14 +157,14 @@ func toneOf(t status.ReportedTenant) tone {
 	}
 }
 
-func stateOf(t status.ReportedTenant) string {
+func stateOf(t fleetstatus.Tenant) string {
 	if t.Stale {
 		return "STALE (" + string(t.State) + ")"
 	}
 	return string(t.State)
 }
 
-func lastSync(t status.ReportedTenant, now time.Time) string {
+func lastSync(t fleetstatus.Tenant, now time.Time) string {
 	switch {
 	case t.Connected:
 		return "now"

@@ -25,14 +25,14 @@ func (f *Fleet) Rows(owned *shard.Ownership) (rows []status.Tenant) {
 			}
 			row = status.Tenant{ID: row.ID, State: status.Departed, Reason: departure.Why.Reason, Message: departure.Why.Message}
 		} else {
-			row.Object = spec.Object
+			row.Object, row.Deleting = spec.Object, spec.Entry.Deleting
 			for _, other := range f.Directory.Namesakes(spec.Entry) {
-				rows = append(rows, status.Tenant{
-					ID: other.ID.String(), State: status.Refused, Reason: names.InvalidTenant, Object: other.Object, Since: row.Since,
-					Message: "an older tenant of the same name has its VMs in the namespace " + t.InfraID.Namespace,
-				})
+				namesake := status.Namesake(other.ID.String(), t.InfraID.Namespace)
+				namesake.Object, namesake.Since = other.Object, row.Since
+				row.Namesakes = append(row.Namesakes, namesake)
 			}
 		}
+		row.InfraID = t.InfraID
 		if t.Conn() != nil {
 			t.countVerdicts(&row)
 		} else {

@@ -38,6 +38,7 @@ var (
 	EndpointsKind    = corev1.SchemeGroupVersion.WithKind("Endpoints")
 	VMIKind          = schema.GroupVersionKind{Group: kubevirtv1.GroupVersion.Group, Version: "v1", Kind: "VirtualMachineInstance"}
 	TenantPolicyKind = v1alpha1.GroupVersion.WithKind("TenantPolicy")
+	TenantReportKind = v1alpha1.GroupVersion.WithKind("TenantReport")
 	VMKind           = VMIKind.GroupVersion().WithKind("VirtualMachine")
 )
 
@@ -47,6 +48,8 @@ var Scheme = newScheme()
 func newScheme() *runtime.Scheme {
 	own := runtime.NewScheme()
 	utilruntime.Must(scheme.AddToScheme(own))
+	own.AddKnownTypes(v1alpha1.GroupVersion, &v1alpha1.TenantReport{})
+	metav1.AddToGroupVersion(own, v1alpha1.GroupVersion)
 	return own
 }
 
@@ -56,7 +59,7 @@ var Mapper = newMapper()
 func newMapper() meta.RESTMapper {
 	core := corev1.SchemeGroupVersion
 	namespaced := []schema.GroupVersionKind{
-		SecretKind, EndpointsKind, VMIKind, VMKind, TenantPolicyKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
+		SecretKind, EndpointsKind, VMIKind, VMKind, TenantPolicyKind, TenantReportKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
 		discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 	}
 	for _, version := range []string{clusterv1.GroupVersion.Version, "v1beta1"} {

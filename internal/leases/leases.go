@@ -1,5 +1,5 @@
 // Package leases names and reads the Leases of an installation, on which its replicas share the
-// shards and publish their reports.
+// shards.
 package leases
 
 import (
@@ -45,7 +45,8 @@ type Role string
 const (
 	Ownership  Role = "shard"
 	Membership Role = "replica"
-	Report     Role = "report"
+	// Report Leases were written by earlier releases. They are deleted.
+	Report Role = "report"
 )
 
 // Layout is the shards of one installation.

@@ -86,6 +86,13 @@ const (
 	AddressesParked    Reason = "AddressesParked"
 )
 
+// Reasons of a TenantReport's condition Ready, for a tenant whose state has no reason of its own.
+const (
+	Connecting Reason = "Connecting"
+	HandedBack Reason = "HandedBack"
+	Departed   Reason = "Departed"
+)
+
 // Reasons of Events on a Cluster or Secret.
 const (
 	TenantEngaged   Reason = "TenantEngaged"
@@ -130,6 +137,7 @@ const (
 // Problems that only `kvfleet explain` finds.
 const (
 	NotServed           Reason = "NotServed"
+	ClassNotServed      Reason = "ClassNotServed"
 	BlackHole           Reason = "BlackHole"
 	Orphan              Reason = "Orphan"
 	ClientNotAllowed    Reason = "ClientNotAllowed"

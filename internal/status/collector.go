@@ -75,7 +75,7 @@ func (Collector) Describe(descs chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c Collector) Collect(metrics chan<- prometheus.Metric) {
-	out, tenants := gauges(metrics), c()
+	out, tenants := gauges(metrics), withNamesakes(c())
 	collectStates(out, tenants)
 	collectServices(out, tenants)
 	collectEachTenant(out, tenants)

@@ -14,65 +14,60 @@ import (
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
-const (
-	// maxServices is the most that one tenant adds to a report.
-	maxServices = 100
-	// maxWithServices is the size up to which a report has room for them. It is written on each change.
-	maxWithServices = 64 << 10
-)
+// maxServices is the most Services that one tenant's report lists.
+const maxServices = 100
 
 // Service is what the controller publishes of a tenant Service that is refused, pending or degraded, or
-// has a VM left out. Its JSON is stored, so fields may be added but not changed.
+// has a VM left out.
 type Service struct {
 	// Name is "namespace/name" in the tenant.
-	Name string `json:"name"`
+	Name string
 	// Twin is the name of its twin, whether or not that exists.
-	Twin string `json:"twin,omitempty"`
-	// Problems are those in the Service's conditions.
-	Problems []desired.Cause  `json:"problems,omitempty"`
-	LeftOut  []sliceplan.Skip `json:"leftOut,omitempty"`
+	Twin string
+	// Problems are those in the Service's conditions: that of Ready first, then that of Degraded.
+	Problems []desired.Cause
+	LeftOut  []sliceplan.Skip
 	// Omitted counts the entries of LeftOut that did not fit.
-	Omitted int `json:"omitted,omitempty"`
+	Omitted int
 }
 
-// Services is the part of a tenant's row that is about single Services.
+// Services is the part of a tenant's status that is about single Services.
 type Services struct {
-	Items []Service `json:"items,omitempty"`
+	Items []Service
 	// Omitted counts the Services that did not fit.
-	Omitted int `json:"omitted,omitempty"`
+	Omitted int
 }
 
 // WithoutEndpoints counts the Services that have an address and no ready endpoint, by their pods.
 type WithoutEndpoints struct{ ReadyPods, NoPods, UnknownPods int }
 
-// NewService also reports whether there is anything to say of the Service.
-func NewService(key types.NamespacedName, v servicestatus.Status) (s Service, worthReporting bool) {
-	for _, finding := range []desired.Cause{v.Ready, v.Degraded} {
-		if finding.Exists() && finding.Reason != names.Served {
-			s.Problems = append(s.Problems, desired.Causef(finding.Reason, "%s", finding.Message)) // which shortens it
+// Total counts all of them.
+func (w WithoutEndpoints) Total() int { return w.ReadyPods + w.NoPods + w.UnknownPods }
+
+// NewService returns what is published of a Service, and whether there is anything to say of it.
+func NewService(key types.NamespacedName, computed servicestatus.Status) (s Service, worthReporting bool) {
+	for _, cause := range []desired.Cause{computed.Ready, computed.Degraded} {
+		if cause.Exists() && cause.Reason != names.Served {
+			shortened := desired.Causef(cause.Reason, "%s", cause.Message)
+			s.Problems = append(s.Problems, shortened)
 		}
 	}
-	if s.LeftOut = v.Details.LeftOut; len(s.Problems)+len(s.LeftOut) == 0 {
+	s.LeftOut = computed.Details.LeftOut
+	if len(s.Problems)+len(s.LeftOut) == 0 {
 		return s, false
 	}
-	s.Name, s.Twin, s.Omitted = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength), v.Details.Twin, v.Details.Omitted
+	s.Name = text.Plain(key.String(), validation.DNS1123SubdomainMaxLength)
+	s.Twin, s.Omitted = computed.Details.Twin, computed.Details.Omitted
 	return s, true
 }
 
-// NewServices sorts items, those with a problem first, and keeps as many as one tenant may report.
+// NewServices sorts the items, those with a problem first, and keeps as many as one tenant may report.
 func NewServices(items []Service) *Services {
 	slices.SortFunc(items, func(a, b Service) int {
-		return cmp.Or(cmp.Compare(min(len(b.Problems), 1), min(len(a.Problems), 1)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(desired.TrueFirst(len(a.Problems) > 0, len(b.Problems) > 0), cmp.Compare(a.Name, b.Name))
 	})
-	return (&Services{Items: items}).first(maxServices)
-}
-
-// first returns a copy with at most limit items. s may be nil.
-func (s *Services) first(limit int) *Services {
-	if s == nil || len(s.Items) <= limit {
-		return s
-	}
-	return &Services{Items: slices.Clone(s.Items[:limit]), Omitted: s.Omitted + len(s.Items) - limit}
+	kept := min(len(items), maxServices)
+	return &Services{Items: items[:kept], Omitted: len(items) - kept}
 }
 
 // Find returns what is published of the Service with this "namespace/name" and twin, or nil. An empty
@@ -81,8 +76,11 @@ func (s *Services) Find(name, twin string) *Service {
 	if s == nil {
 		return nil
 	}
-	if i := slices.IndexFunc(s.Items, func(item Service) bool { return item.Name == name && cmp.Or(twin, item.Twin) == item.Twin }); i >= 0 {
-		return &s.Items[i]
+	for i, item := range s.Items {
+		sameTwin := twin == "" || item.Twin == twin
+		if item.Name == name && sameTwin {
+			return &s.Items[i]
+		}
 	}
 	return nil
 }

@@ -1,17 +1,14 @@
-// Package status tells operators how each tenant is doing: in metrics, in Events on its Cluster or
-// Secret, and in one Lease for each shard, from which `kvfleet status` reads the whole fleet.
+// Package status describes how each of a replica's tenants is doing, and turns that into metrics.
+// Package report publishes the same as TenantReports and Events.
 package status
 
 import (
-	"fmt"
-	"slices"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // State is how far kvfleet is with a tenant.
@@ -33,61 +30,57 @@ const (
 
 var states = []State{Engaged, Connecting, Unreachable, Refused, Standby, HandedBack, Departed}
 
-// Tenant is one tenant's row. Its JSON is stored, so fields may be added but not changed.
+// Tenant is the status of one tenant at one moment.
 type Tenant struct {
-	// ID is "namespace/name".
-	ID      string       `json:"id"`
-	State   State        `json:"state"`
-	Reason  names.Reason `json:"reason,omitempty"`
-	Message string       `json:"message,omitempty"`
-	// Connected tenants are in sync as of the report. For the others LastSync is when that ended, if
-	// this replica has seen it.
-	Connected bool      `json:"connected,omitempty"`
-	LastSync  time.Time `json:"lastSync,omitzero"`
-	Throttled bool      `json:"throttled,omitempty"`
-	Served    int       `json:"served,omitempty"`
-	Pending   int       `json:"pending,omitempty"`
-	Refused   int       `json:"refused,omitempty"`
-	// Services is nil unless the tenant is engaged, and in reports of earlier releases.
-	Services *Services `json:"services,omitempty"`
-	// Told is the last Event about the tenant, so that the shard's next owner does not repeat it.
-	Told string `json:"told,omitempty"`
+	// ID is "namespace/name". InfraID has the namespace of the tenant's VMs instead.
+	ID      string
+	InfraID tenant.ID
+	// Object is the tenant's Cluster or Secret, and Deleting is set while that is being deleted.
+	Object   corev1.ObjectReference
+	Deleting bool
+	// Namesakes are the newer tenants with the same InfraID, which are refused.
+	Namesakes []Tenant
 
-	// Object is where Events go, and Since is when this replica began to look after the tenant.
-	Object           corev1.ObjectReference `json:"-"`
-	Since            time.Time              `json:"-"`
-	Skipped          map[names.Reason]int   `json:"-"`
-	WithoutEndpoints WithoutEndpoints       `json:"-"`
+	State   State
+	Reason  names.Reason
+	Message string
+	// Since is when this replica began to look after the tenant.
+	Since time.Time
+	// Connected is set while the tenant's API server is being watched. Otherwise LastSync is when that
+	// ended, if this replica saw it end.
+	Connected bool
+	LastSync  time.Time
+	Throttled bool
+
+	// Served, Pending and Refused count the tenant's Services.
+	Served, Pending, Refused int
+	WithoutEndpoints         WithoutEndpoints
+	// Skipped counts, by reason, the endpoints that have pods and get no traffic.
+	Skipped map[names.Reason]int
+	// Services is nil unless the tenant is engaged.
+	Services *Services
+
+	// VMs counts the tenant's running VMs, and CheckedVMs those that have answered a health check.
+	VMs, CheckedVMs int
+	// HeldVMs counts, by reason, the VMs that are held in at least one twin.
+	HeldVMs map[names.Reason]int
 }
 
-// Annotation holds a shard's rows on its report Lease, as gzipped JSON in base64.
-const Annotation = names.Prefix + "tenants"
-
-// Encode makes the rows fit. It shortens the longest lists of Services first, so that no tenant crowds
-// out another, and as a last resort leaves out the messages.
-func Encode(rows []Tenant) (string, error) {
-	rows = slices.Clone(rows)
-	encoded, err := leases.Pack(rows)
-	for limit := maxServices; err == nil && len(encoded) > maxWithServices && limit > 0; {
-		limit /= 2
-		for i := range rows {
-			rows[i].Services = rows[i].Services.first(limit)
-		}
-		encoded, err = leases.Pack(rows)
+// Namesake returns the status of a tenant that is refused because an older one has the same name and
+// has its VMs in the same namespace.
+func Namesake(id, vmNamespace string) Tenant {
+	return Tenant{
+		ID:      id,
+		State:   Refused,
+		Reason:  names.InvalidTenant,
+		Message: "an older tenant of the same name has its VMs in the namespace " + vmNamespace,
 	}
-	if err != nil || len(encoded) <= leases.MaxPacked {
-		return encoded, err
-	}
-	for i := range rows {
-		rows[i].Message = ""
-	}
-	return leases.Pack(rows)
 }
 
-// Decode reads the rows of a report Lease.
-func Decode(lease *coordinationv1.Lease) (rows []Tenant, err error) {
-	if err := leases.Unpack(lease.Annotations[Annotation], &rows); err != nil {
-		return nil, fmt.Errorf("the report in Lease %s: %w", lease.Name, err)
+// withNamesakes returns the tenants and all their namesakes in one list.
+func withNamesakes(tenants []Tenant) []Tenant {
+	for _, t := range tenants {
+		tenants = append(tenants, t.Namesakes...)
 	}
-	return rows, nil
+	return tenants
 }

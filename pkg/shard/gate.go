@@ -53,6 +53,9 @@ type Options struct {
 	// Prepare, if set, is called after Synced for each shard that is taken, which is served once it
 	// returns. It can load what only that shard needs, and must return if the Ownership ends.
 	Prepare func(*Ownership)
+	// Annotations, if set, returns the annotations of the replica's membership Lease. It is called every
+	// second and must not block. A change is written at once.
+	Annotations func() map[string]string
 }
 
 // Gate takes, keeps and gives up this replica's shards.

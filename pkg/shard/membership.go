@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -52,14 +53,19 @@ func (g *Gate) memberName() string {
 
 func (g *Gate) renewMembership(ctx context.Context) (err error) {
 	now := metav1.NowMicro()
-	if g.member != nil && now.Sub(g.member.Spec.RenewTime.Time) < renewPeriod {
+	var annotations map[string]string
+	if g.options.Annotations != nil {
+		annotations = g.options.Annotations()
+	}
+	recent := g.member != nil && now.Sub(g.member.Spec.RenewTime.Time) < renewPeriod
+	if recent && maps.Equal(annotations, g.member.Annotations) {
 		return nil
 	}
 	labels := g.layout.Labels(leases.Membership, 0)
 	delete(labels, leases.IndexLabel)
 	labels[leases.RevisionLabel] = strconv.Itoa(leases.Revision)
 	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: g.memberName(), Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{Name: g.memberName(), Labels: labels, Annotations: annotations},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &g.identity, RenewTime: &now, LeaseDurationSeconds: new(int32(leases.Duration / time.Second))},
 	}
 	if lease, err = leases.Put(ctx, g.client, lease, g.member); err != nil {
@@ -75,9 +81,6 @@ func (g *Gate) renewMembership(ctx context.Context) (err error) {
 // sweep deletes Leases that nobody will use again. A failure is tried again at the next round.
 func (g *Gate) sweep(ctx context.Context, abandoned []*coordinationv1.Lease) {
 	for _, lease := range abandoned {
-		if read := leases.Read(lease); read.Role == leases.Ownership {
-			_ = g.client.Delete(ctx, leases.Layout{Instance: g.layout.Instance, Count: read.Count}.Name(leases.Report, read.Index), metav1.DeleteOptions{})
-		}
 		_ = g.client.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
@@ -38,7 +39,7 @@ type Subject struct {
 	// Namesakes are all twins of Services with this name. A restore can leave more than one.
 	Namesakes []*corev1.Service
 	// Report is the controller's row for the tenant, if there is one.
-	Report      *status.ReportedTenant
+	Report      *fleetstatus.Tenant
 	ReportsSeen bool
 	Unseen      []string
 
@@ -50,7 +51,7 @@ type Explanation struct {
 	Tenant  string `json:"tenant"`
 	Service string `json:"service"`
 	// Report is what the controller says of the tenant.
-	Report *status.ReportedTenant `json:"report,omitempty"`
+	Report *fleetstatus.Tenant `json:"report,omitempty"`
 	// Twin is "namespace/name", or empty if the Service has none.
 	Twin          string   `json:"twin,omitempty"`
 	TrafficPolicy string   `json:"trafficPolicy,omitempty"`

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -86,7 +87,7 @@ func TestExplain(t *testing.T) {
 		{
 			name: "what only the controller knows comes from its report and the conditions",
 			edit: func(w *testworld.World) {
-				w.Report = &status.ReportedTenant{State: status.Standby}
+				w.Report = &fleetstatus.Tenant{State: status.Standby}
 				w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Reason: string(names.InfraError)}}
 			},
 			routes: toPod, leftOut: idle, problems: list{"NotServed", "InfraError"},

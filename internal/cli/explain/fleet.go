@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -92,7 +93,7 @@ func List(ctx context.Context, c *fleetclient.Client, filter Filter) (_ ServiceL
 // Inventory is what a ServiceList is made from.
 type Inventory struct {
 	Instance  string
-	Fleet     *status.Fleet
+	Fleet     *fleetstatus.Fleet
 	InfraIDOf func(tenant.ID) tenant.ID
 	Twins     []*corev1.Service
 	Slices    []discoveryv1.EndpointSlice
@@ -134,7 +135,7 @@ func (in Inventory) summaries() (all []Summary) {
 		twin := client.ObjectKey{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 		written[twin] = append(written[twin], &in.Slices[i])
 	}
-	rows, served, listed := map[tenant.ID]status.ReportedTenant{}, map[string]bool{}, map[*status.Service]bool{}
+	rows, served, listed := map[tenant.ID]fleetstatus.Tenant{}, map[string]bool{}, map[*status.Service]bool{}
 	for _, row := range in.Fleet.Tenants {
 		if id, err := tenant.ParseID(row.ID); err == nil {
 			infraID := in.InfraIDOf(id)

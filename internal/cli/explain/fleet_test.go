@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/status"
@@ -68,7 +69,7 @@ func TestList(t *testing.T) {
 			w := testworld.New()
 			in := explain.Inventory{
 				Instance: w.Instance, InfraIDOf: func(id tenant.ID) tenant.ID { return id }, Twins: []*corev1.Service{w.Twin}, Slices: []discoveryv1.EndpointSlice{*w.Written[0]},
-				Fleet: &status.Fleet{Shards: []status.Shard{{}}, Tenants: []status.ReportedTenant{{ID: w.ID.String(), Services: &status.Services{}}}},
+				Fleet: &fleetstatus.Fleet{Shards: []fleetstatus.Shard{{}}, Tenants: []fleetstatus.Tenant{{ID: w.ID.String(), Services: &status.Services{}}}},
 			}
 			if test.edit != nil {
 				test.edit(&in)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
@@ -175,7 +176,7 @@ func TestTheReportStandsInForTheTenant(t *testing.T) {
 				test.services.Items[i].Name, test.services.Items[i].Twin = w.Key.String(), w.Twin.Name
 			}
 			w.Service, w.Pods, w.PodSlices, w.TenantSeen = nil, nil, nil, false
-			w.Report = &status.ReportedTenant{State: status.Engaged, Stale: test.stale, Services: &test.services}
+			w.Report = &fleetstatus.Tenant{State: status.Engaged, Stale: test.stale, Services: &test.services}
 			e := explain.Explain(w.Subject)
 			problems, leftOut := inWords(e)
 			testworld.Check(t, "problems", problems, test.problems)

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -81,7 +82,7 @@ func (q Question) explain(ctx context.Context, id tenant.ID, targets ...target) 
 		s := Subject{
 			Key: t.service, Client: q.From, TenantSeen: r.Conn != nil, Unseen: slices.Clone(r.Unseen), Report: q.Fleet.Tenant(id),
 			VMIs: r.Infra.VMIsIn(r.InfraID().Namespace), VMs: r.Infra.VMsIn(r.InfraID().Namespace), Hosts: hosts,
-			ReportsSeen: !apierrors.IsForbidden(q.FleetUnseen), Namesakes: r.Infra.TwinsOf(r.InfraID(), t.service),
+			ReportsSeen: q.FleetUnseen == nil || errors.Is(q.FleetUnseen, fleetclient.ErrNoFleet), Namesakes: r.Infra.TwinsOf(r.InfraID(), t.service),
 		}
 		if t.twin != "" {
 			s.View = r.View(t.twin)

@@ -13,12 +13,15 @@ import (
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // InfraIDOf returns the tenant's name with the namespace of its VMs.
-func (c *Client) InfraIDOf(id tenant.ID) tenant.ID {
-	if rules, err := c.Config.Policy(id); err == nil {
+func (c *Client) InfraIDOf(id tenant.ID) tenant.ID { return infraIDOf(c.Config, id) }
+
+func infraIDOf(settings *policy.Settings, id tenant.ID) tenant.ID {
+	if rules, err := settings.Policy(id); err == nil {
 		id.Namespace = rules.VMs.Namespace
 	}
 	return id

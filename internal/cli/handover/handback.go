@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/kube"
@@ -160,14 +161,14 @@ func (s *Selection) awaitLastWrite(ctx context.Context) error {
 
 // stoppedWriting reports whether the controller has stopped writing for a tenant. A replica that takes the
 // shard later sees the annotation first.
-func stoppedWriting(row *status.ReportedTenant, owner status.Shard, waited time.Duration) bool {
+func stoppedWriting(row *fleetstatus.Tenant, owner fleetstatus.Shard, waited time.Duration) bool {
 	switch {
 	case row != nil && row.Replica == "", row == nil && owner.Replica == "":
 		return true
 	case row == nil: // the shard's owner does not serve the tenant, or is about to report it
 		return owner.Problem == "" && waited > reportDelay
 	default:
-		return !row.Stale && row.State == status.HandedBack
+		return row.StateIsCurrent && row.State == status.HandedBack
 	}
 }
 

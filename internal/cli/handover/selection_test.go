@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
@@ -17,13 +18,13 @@ import (
 func report(s *Selection, namespace, name string, state status.State) *fleetclient.Tenant {
 	id := tenant.ID{Namespace: namespace, Name: name}
 	found := &fleetclient.Tenant{Spec: &tenantspec.Spec{ID: id, InfraID: id}}
-	s.Fleet.Tenants = append(s.Fleet.Tenants, status.ReportedTenant{ID: id.String(), State: state})
+	s.Fleet.Tenants = append(s.Fleet.Tenants, fleetstatus.Tenant{ID: id.String(), State: state})
 	s.known = append(s.known, found)
 	return found
 }
 
 func TestAReportedTenantThatIsNotFoundIsSkipped(t *testing.T) {
-	s := &Selection{Client: &fleetclient.Client{Fleet: &status.Fleet{}}}
+	s := &Selection{Client: &fleetclient.Client{Fleet: &fleetstatus.Fleet{}}}
 	report(s, "a", "departed", status.Departed)
 	report(s, "a", "elsewhere", status.Engaged)
 	s.known = fleetclient.Tenants{report(s, "a", "found", status.Engaged)}
@@ -33,7 +34,7 @@ func TestAReportedTenantThatIsNotFoundIsSkipped(t *testing.T) {
 }
 
 func TestARiskyNeighbourBlocksThoughOptedInAndNotNamed(t *testing.T) {
-	s := &Selection{Client: &fleetclient.Client{Fleet: &status.Fleet{}}}
+	s := &Selection{Client: &fleetclient.Client{Fleet: &fleetstatus.Fleet{}}}
 	named, risky := report(s, "a", "named", status.Standby), report(s, "a", "risky", status.Standby)
 	report(s, "a", "served", status.Engaged)
 	apart := report(s, "b", "apart", status.Standby)

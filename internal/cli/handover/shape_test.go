@@ -12,6 +12,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -177,23 +178,23 @@ func TestSlicesForKCCMHaveNothingThatCrashesIt(t *testing.T) {
 }
 
 func TestStoppedWriting(t *testing.T) {
-	owned := status.Shard{Replica: "r"}
+	owned := fleetstatus.Shard{Replica: "r"}
 	for _, test := range []struct {
 		name   string
-		row    *status.ReportedTenant
-		owner  status.Shard
+		row    *fleetstatus.Tenant
+		owner  fleetstatus.Shard
 		waited time.Duration
 		want   bool
 	}{
-		{name: "it has let go", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack}, want: true},
-		{name: "engaged", row: &status.ReportedTenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
-		{name: "unreachable tenants still get writes", row: &status.ReportedTenant{Replica: "r", State: status.Unreachable}},
-		{name: "the word of a former owner", row: &status.ReportedTenant{Replica: "r", State: status.HandedBack, Stale: true}},
-		{name: "its owner died", row: &status.ReportedTenant{State: status.Engaged, Stale: true}, want: true},
+		{name: "it has let go", row: &fleetstatus.Tenant{Replica: "r", State: status.HandedBack, StateIsCurrent: true}, want: true},
+		{name: "engaged", row: &fleetstatus.Tenant{Replica: "r", State: status.Engaged}, waited: time.Hour},
+		{name: "unreachable tenants still get writes", row: &fleetstatus.Tenant{Replica: "r", State: status.Unreachable}},
+		{name: "the word of a former owner", row: &fleetstatus.Tenant{Replica: "r", State: status.HandedBack, Stale: true}},
+		{name: "its owner died", row: &fleetstatus.Tenant{State: status.Engaged, Stale: true}, want: true},
 		{name: "nothing runs", want: true},
 		{name: "its owner may be about to report it", owner: owned},
 		{name: "its owner leaves it alone", owner: owned, waited: time.Minute, want: true},
-		{name: "its owner does not report", owner: status.Shard{Replica: "r", Problem: "no report"}, waited: time.Minute},
+		{name: "its owner does not report", owner: fleetstatus.Shard{Replica: "r", Problem: "no report"}, waited: time.Minute},
 	} {
 		if got := stoppedWriting(test.row, test.owner, test.waited); got != test.want {
 			t.Errorf("%s: got %v", test.name, got)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
@@ -78,7 +79,7 @@ func (s *Selection) TakeOver(ctx context.Context, untilServed bool) (progress []
 }
 
 // progressOf also reports whether the row already reflects the opt-in, or never will.
-func progressOf(id tenant.ID, row *status.ReportedTenant, unseen error) (s Progress, answered bool) {
+func progressOf(id tenant.ID, row *fleetstatus.Tenant, unseen error) (s Progress, answered bool) {
 	s.Tenant = id.String()
 	switch {
 	case unseen != nil:

@@ -46,6 +46,8 @@ type TenantReportStatus struct {
 	Reason string `json:"reason,omitempty"`
 	// Message says the same for people.
 	Message string `json:"message,omitempty"`
+	// Deleting is true while the tenant's Cluster or Secret is being deleted.
+	Deleting bool `json:"deleting,omitempty"`
 	// Connected is true while kvfleet watches the tenant's API server.
 	Connected bool `json:"connected,omitempty"`
 	// LastSyncTime is when the last connection ended. It is absent while the tenant is connected.

@@ -142,6 +142,10 @@ spec:
                 description: Connected is true while kvfleet watches the tenant's
                   API server.
                 type: boolean
+              deleting:
+                description: Deleting is true while the tenant's Cluster or Secret
+                  is being deleted.
+                type: boolean
               details:
                 description: Details is about single Services. It is absent unless
                   the tenant is engaged.
