@@ -22,6 +22,9 @@ import (
 // state Engaged.
 func (t *Tenant) Admit(link provider.Status) (engage bool, recheck time.Time) {
 	spec := t.Spec()
+	if conn, connected := link.Connection.(*remote.Connection); connected {
+		conn.SetPolicy(spec.Policy)
+	}
 	standby, recheck := t.standby(spec, link)
 	state, why := stateOf(spec, link, standby)
 	t.setState(link.Connection != nil, state, why)

@@ -136,7 +136,8 @@ func (t *Tenant) Departed() bool { return t.control == nil }
 
 // Connect implements provider.Connector.
 func (t *Tenant) Connect(ctx context.Context, config *rest.Config) (provider.Connection, error) {
-	conn, err := remote.Connect(ctx, config, t.ID, t.Spec().Policy, t.fleet.Twins || t.fleet.Nodes)
+	options := remote.Options{WatchLease: t.fleet.Twins || t.fleet.Nodes, TrimAnnotations: true}
+	conn, err := remote.Connect(ctx, config, t.ID, t.Spec().Policy, options)
 	if err != nil {
 		return nil, err
 	}

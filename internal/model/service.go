@@ -1,5 +1,5 @@
-// Package model keeps, of each watched object, only the fields that kvfleet decides on. That makes
-// the caches small, and it makes a change to any other field, such as a heartbeat, no change at all.
+// Package model holds the fields of each watched object that kvfleet's decisions depend on. Dropping the
+// others keeps the caches small, and a change to one of them, such as a heartbeat, wakes no controller.
 package model
 
 import (
@@ -19,7 +19,8 @@ import (
 type Service struct {
 	Key types.NamespacedName
 	UID types.UID
-	// Twin is the name that follows from the UID, or empty if none does. An inherited twin has another.
+	// Twin is the twin's name as derived from the UID, or empty if the UID gives no valid name. A twin
+	// that was inherited from another Service has a different name.
 	Twin       string
 	Generation int64
 	Deleting   bool
@@ -27,13 +28,13 @@ type Service struct {
 	DeletedAt    int64
 	HasFinalizer bool
 	Retention    Retention
-	// Conditions are kvfleet's own.
+	// Conditions has only the conditions that kvfleet writes.
 	Conditions []metav1.Condition
 	// Balancer is nil unless the type is LoadBalancer.
 	Balancer *Balancer
 }
 
-// Balancer is the part of a Service that only a LoadBalancer has use for.
+// Balancer is the part of a Service that matters only for the type LoadBalancer.
 type Balancer struct {
 	Class            string
 	Local            bool
@@ -45,11 +46,14 @@ type Balancer struct {
 	SourceRanges     []string
 	RequestedIP      string
 	Selector         string
-	Annotations      map[string]string
 	Ingress          []corev1.LoadBalancerIngress
+	Annotations      map[string]string
+	// TrimmedFor is zero if Annotations is complete. Otherwise it identifies the policy under which
+	// twinplan.TrimAnnotations dropped some.
+	TrimmedFor uint64
 }
 
-// NewService takes over parts of s, which the caller must not change afterwards.
+// NewService shares memory with s, so the caller must not modify s afterwards.
 func NewService(s *corev1.Service) *Service {
 	service := &Service{
 		Key:          types.NamespacedName{Namespace: s.Namespace, Name: s.Name},
@@ -88,36 +92,50 @@ func newBalancer(s *corev1.Service) *Balancer {
 		Selector:         labels.Set(s.Spec.Selector).String(),
 		Ingress:          s.Status.LoadBalancer.Ingress,
 	}
+	if len(b.SourceRanges) == 0 {
+		b.SourceRanges = annotatedSourceRanges(s)
+	}
 	for key, value := range s.Annotations {
-		switch {
-		case key == corev1.LastAppliedConfigAnnotation:
-		case key == corev1.AnnotationLoadBalancerSourceRangesKey:
-			// The older spelling of the field. To ignore it would open the Service to everyone.
-			if len(b.SourceRanges) == 0 {
-				for cidr := range strings.FieldsSeq(strings.ReplaceAll(value, ",", " ")) {
-					b.SourceRanges = append(b.SourceRanges, strings.Clone(cidr)) // or it would hold on to the whole value
-				}
-			}
-		case b.Annotations == nil:
-			b.Annotations = map[string]string{key: value}
-		default:
-			b.Annotations[key] = value
+		if key == corev1.LastAppliedConfigAnnotation || key == corev1.AnnotationLoadBalancerSourceRangesKey {
+			continue
 		}
+		if b.Annotations == nil {
+			b.Annotations = map[string]string{}
+		}
+		b.Annotations[key] = value
 	}
 	return b
 }
 
+// annotatedSourceRanges reads the annotation that is the older form of spec.loadBalancerSourceRanges.
+// Ignoring it would open the Service to everyone.
+func annotatedSourceRanges(s *corev1.Service) (ranges []string) {
+	value := s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]
+	for cidr := range strings.FieldsSeq(strings.ReplaceAll(value, ",", " ")) {
+		ranges = append(ranges, strings.Clone(cidr)) // a substring would keep the whole value in memory
+	}
+	return ranges
+}
+
 // HasNodePorts reports whether the Service is a LoadBalancer that can be reached from outside.
 func (s *Service) HasNodePorts() bool {
-	return s.Balancer != nil && slices.ContainsFunc(s.Balancer.Ports, func(p corev1.ServicePort) bool { return p.NodePort != 0 })
+	hasNodePort := func(port corev1.ServicePort) bool { return port.NodePort != 0 }
+	return s.Balancer != nil && slices.ContainsFunc(s.Balancer.Ports, hasNodePort)
 }
 
 // ShareLocally reports whether two infra Services are Local and have an address in common. MetalLB
 // allows that only while their selectors are equal, and moves the first one whose selector changes.
 func ShareLocally(a, b *corev1.Service) bool {
 	const local = corev1.ServiceExternalTrafficPolicyLocal
-	return a.Name != b.Name && a.Spec.ExternalTrafficPolicy == local && b.Spec.ExternalTrafficPolicy == local &&
-		slices.ContainsFunc(a.Status.LoadBalancer.Ingress, func(own corev1.LoadBalancerIngress) bool {
-			return own.IP != "" && slices.ContainsFunc(b.Status.LoadBalancer.Ingress, func(other corev1.LoadBalancerIngress) bool { return other.IP == own.IP })
-		})
+	if a.Name == b.Name || a.Spec.ExternalTrafficPolicy != local || b.Spec.ExternalTrafficPolicy != local {
+		return false
+	}
+	for _, ofA := range a.Status.LoadBalancer.Ingress {
+		for _, ofB := range b.Status.LoadBalancer.Ingress {
+			if ofA.IP != "" && ofA.IP == ofB.IP {
+				return true
+			}
+		}
+	}
+	return false
 }

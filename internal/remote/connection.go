@@ -98,17 +98,28 @@ type Connection struct {
 	// cachedBytes estimates the memory that Cache takes.
 	cachedBytes atomic.Int64
 	memory      *memoryAccount
-	// reflectors fill Cache.
-	reflectors []*reflector.Reflector
+	// reflectors fill Cache, and serviceReflector is one of them.
+	reflectors       []*reflector.Reflector
+	serviceReflector *reflector.Reflector
+	// trimRules say which annotations of Services are cached. It is nil if all are.
+	trimRules atomic.Pointer[policy.Services]
 
 	ctx   context.Context
 	close context.CancelCauseFunc
 }
 
-// Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is
-// closed. withLease adds the Lease of the tenant's own cloud controller manager to the cache.
+// Options say what a connection caches.
+type Options struct {
+	// WatchLease adds the Lease of the tenant's own cloud controller manager.
+	WatchLease bool
+	// TrimAnnotations drops the annotations of Services that the policy has no use for. The caller must
+	// then pass each later policy to SetPolicy.
+	TrimAnnotations bool
+}
+
+// Connect returns once the tenant is synced. The connection lasts until ctx ends, it fails, or it is closed.
 func Connect(
-	ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, withLease bool,
+	ctx context.Context, config *rest.Config, id tenant.ID, rules *policy.Policy, options Options,
 ) (*Connection, error) {
 	settings := SettingsOf(rules)
 	transport, closeTransport, err := newTransport(config, settings.allowedCIDRs)
@@ -125,13 +136,16 @@ func Connect(
 	if config.BearerToken != "" {
 		c.header.Set("Authorization", "Bearer "+config.BearerToken)
 	}
-	if err := c.open(ctx, processBudget, closeTransport, withLease); err != nil {
+	if options.TrimAnnotations {
+		c.trimRules.Store(&rules.Services)
+	}
+	if err := c.open(ctx, processBudget, closeTransport, options.WatchLease); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransport func(), withLease bool) error {
+func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransport func(), watchLease bool) error {
 	c.Cache, c.readLimiter = NewCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
 	c.ctx, c.close = context.WithCancelCause(ctx)
 	c.memory = budget.open(c.Tenant, c.close)
@@ -144,7 +158,7 @@ func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransp
 		c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled))
 	})
 	defer deadline.Stop()
-	err := metrics.Contain(func() error { return c.sync(withLease) })
+	err := metrics.Contain(func() error { return c.sync(watchLease) })
 	if err == nil {
 		c.memory.synced()
 		c.Cluster, err = sharedCluster()
@@ -156,22 +170,25 @@ func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransp
 }
 
 // sync starts the reflectors one after the other, so that they share the first request's TCP connection.
-func (c *Connection) sync(withLease bool) error {
-	services := newReflector(c, serviceResource, &limitedSink[*corev1.Service, model.Service]{
-		store: c.Services, maxObjects: c.Settings.services, transform: model.NewService, weigh: weighService,
+func (c *Connection) sync(watchLease bool) error {
+	c.serviceReflector = newReflector(c, serviceResource, &limitedSink[*corev1.Service, model.Service]{
+		store: c.Services, maxObjects: c.Settings.services, transform: c.readService, weigh: weighService,
 	})
+	if c.trimRules.Load() != nil {
+		c.Services.Subscribe(c.ctx, c.serviceChanged)
+	}
 	nodes := newReflector(c, nodeResource, &limitedSink[*corev1.Node, model.Node]{
 		store: c.Nodes, maxObjects: c.Settings.nodes, transform: c.readNode, weigh: weighNode,
 	})
 	pods := newReflector(c, endpointSliceResource, &limitedSink[*discoveryv1.EndpointSlice, model.Pods]{
 		store: c.Pods, maxObjects: c.Settings.endpointSlices, transform: model.NewPods, weigh: weighPods,
 	})
-	for _, r := range []*reflector.Reflector{services, nodes, pods} {
+	for _, r := range []*reflector.Reflector{c.serviceReflector, nodes, pods} {
 		if err := c.start(r); err != nil {
 			return err
 		}
 	}
-	if !withLease {
+	if !watchLease {
 		return nil
 	}
 	leases := newReflector(c, leaseResource, &limitedSink[*coordinationv1.Lease, Lease]{

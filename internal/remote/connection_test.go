@@ -27,6 +27,8 @@ type fixture struct {
 	conn *Connection
 	// budget replaces the process's, unless nil.
 	budget *memoryBudget
+	// trimFor is the policy by which annotations are trimmed, unless nil.
+	trimFor *policy.Policy
 }
 
 func node(name string) *corev1.Node { return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}} }
@@ -44,6 +46,9 @@ func (f *fixture) connect() error {
 		Settings: SettingsOf(policy.Default(tenant.ID{})), server: "https://server.invalid", transport: &f.Server,
 	}
 	f.conn.header = http.Header{"Accept": {runtime.ContentTypeProtobuf}}
+	if f.trimFor != nil {
+		f.conn.trimRules.Store(&f.trimFor.Services)
+	}
 	return f.conn.open(f.Context(), cmp.Or(f.budget, processBudget), func() {}, true)
 }
 
@@ -202,8 +207,9 @@ func TestWrites(t *testing.T) {
 			f.Inject(test.fault)
 			began := time.Now()
 			err := f.conn.GetClient().Delete(kube.NoWaiting(f.Context()), node("first"))
-			if !test.is(err) || time.Since(began) != test.took || apierrors.IsUnauthorized(f.conn.Err()) != test.closes {
-				f.Errorf("%s: got %v after %v; the connection's error is %v", name, err, time.Since(began), f.conn.Err())
+			took, closed := time.Since(began), apierrors.IsUnauthorized(f.conn.Err())
+			if !test.is(err) || took != test.took || closed != test.closes {
+				f.Errorf("%s: got %v after %v; the connection's error is %v", name, err, took, f.conn.Err())
 			}
 		})
 	}

@@ -59,22 +59,25 @@ func TestKubeconfigRefusals(t *testing.T) {
 func TestKubeconfigAsPeopleSaveIt(t *testing.T) {
 	plain := kubeconfig(server, "")
 	for name, data := range map[string]string{
-		"plain":               plain,
-		"CRLF":                strings.ReplaceAll(plain, "\n", "\r\n"),
-		"BOM":                 "\ufeff" + plain,
-		"comment and marker":  "# tenant\n---\n" + plain,
-		"no current-context":  strings.Replace(plain, "current-context: c\n", "", 1),
-		"an unused exec user": strings.Replace(plain, "users: [", "users: [{name: other, user: {exec: {command: sh}}}, ", 1),
+		"plain":              plain,
+		"CRLF":               strings.ReplaceAll(plain, "\n", "\r\n"),
+		"BOM":                "\ufeff" + plain,
+		"comment and marker": "# tenant\n---\n" + plain,
+		"no current-context": strings.Replace(plain, "current-context: c\n", "", 1),
+		"an unused exec user": strings.Replace(plain, "users: [",
+			"users: [{name: other, user: {exec: {command: sh}}}, ", 1),
 	} {
 		config, err := ParseKubeconfig([]byte(data), policy.Kubeconfig{})
-		if err != nil || config.Host != "https://api.example:6443" || config.BearerToken != "s3cret" || config.ExecProvider != nil {
+		if err != nil || config.Host != "https://api.example:6443" ||
+			config.BearerToken != "s3cret" || config.ExecProvider != nil {
 			t.Errorf("%s: got %v, %v", name, config, err)
 		}
 	}
 }
 
 func TestAnotherServerIsCheckedAgainstTheKubeconfigsName(t *testing.T) {
-	config, err := ParseKubeconfig([]byte(kubeconfig(server, "")), policy.Kubeconfig{Server: "https://api.blue.svc:6443"})
+	rules := policy.Kubeconfig{Server: "https://api.blue.svc:6443"}
+	config, err := ParseKubeconfig([]byte(kubeconfig(server, "")), rules)
 	if err != nil || config.Host != "https://api.blue.svc:6443" || config.ServerName != "api.example" {
 		t.Errorf("got %v, %v", config, err)
 	}
@@ -88,7 +91,8 @@ func TestCheckAddress(t *testing.T) {
 		"169.254.0.9": {}, "::ffff:169.254.0.9": {}, "fe80::1%eth0": {}, "0.0.0.0": {}, "::": {}, "224.0.0.1": {},
 	} {
 		for i, allowed := range [][]netip.Prefix{nil, narrowed} {
-			if err := checkAddress(netip.MustParseAddr(address), allowed); errors.Is(err, ErrAddressRefused) == want[i] {
+			err := checkAddress(netip.MustParseAddr(address), allowed)
+			if errors.Is(err, ErrAddressRefused) == want[i] {
 				t.Errorf("%s within %v: got %v", address, allowed, err)
 			}
 		}

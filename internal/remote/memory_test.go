@@ -175,10 +175,11 @@ func TestAnEventThatIsStillBeingReadCountsTowardsTheMemoryLimit(t *testing.T) {
 		const lengthOf3MiB = "\x00\x30\x00\x00"
 		f.Inject(apitest.Fault(func(request apitest.Request) *http.Response {
 			stalled := apitest.Silence(request)
+			beginning := strings.NewReader(lengthOf3MiB + strings.Repeat("x", 2*mebibyte))
 			stalled.Body = struct {
 				io.Reader
 				io.Closer
-			}{io.MultiReader(strings.NewReader(lengthOf3MiB+strings.Repeat("x", 2*mebibyte)), stalled.Body), stalled.Body}
+			}{io.MultiReader(beginning, stalled.Body), stalled.Body}
 			return stalled
 		}).On("watch", "nodes"))
 		_ = f.connect() // the refusal may come before or after the sync

@@ -49,7 +49,7 @@ func readServices(data []byte) (names []string, list metav1.ListMeta, err error)
 
 func TestReadList(t *testing.T) {
 	names, list, err := readServices(encode(t, services("a", "b")))
-	if err != nil || !slices.Equal(names, []string{"a", "b"}) || list.ResourceVersion != "7" || list.Continue != "next" {
+	if err != nil || !slices.Equal(names, []string{"a", "b"}) || list != services().ListMeta {
 		t.Errorf("got %v, %+v, %v", names, list, err)
 	}
 }
@@ -90,14 +90,18 @@ func TestDensity(t *testing.T) {
 		full.Endpoints = append(full.Endpoints, discoveryv1.Endpoint{
 			Addresses: []string{fmt.Sprint("10.0.0.", i)}, NodeName: new("node"), Zone: new("zone"),
 			Conditions: discoveryv1.EndpointConditions{Ready: new(true), Serving: new(true), Terminating: new(false)},
-			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: "default", Name: strings.Repeat("pod", 20), UID: "uid"},
+			TargetRef: &corev1.ObjectReference{
+				Kind: "Pod", Namespace: "default",
+				Name: strings.Repeat("pod", 20), UID: "uid",
+			},
 		})
 	}
 	data, err := full.Marshal()
 	if err != nil || len(data) <= harmlessBytes || unmarshal(data, &discoveryv1.EndpointSlice{}) != nil {
 		t.Errorf("the largest slice that Kubernetes allows (%d bytes) is refused", len(data))
 	}
-	annotated := corev1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"a": strings.Repeat("x", 256<<10)}}}
+	var annotated corev1.Service
+	annotated.Annotations = map[string]string{"a": strings.Repeat("x", 256<<10)}
 	data, err = annotated.Marshal()
 	if err != nil || unmarshal(data, &corev1.Service{}) != nil {
 		t.Error("the largest annotation that Kubernetes allows is refused")
@@ -111,7 +115,8 @@ func TestDensity(t *testing.T) {
 		if err := new(discoveryv1.EndpointSlice).Unmarshal(prefix); err != nil {
 			t.Fatalf("the decoder does not accept %s: %v", name, err)
 		}
-		if err := unmarshal(append(prefix, bytes.Repeat([]byte{0x12, 0}, 1<<20)...), &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
+		dense := append(prefix, bytes.Repeat([]byte{0x12, 0}, 1<<20)...)
+		if err := unmarshal(dense, &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
 			t.Errorf("a million empty endpoints after %s: got %v", name, err)
 		}
 	}
@@ -119,6 +124,7 @@ func TestDensity(t *testing.T) {
 
 func TestAnswersToWrites(t *testing.T) {
 	const json, proto = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	dense := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: make([]string, maxFields)}}
 	for name, test := range map[string]struct {
 		code        int
 		contentType string
@@ -131,7 +137,7 @@ func TestAnswersToWrites(t *testing.T) {
 		"JSON":              {http.StatusOK, json, []byte("{}"), errGarbage},
 		"a long error":      {http.StatusBadGateway, json, make([]byte, maxErrorBytes+1), errGarbage},
 		"a huge object":     {http.StatusOK, proto, make([]byte, maxObjectBytes+1), ErrLimit},
-		"countless entries": {http.StatusOK, proto, encode(t, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: make([]string, maxFields)}}), ErrLimit},
+		"countless entries": {http.StatusOK, proto, encode(t, dense), ErrLimit},
 	} {
 		response := &http.Response{StatusCode: test.code, Header: http.Header{"Content-Type": {test.contentType}}}
 		if err := checkResponse(response, test.body); !errors.Is(err, test.want) {

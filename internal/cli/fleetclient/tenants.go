@@ -101,5 +101,5 @@ func (c *Client) Connect(ctx context.Context, t *Tenant) (*remote.Connection, er
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(c.TenantTimeout, func() { cancel(fmt.Errorf("not read within %v, a third of --timeout", c.TenantTimeout)) })
 	defer timer.Stop()
-	return remote.Connect(ctx, config, t.ID, &rules, c.Twins || c.Nodes)
+	return remote.Connect(ctx, config, t.ID, &rules, remote.Options{WatchLease: c.Twins || c.Nodes})
 }
