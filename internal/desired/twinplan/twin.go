@@ -47,6 +47,9 @@ func Compute(v desired.View) Plan {
 	if !v.Twins || v.Service == nil {
 		return Plan{}
 	}
+	if refusal := wouldBeOpenToAll(v); refusal.Exists() {
+		return Plan{Refusal: refusal}
+	}
 	if v.Twin != nil && v.Parks(v.Twin) { // both names are taken, and a takeover needs neither
 		without := v
 		without.Twin = nil
@@ -112,6 +115,7 @@ func shapeTwin(v desired.View) Plan {
 	plan.setPorts(v)
 	plan.setFamilies(v.Service.Balancer)
 	plan.setTraffic(v)
+	plan.noteDataPlaneLimits(v)
 	return plan
 }
 
