@@ -40,11 +40,9 @@ lint: ## Run go vet and golangci-lint on all code and tests
 
 generate: generate-api generate-rbac generate-crds ## Refresh the generated files
 
-# No marker makes the values of a map nullable, and the API server would drop the null that removes a key.
 generate-api:
 	$(CONTROLLER_GEN) object crd paths=./pkg/apis/... output:crd:dir=bin/crds
-	sed '/additionalProperties:$$/{p;s/additionalProperties:/  nullable: true/;}' bin/crds/kvfleet.io_tenantpolicies.yaml \
-		>config/crd/kvfleet.io_tenantpolicies.yaml
+	go run -C tools ./crd <bin/crds/kvfleet.io_tenantpolicies.yaml >config/crd/kvfleet.io_tenantpolicies.yaml
 	cp bin/crds/kvfleet.io_tenantreports.yaml config/crd/
 	go run -C tools ./schema >config/config.schema.json
 

@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Accepted")].status
       name: Accepted
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Matched")].status
+      name: Matched
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Accepted")].reason
       name: Reason
       type: string
@@ -69,7 +72,7 @@ spec:
                 description: Policy applies to the tenants matched.
                 properties:
                   endpoints:
-                    description: Endpoints says who names a twin's endpoints, and
+                    description: Endpoints says how a twin gets its endpoints, and
                       when a VM is held back.
                     properties:
                       avoidMigrating:
@@ -107,9 +110,16 @@ spec:
                         pattern: ^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are avoidMigrating,
+                        cluster, endpointsObject, healthChecks, local, warmUp
+                      rule: size(dyn(self)) <= (has(self.avoidMigrating)?1:0) + (has(self.cluster)?1:0)
+                        + (has(self.endpointsObject)?1:0) + (has(self.healthChecks)?1:0)
+                        + (has(self.local)?1:0) + (has(self.warmUp)?1:0)
                   kubeconfig:
-                    description: Kubeconfig says where the tenant's kubeconfig is
-                      and where it may lead.
+                    description: Kubeconfig says where the tenant's kubeconfig is,
+                      and which servers it may name.
                     properties:
                       allowedCIDRs:
                         description: AllowedCIDRs are the addresses that the tenant's
@@ -119,19 +129,25 @@ spec:
                           type: string
                         type: array
                       secretKey:
-                        description: SecretKey is the key in that Secret. Empty takes
-                          the provider's.
+                        description: SecretKey is the key in that Secret. Empty uses
+                          the provider's default.
                         pattern: ^[-._a-zA-Z0-9]*$
                         type: string
                       secretName:
                         description: SecretName is a template for the Secret in the
-                          tenant's namespace. Empty takes the provider's.
+                          tenant's namespace. Empty uses the provider's default.
                         type: string
                       server:
                         description: Server is a template for the https URL to dial.
-                          Empty takes the kubeconfig's.
+                          Empty uses the kubeconfig's server.
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are allowedCIDRs,
+                        secretKey, secretName, server
+                      rule: size(dyn(self)) <= (has(self.allowedCIDRs)?1:0) + (has(self.secretKey)?1:0)
+                        + (has(self.secretName)?1:0) + (has(self.server)?1:0)
                   limits:
                     description: Limits bound what one tenant can cost.
                     properties:
@@ -149,16 +165,16 @@ spec:
                         minimum: 1
                         type: integer
                       responseBytes:
-                        description: ResponseBytes is the largest answer of the tenant's
-                          API server.
+                        description: ResponseBytes is the size of the largest response
+                          from the tenant's API server.
                         x-kubernetes-int-or-string: true
                       services:
                         description: Services is the most Services in the tenant.
                         minimum: 1
                         type: integer
                       writeBurst:
-                        description: WriteBurst is the writes allowed at once before
-                          that rate applies.
+                        description: WriteBurst is the number of writes that are allowed
+                          at once, before writesPerSecond applies.
                         minimum: 1
                         type: integer
                       writesPerSecond:
@@ -167,11 +183,20 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are cacheBytes,
+                        endpointSlices, nodes, responseBytes, services, writeBurst,
+                        writesPerSecond
+                      rule: size(dyn(self)) <= (has(self.cacheBytes)?1:0) + (has(self.endpointSlices)?1:0)
+                        + (has(self.nodes)?1:0) + (has(self.responseBytes)?1:0) +
+                        (has(self.services)?1:0) + (has(self.writeBurst)?1:0) + (has(self.writesPerSecond)?1:0)
                   nodes:
                     description: Nodes says what is written on the tenant's Nodes.
                     properties:
                       enabled:
-                        description: Enabled allows any write to them.
+                        description: Enabled allows kvfleet to write to the tenant's
+                          Nodes.
                         type: boolean
                       hostLabels:
                         description: HostLabels are label keys of the infra node to
@@ -190,9 +215,15 @@ spec:
                           region when a Node is initialised.
                         type: boolean
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are enabled, hostLabels,
+                        vmiLabels, zoneAndRegion
+                      rule: size(dyn(self)) <= (has(self.enabled)?1:0) + (has(self.hostLabels)?1:0)
+                        + (has(self.vmiLabels)?1:0) + (has(self.zoneAndRegion)?1:0)
                   services:
                     description: Services says which of the tenant's Services get
-                      a twin in the infra cluster, and what reaches it.
+                      a twin in the infra cluster, and what is set on it.
                     properties:
                       allocateLoadBalancerNodePorts:
                         description: AllocateLoadBalancerNodePorts is set on twins.
@@ -224,12 +255,13 @@ spec:
                           type: string
                         description: Annotations are forced on twins. The values are
                           templates. It merges by key, and null removes one.
+                        maxProperties: 200
                         type: object
                       classes:
                         additionalProperties:
-                          nullable: true
                           description: Class holds the settings that may differ by
                             a Service's loadBalancerClass.
+                          nullable: true
                           properties:
                             allowedAddresses:
                               description: AllowedAddresses are the addresses or CIDRs
@@ -259,6 +291,7 @@ spec:
                               description: Annotations are forced on twins. The values
                                 are templates. It merges by key, and null removes
                                 one.
+                              maxProperties: 200
                               type: object
                             infraClass:
                               description: InfraClass is a template for the loadBalancerClass
@@ -271,6 +304,7 @@ spec:
                               description: Labels are forced on twins. The values
                                 are templates. It merges by key, and null removes
                                 one.
+                              maxProperties: 200
                               type: object
                             sourceRangesEnforced:
                               description: |-
@@ -278,17 +312,27 @@ spec:
                                 loadBalancerSourceRanges. It matters only on OVN-Kubernetes, which does not enforce them.
                               type: boolean
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: has an unknown key; the known keys are allowedAddresses,
+                              allowedAnnotations, allowedPools, annotations, infraClass,
+                              labels, sourceRangesEnforced
+                            rule: size(dyn(self)) <= (has(self.allowedAddresses)?1:0)
+                              + (has(self.allowedAnnotations)?1:0) + (has(self.allowedPools)?1:0)
+                              + (has(self.annotations)?1:0) + (has(self.infraClass)?1:0)
+                              + (has(self.labels)?1:0) + (has(self.sourceRangesEnforced)?1:0)
                         description: |-
-                          Classes maps each further loadBalancerClass to serve to settings that apply over the tenant's.
+                          Classes lists additional loadBalancerClasses to serve, each with settings that apply over the tenant's.
                           It merges by key, and null removes a class.
+                        maxProperties: 200
                         type: object
                       classless:
                         description: Classless allows new twins for Services that
                           name no loadBalancerClass.
                         type: boolean
                       enabled:
-                        description: Enabled allows new twins. The served ones go
-                          on without it.
+                        description: Enabled allows new twins. Existing twins are
+                          served either way.
                         type: boolean
                       forceClusterPolicy:
                         description: ForceClusterPolicy gives Local twins the policy
@@ -304,6 +348,7 @@ spec:
                           type: string
                         description: Labels are forced on twins. The values are templates.
                           It merges by key, and null removes one.
+                        maxProperties: 200
                         type: object
                       maxLoadBalancers:
                         description: MaxLoadBalancers is the most twins that the tenant
@@ -340,6 +385,22 @@ spec:
                           the tenant's own settings.
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are allocateLoadBalancerNodePorts,
+                        allowedAddresses, allowedAnnotations, allowedPools, annotations,
+                        classes, classless, enabled, forceClusterPolicy, infraClass,
+                        labels, maxLoadBalancers, maxNodePorts, maxRetained, retainAfterOffboarding,
+                        retainFor, sourceRangesEnforced, tenantClass
+                      rule: size(dyn(self)) <= (has(self.allocateLoadBalancerNodePorts)?1:0)
+                        + (has(self.allowedAddresses)?1:0) + (has(self.allowedAnnotations)?1:0)
+                        + (has(self.allowedPools)?1:0) + (has(self.annotations)?1:0)
+                        + (has(self.classes)?1:0) + (has(self.classless)?1:0) + (has(self.enabled)?1:0)
+                        + (has(self.forceClusterPolicy)?1:0) + (has(self.infraClass)?1:0)
+                        + (has(self.labels)?1:0) + (has(self.maxLoadBalancers)?1:0)
+                        + (has(self.maxNodePorts)?1:0) + (has(self.maxRetained)?1:0)
+                        + (has(self.retainAfterOffboarding)?1:0) + (has(self.retainFor)?1:0)
+                        + (has(self.sourceRangesEnforced)?1:0) + (has(self.tenantClass)?1:0)
                   takeover:
                     description: Takeover takes the tenant over once cloud-provider-kubevirt
                       has stopped.
@@ -361,6 +422,7 @@ spec:
                           type: string
                         description: Labels are on every VMI of the tenant. The values
                           are templates.
+                        maxProperties: 200
                         minProperties: 1
                         type: object
                       namespace:
@@ -377,24 +439,51 @@ spec:
                         additionalProperties:
                           nullable: true
                           type: string
-                        description: WorkerLabels join the labels in a twin's selector.
-                          The values are templates.
+                        description: WorkerLabels are added to the labels in a twin's
+                          selector. The values are templates.
+                        maxProperties: 200
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: has an unknown key; the known keys are cidrs, labels,
+                        namespace, network, workerLabels
+                      rule: size(dyn(self)) <= (has(self.cidrs)?1:0) + (has(self.labels)?1:0)
+                        + (has(self.__namespace__)?1:0) + (has(self.network)?1:0)
+                        + (has(self.workerLabels)?1:0)
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: has an unknown key; the known keys are endpoints, kubeconfig,
+                    limits, nodes, services, takeover, vms
+                  rule: size(dyn(self)) <= (has(self.endpoints)?1:0) + (has(self.kubeconfig)?1:0)
+                    + (has(self.limits)?1:0) + (has(self.nodes)?1:0) + (has(self.services)?1:0)
+                    + (has(self.takeover)?1:0) + (has(self.vms)?1:0)
               tenant:
                 description: Tenant is one tenant, as NAMESPACE/NAME.
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                 type: string
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: set exactly one of namespace and tenant
               rule: has(self.__namespace__) != has(self.tenant)
+            - message: has an unknown key; the known keys are namespace, policy, tenant
+              rule: size(dyn(self)) <= (has(self.__namespace__)?1:0) + (has(self.policy)?1:0)
+                + (has(self.tenant)?1:0)
           status:
+            default:
+              conditions:
+              - lastTransitionTime: "1970-01-01T00:00:00Z"
+                message: no kvfleet has read this TenantPolicy; it counts only in
+                  kvfleet's Lease namespace, which is usually kvfleet-system
+                reason: NotRead
+                status: Unknown
+                type: Accepted
             description: TenantPolicyStatus says what is in force.
             properties:
               acceptedGeneration:
-                description: AcceptedGeneration is the generation that had that spec.
+                description: AcceptedGeneration is the generation of AcceptedSpec.
                 format: int64
                 type: integer
               acceptedSpec:
@@ -410,7 +499,7 @@ spec:
                     description: Policy applies to the tenants matched.
                     properties:
                       endpoints:
-                        description: Endpoints says who names a twin's endpoints,
+                        description: Endpoints says how a twin gets its endpoints,
                           and when a VM is held back.
                         properties:
                           avoidMigrating:
@@ -450,7 +539,7 @@ spec:
                         type: object
                       kubeconfig:
                         description: Kubeconfig says where the tenant's kubeconfig
-                          is and where it may lead.
+                          is, and which servers it may name.
                         properties:
                           allowedCIDRs:
                             description: AllowedCIDRs are the addresses that the tenant's
@@ -461,16 +550,16 @@ spec:
                             type: array
                           secretKey:
                             description: SecretKey is the key in that Secret. Empty
-                              takes the provider's.
+                              uses the provider's default.
                             pattern: ^[-._a-zA-Z0-9]*$
                             type: string
                           secretName:
                             description: SecretName is a template for the Secret in
-                              the tenant's namespace. Empty takes the provider's.
+                              the tenant's namespace. Empty uses the provider's default.
                             type: string
                           server:
                             description: Server is a template for the https URL to
-                              dial. Empty takes the kubeconfig's.
+                              dial. Empty uses the kubeconfig's server.
                             type: string
                         type: object
                       limits:
@@ -490,16 +579,16 @@ spec:
                             minimum: 1
                             type: integer
                           responseBytes:
-                            description: ResponseBytes is the largest answer of the
-                              tenant's API server.
+                            description: ResponseBytes is the size of the largest
+                              response from the tenant's API server.
                             x-kubernetes-int-or-string: true
                           services:
                             description: Services is the most Services in the tenant.
                             minimum: 1
                             type: integer
                           writeBurst:
-                            description: WriteBurst is the writes allowed at once
-                              before that rate applies.
+                            description: WriteBurst is the number of writes that are
+                              allowed at once, before writesPerSecond applies.
                             minimum: 1
                             type: integer
                           writesPerSecond:
@@ -512,7 +601,8 @@ spec:
                         description: Nodes says what is written on the tenant's Nodes.
                         properties:
                           enabled:
-                            description: Enabled allows any write to them.
+                            description: Enabled allows kvfleet to write to the tenant's
+                              Nodes.
                             type: boolean
                           hostLabels:
                             description: HostLabels are label keys of the infra node
@@ -533,7 +623,7 @@ spec:
                         type: object
                       services:
                         description: Services says which of the tenant's Services
-                          get a twin in the infra cluster, and what reaches it.
+                          get a twin in the infra cluster, and what is set on it.
                         properties:
                           allocateLoadBalancerNodePorts:
                             description: AllocateLoadBalancerNodePorts is set on twins.
@@ -565,12 +655,13 @@ spec:
                               type: string
                             description: Annotations are forced on twins. The values
                               are templates. It merges by key, and null removes one.
+                            maxProperties: 200
                             type: object
                           classes:
                             additionalProperties:
-                              nullable: true
                               description: Class holds the settings that may differ
                                 by a Service's loadBalancerClass.
+                              nullable: true
                               properties:
                                 allowedAddresses:
                                   description: AllowedAddresses are the addresses
@@ -600,6 +691,7 @@ spec:
                                   description: Annotations are forced on twins. The
                                     values are templates. It merges by key, and null
                                     removes one.
+                                  maxProperties: 200
                                   type: object
                                 infraClass:
                                   description: InfraClass is a template for the loadBalancerClass
@@ -612,6 +704,7 @@ spec:
                                   description: Labels are forced on twins. The values
                                     are templates. It merges by key, and null removes
                                     one.
+                                  maxProperties: 200
                                   type: object
                                 sourceRangesEnforced:
                                   description: |-
@@ -620,16 +713,17 @@ spec:
                                   type: boolean
                               type: object
                             description: |-
-                              Classes maps each further loadBalancerClass to serve to settings that apply over the tenant's.
+                              Classes lists additional loadBalancerClasses to serve, each with settings that apply over the tenant's.
                               It merges by key, and null removes a class.
+                            maxProperties: 200
                             type: object
                           classless:
                             description: Classless allows new twins for Services that
                               name no loadBalancerClass.
                             type: boolean
                           enabled:
-                            description: Enabled allows new twins. The served ones
-                              go on without it.
+                            description: Enabled allows new twins. Existing twins
+                              are served either way.
                             type: boolean
                           forceClusterPolicy:
                             description: ForceClusterPolicy gives Local twins the
@@ -645,6 +739,7 @@ spec:
                               type: string
                             description: Labels are forced on twins. The values are
                               templates. It merges by key, and null removes one.
+                            maxProperties: 200
                             type: object
                           maxLoadBalancers:
                             description: MaxLoadBalancers is the most twins that the
@@ -702,6 +797,7 @@ spec:
                               type: string
                             description: Labels are on every VMI of the tenant. The
                               values are templates.
+                            maxProperties: 200
                             minProperties: 1
                             type: object
                           namespace:
@@ -718,8 +814,9 @@ spec:
                             additionalProperties:
                               nullable: true
                               type: string
-                            description: WorkerLabels join the labels in a twin's
-                              selector. The values are templates.
+                            description: WorkerLabels are added to the labels in a
+                              twin's selector. The values are templates.
+                            maxProperties: 200
                             type: object
                         type: object
                     type: object
@@ -732,7 +829,7 @@ spec:
                 - message: set exactly one of namespace and tenant
                   rule: has(self.__namespace__) != has(self.tenant)
               conditions:
-                description: Conditions holds Accepted.
+                description: Conditions holds Accepted and Matched.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -795,6 +892,12 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: has an unknown key; the known keys are apiVersion, kind, metadata,
+            spec, status
+          rule: size(dyn(self)) <= (has(self.apiVersion)?1:0) + (has(self.kind)?1:0)
+            + (has(self.metadata)?1:0) + (has(self.spec)?1:0) + (has(self.status)?1:0)
     served: true
     storage: true
     subresources:

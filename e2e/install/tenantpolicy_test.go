@@ -24,42 +24,71 @@ import (
 // tenantPolicy returns an object as a user would write it.
 func tenantPolicy(t *testing.T, namespace, spec string) *unstructured.Unstructured {
 	t.Helper()
+	const manifest = `{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy,
+		metadata: {namespace: %s, name: grant}, spec: %s}`
 	object := &unstructured.Unstructured{}
-	must(t, yaml.Unmarshal(fmt.Appendf(nil, "{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy, metadata: {namespace: %s, name: grant}, spec: %s}", namespace, spec), object))
+	must(t, yaml.Unmarshal(fmt.Appendf(nil, manifest, namespace, spec), object))
 	return object
 }
 
 func TestTenantPolicySchema(t *testing.T) {
 	f := newFleet(t)
 	f.Must(f.Lab.Infra.InstallTenantPolicies())
-	create := func(spec string) error {
-		return f.Lab.Infra.Create(t.Context(), tenantPolicy(t, f.Namespace, spec), client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict))
-	}
 	var file struct{ Defaults map[string]any }
 	must(t, yaml.Unmarshal(readFile(t, "internal/policy/testdata/every-key.yaml"), &file))
-	everyKey := tenantPolicy(t, f.Namespace, `{namespace: "team-*"}`)
-	everyKey.Object["spec"].(map[string]any)["policy"] = file.Defaults
-	want := fmt.Sprint(everyKey.Object["spec"])
-	must(t, f.Lab.Infra.Create(t.Context(), everyKey, client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict)))
-	if got := fmt.Sprint(everyKey.Object["spec"]); got != want {
-		t.Errorf("the API server made\n%s\nof\n%s", got, want)
-	}
-	for spec, named := range map[string]string{
-		"{}":                          "exactly one",
-		"{tenant: a/b, namespace: a}": "exactly one",
-		"{tenant: a}":                 "spec.tenant",
-		"{namespace: a/b}":            "spec.namespace",
-		"{tenant: a/b, policy: {services: {maxLoadbalancers: 1}}}":  "maxLoadbalancers",
-		"{tenant: a/b, policy: {services: {maxLoadBalancers: -1}}}": "maxLoadBalancers",
-		"{tenant: a/b, policy: {services: {retainFor: 1d}}}":        "retainFor",
-		"{tenant: a/b, policy: {endpoints: {local: Selector}}}":     "local",
-		"{tenant: a/b, policy: {vms: {labels: {}}}}":                "labels",
-		"{tenant: a/b, policy: {vms: {cidrs: [lan]}}}":              "cidrs",
-	} {
-		if err := create(spec); !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), named) {
-			t.Errorf("%s: got %v, want a refusal that names %s", spec, err, named)
+
+	// kubectl asks for strict validation. Most other clients ask for none.
+	for _, validation := range []client.FieldValidation{metav1.FieldValidationStrict, ""} {
+		create := func(object client.Object) error {
+			return f.Lab.Infra.Create(t.Context(), object, client.DryRunAll, validation)
+		}
+		everyKey := tenantPolicy(t, f.Namespace, `{namespace: "team-*"}`)
+		must(t, unstructured.SetNestedMap(everyKey.Object, file.Defaults, "spec", "policy"))
+		want := fmt.Sprint(everyKey.Object["spec"])
+		must(t, create(everyKey))
+		if got := fmt.Sprint(everyKey.Object["spec"]); got != want {
+			t.Errorf("the API server made\n%s\nof\n%s", got, want)
+		}
+		must(t, create(tenantPolicy(t, f.Namespace, "{tenant: a/b, policy: {takeover: null, services: {}}}")))
+
+		const unknown = "has an unknown key; the known keys are "
+		withPolicy := func(policy string) string { return "{tenant: a/b, policy: " + policy + "}" }
+		for _, test := range []struct{ spec, want string }{
+			{"{}", "exactly one"},
+			{"{tenant: a/b, namespace: a}", "exactly one"},
+			{"{tenant: a}", "spec.tenant"},
+			{"{namespace: a/b}", "spec.namespace"},
+			{"{tenant: a/b}, policy: {}", unknown + "apiVersion"},
+			{"{namespace: a, polcy: {}}", unknown + "namespace, policy, tenant"},
+			{withPolicy("{takeovr: true}"), unknown + "endpoints"},
+			{withPolicy("{services: {maxLoadbalancers: 1}}"), "spec.policy.services: "},
+			{withPolicy("{services: {classes: {a/b: {infraClass: c, anotations: {}}}}}"), unknown + "allowedAddresses"},
+			{withPolicy("{services: {maxLoadBalancers: -1}}"), "maxLoadBalancers"},
+			{withPolicy("{services: {retainFor: 1d}}"), "retainFor"},
+			{withPolicy("{endpoints: {local: Selector}}"), "local"},
+			{withPolicy("{vms: {labels: {}}}"), "labels"},
+			{withPolicy("{vms: {cidrs: [lan]}}"), "cidrs"},
+		} {
+			err := create(tenantPolicy(t, f.Namespace, test.spec))
+			if !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), test.want) {
+				t.Errorf("%s, validation %q: got %v, want a refusal with %q", test.spec, validation, err, test.want)
+			}
 		}
 	}
+}
+
+// hasCondition checks the reason of a condition of the TenantPolicy "grant".
+func hasCondition(infra *lab.Server, namespace, conditionType, reason string) lab.Check {
+	return lab.Has(infra, namespace, "grant", func(p *v1alpha1.TenantPolicy) error {
+		condition := meta.FindStatusCondition(p.Status.Conditions, conditionType)
+		if condition == nil || condition.Reason != reason {
+			return fmt.Errorf("the condition %s is %+v, want %s", conditionType, condition, reason)
+		}
+		if reason == v1alpha1.ReasonNotRead {
+			return nil
+		}
+		return lab.Equal("the observed generation", condition.ObservedGeneration, p.Generation)
+	})
 }
 
 func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
@@ -76,24 +105,37 @@ func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
 		})
 	}
 	accepted := func(reason string) lab.Check {
-		return lab.Has(infra, lab.SystemNamespace, "grant", func(p *v1alpha1.TenantPolicy) error {
-			if c := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionAccepted); c == nil || c.Reason != reason || c.ObservedGeneration != p.Generation {
-				return fmt.Errorf("the condition is %+v, want %s", c, reason)
-			}
-			return nil
-		})
+		return hasCondition(infra, lab.SystemNamespace, v1alpha1.ConditionAccepted, reason)
 	}
+	matched := func(reason string) lab.Check {
+		return hasCondition(infra, lab.SystemNamespace, v1alpha1.ConditionMatched, reason)
+	}
+	withLabels := func(namespace, labels string) *unstructured.Unstructured {
+		return tenantPolicy(t, namespace, "{tenant: "+tenant.ID()+", policy: {services: {labels: "+labels+"}}}")
+	}
+	settingsLease := &coordinationv1.Lease{}
+	settingsLease.Namespace, settingsLease.Name = lab.SystemNamespace, f.Instance+"-settings"
+	published := lab.Has(infra, lab.SystemNamespace, settingsLease.Name, func(*coordinationv1.Lease) error { return nil })
 	edit := func(change func(*v1alpha1.Policy)) {
 		lab.Edit(f, infra, lab.SystemNamespace, "grant", func(p *v1alpha1.TenantPolicy) { change(&p.Spec.Policy) })
 	}
-	f.Create(infra, tenantPolicy(t, f.Namespace, "{tenant: "+tenant.ID()+", policy: {services: {labels: {from: outside}}}}"))
+	f.Create(infra, withLabels(f.Namespace, "{from: outside}"))
 	f.Eventually(labelled("file,file"), web.HasAddress, web.RoutesTo(tenant.VMs...))
+	f.Must(hasCondition(infra, f.Namespace, v1alpha1.ConditionAccepted, v1alpha1.ReasonNotRead)())
 	uninterrupted := web.Uninterrupted()
 
-	grant := tenantPolicy(t, lab.SystemNamespace, "{tenant: "+tenant.ID()+", policy: {services: {labels: {from: object, removed: null}}}}")
+	grant := withLabels(lab.SystemNamespace, "{from: object, removed: null}")
 	f.Create(infra, grant)
 	t.Cleanup(func() { must(t, client.IgnoreNotFound(infra.Delete(f.Context(), grant))) })
-	f.Eventually(labelled("object,"), accepted(v1alpha1.ReasonInForce))
+	f.Eventually(labelled("object,"), accepted(v1alpha1.ReasonInForce), matched(v1alpha1.ReasonTenantFound))
+
+	applyTo := func(id string) {
+		lab.Edit(f, infra, lab.SystemNamespace, "grant", func(p *v1alpha1.TenantPolicy) { p.Spec.Tenant = &id })
+	}
+	applyTo(tenant.ID() + "-mistyped")
+	f.Eventually(accepted(v1alpha1.ReasonInForce), matched(v1alpha1.ReasonNoTenant))
+	applyTo(tenant.ID())
+	f.Eventually(labelled("object,"), matched(v1alpha1.ReasonTenantFound))
 
 	edit(func(p *v1alpha1.Policy) { p.VMs.Namespace = new("elsewhere") })
 	f.Eventually(accepted(v1alpha1.ReasonVMNamespaceInUse))
@@ -104,12 +146,13 @@ func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
 
 	// With the Lease gone too, only the status knows the accepted spec.
 	edit(func(p *v1alpha1.Policy) { p.Services.Labels, p.VMs.CIDRs = nil, []string{"10.0.0.1/8"} })
-	f.Eventually(accepted(v1alpha1.ReasonInvalid), replica.Reports(1, "kvfleet_config_problems", "reason=TenantPolicyInvalid"))
+	f.Eventually(accepted(v1alpha1.ReasonInvalid),
+		replica.Reports(1, "kvfleet_config_problems", "reason=TenantPolicyInvalid"))
 	replica.Stop()
-	f.Delete(infra, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: lab.SystemNamespace, Name: f.Instance + "-settings"}})
+	f.Delete(infra, settingsLease)
 	f.Infra.ResetRequests()
 	replica = f.Run(config)
-	f.Eventually(replica.HasTenants(1, "engaged"), lab.Has(infra, lab.SystemNamespace, f.Instance+"-settings", func(*coordinationv1.Lease) error { return nil }))
+	f.Eventually(replica.HasTenants(1, "engaged"), published)
 	f.Consistently(time.Second, labelled("object,"))
 	f.Must(lab.Equal("writes after the restart", f.Infra.Requests().Without("leases", "events").Writes(), nil))
 	f.Must(lab.Equal("forbidden requests", f.Infra.Denied(), nil))
@@ -119,14 +162,16 @@ func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
 	var rules []rbacv1.PolicyRule
 	lab.Edit(f, infra, lab.SystemNamespace, "kvfleet", func(role *rbacv1.Role) {
 		rules = slices.Clone(role.Rules)
-		role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return rule.APIGroups[0] == "kvfleet.io" })
+		role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
+			return slices.Contains(rule.Resources, "tenantpolicies")
+		})
 	})
 	restore := func() {
 		lab.Edit(f, infra, lab.SystemNamespace, "kvfleet", func(role *rbacv1.Role) { role.Rules = rules })
 	}
 	t.Cleanup(restore)
 	replica = f.Run(config)
-	f.Eventually(replica.Logged("TenantPolicies were in force"), replica.Healthy)
+	f.Eventually(replica.Logged("Serving no tenant until the policies are read"), replica.Healthy)
 	f.Consistently(time.Second, labelled("object,"), replica.Reports(0, "kvfleet_shards_owned"), func() error {
 		return lab.Equal("ready", replica.Ready() == nil, false)
 	})

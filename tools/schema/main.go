@@ -25,6 +25,7 @@ type schema struct {
 	Minimum       *int               `json:"minimum,omitempty"`
 	MinLength     *int               `json:"minLength,omitempty"`
 	MinProperties *int               `json:"minProperties,omitempty"`
+	MaxProperties *int               `json:"maxProperties,omitempty"`
 	Required      []string           `json:"required,omitempty"`
 	Properties    map[string]*schema `json:"properties,omitempty"`
 	Items         *schema            `json:"items,omitempty"`
@@ -33,7 +34,7 @@ type schema struct {
 	Closed bool `json:"-"`
 }
 
-// MarshalJSON writes Closed as the other form of additionalProperties.
+// MarshalJSON writes Closed as "additionalProperties: false".
 func (s *schema) MarshalJSON() ([]byte, error) {
 	type plain schema
 	if !s.Closed {
@@ -45,9 +46,9 @@ func (s *schema) MarshalJSON() ([]byte, error) {
 	}{plain: (*plain)(s)})
 }
 
-// fitFile follows the file's reader, which refuses unknown keys, takes null for "inherit", and reads
-// an unquoted number or truth value as text.
-func (s *schema) fitFile(nullable bool) {
+// matchParser changes the schema to accept what kvfleet's parser does. That refuses unknown keys, takes null
+// for "inherit", and reads an unquoted number or boolean as text.
+func (s *schema) matchParser(nullable bool) {
 	types := []any{s.Type}
 	if s.Type == "string" || s.Type == nil {
 		types = []any{"string", "number", "boolean"}
@@ -60,18 +61,19 @@ func (s *schema) fitFile(nullable bool) {
 	}
 	s.Type, s.Closed = types, s.Properties != nil
 	for _, property := range s.Properties {
-		property.fitFile(true)
+		property.matchParser(true)
 	}
 	if s.Items != nil {
-		s.Items.fitFile(false)
+		s.Items.matchParser(false)
 	}
 	if s.Values != nil {
-		s.Values.fitFile(true)
+		s.Values.matchParser(true)
 	}
 }
 
 func generate() error {
-	roots, err := loader.LoadRootsWithConfig(&packages.Config{Dir: ".."}, "github.com/kvfleet/kvfleet/pkg/apis/v1alpha1")
+	const types = "github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
+	roots, err := loader.LoadRootsWithConfig(&packages.Config{Dir: ".."}, types)
 	if err != nil {
 		return err
 	}
@@ -96,7 +98,7 @@ func generate() error {
 	if err := json.Unmarshal(openAPI, root); err != nil {
 		return err
 	}
-	root.fitFile(false)
+	root.matchParser(false)
 	out := json.NewEncoder(os.Stdout)
 	out.SetIndent("", "  ")
 	return out.Encode(root)

@@ -8,7 +8,7 @@ type Config struct {
 	// +required
 	// +kubebuilder:validation:Enum=Config
 	Kind string `json:"kind,omitzero" yaml:"kind"`
-	// Discovery finds tenants by the name of their Secret. A change of it needs a restart.
+	// Discovery finds tenants by the name of their Secret. Changing it needs a restart.
 	Discovery Discovery `json:"discovery,omitzero" yaml:"discovery"`
 	// Defaults applies to every tenant.
 	Defaults Policy `json:"defaults,omitzero" yaml:"defaults"`

@@ -16,14 +16,14 @@ type Policy struct {
 	Takeover *bool `json:"takeover,omitzero" yaml:"takeover"`
 }
 
-// Kubeconfig says where the tenant's kubeconfig is and where it may lead.
+// Kubeconfig says where the tenant's kubeconfig is, and which servers it may name.
 type Kubeconfig struct {
-	// SecretName is a template for the Secret in the tenant's namespace. Empty takes the provider's.
+	// SecretName is a template for the Secret in the tenant's namespace. Empty uses the provider's default.
 	SecretName *string `json:"secretName,omitzero" yaml:"secretName"`
-	// SecretKey is the key in that Secret. Empty takes the provider's.
+	// SecretKey is the key in that Secret. Empty uses the provider's default.
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]*$`
 	SecretKey *string `json:"secretKey,omitzero" yaml:"secretKey"`
-	// Server is a template for the https URL to dial. Empty takes the kubeconfig's.
+	// Server is a template for the https URL to dial. Empty uses the kubeconfig's server.
 	Server *string `json:"server,omitzero" yaml:"server"`
 	// AllowedCIDRs are the addresses that the tenant's API server may have. Empty allows all.
 	// +kubebuilder:validation:items:Pattern=`^[0-9a-fA-F:.]+/[0-9]{1,3}$`
@@ -38,8 +38,10 @@ type VMs struct {
 	Namespace *string `json:"namespace,omitzero" yaml:"namespace"`
 	// Labels are on every VMI of the tenant. The values are templates.
 	// +kubebuilder:validation:MinProperties=1
+	// +kubebuilder:validation:MaxProperties=200
 	Labels map[string]string `json:"labels,omitzero" yaml:"labels"`
-	// WorkerLabels join the labels in a twin's selector. The values are templates.
+	// WorkerLabels are added to the labels in a twin's selector. The values are templates.
+	// +kubebuilder:validation:MaxProperties=200
 	WorkerLabels map[string]string `json:"workerLabels,omitzero" yaml:"workerLabels"`
 	// Network is the entry of the VMI's spec.networks that gives its address. Empty picks one.
 	Network *string `json:"network,omitzero" yaml:"network"`
@@ -48,9 +50,9 @@ type VMs struct {
 	CIDRs []string `json:"cidrs,omitzero" yaml:"cidrs"`
 }
 
-// Services says which of the tenant's Services get a twin in the infra cluster, and what reaches it.
+// Services says which of the tenant's Services get a twin in the infra cluster, and what is set on it.
 type Services struct {
-	// Enabled allows new twins. The served ones go on without it.
+	// Enabled allows new twins. Existing twins are served either way.
 	Enabled *bool `json:"enabled,omitzero" yaml:"enabled"`
 	// Classless allows new twins for Services that name no loadBalancerClass.
 	Classless *bool `json:"classless,omitzero" yaml:"classless"`
@@ -69,8 +71,9 @@ type Services struct {
 	AllocateLoadBalancerNodePorts *bool `json:"allocateLoadBalancerNodePorts,omitzero" yaml:"allocateLoadBalancerNodePorts"`
 	// ForceClusterPolicy gives Local twins the policy Cluster, over the same endpoints.
 	ForceClusterPolicy *bool `json:"forceClusterPolicy,omitzero" yaml:"forceClusterPolicy"`
-	// Classes maps each further loadBalancerClass to serve to settings that apply over the tenant's.
+	// Classes lists additional loadBalancerClasses to serve, each with settings that apply over the tenant's.
 	// It merges by key, and null removes a class.
+	// +kubebuilder:validation:MaxProperties=200
 	Classes map[string]*Class `json:"classes,omitzero" yaml:"classes"`
 	// RetainFor is how long a twin keeps its address after its Service ends.
 	RetainFor *Duration `json:"retainFor,omitzero" yaml:"retainFor"`
@@ -89,8 +92,10 @@ type Class struct {
 	// +kubebuilder:validation:items:MinLength=1
 	AllowedAnnotations []string `json:"allowedAnnotations,omitzero" yaml:"allowedAnnotations"`
 	// Annotations are forced on twins. The values are templates. It merges by key, and null removes one.
+	// +kubebuilder:validation:MaxProperties=200
 	Annotations map[string]*string `json:"annotations,omitzero" yaml:"annotations"`
 	// Labels are forced on twins. The values are templates. It merges by key, and null removes one.
+	// +kubebuilder:validation:MaxProperties=200
 	Labels map[string]*string `json:"labels,omitzero" yaml:"labels"`
 	// AllowedAddresses are the addresses or CIDRs that a Service may request.
 	// +kubebuilder:validation:items:Pattern=`^[0-9a-fA-F:.]+(/[0-9]{1,3})?$`
@@ -103,7 +108,7 @@ type Class struct {
 	SourceRangesEnforced *bool `json:"sourceRangesEnforced,omitzero" yaml:"sourceRangesEnforced"`
 }
 
-// Endpoints says who names a twin's endpoints, and when a VM is held back.
+// Endpoints says how a twin gets its endpoints, and when a VM is held back.
 type Endpoints struct {
 	// Local is for Services with externalTrafficPolicy Local.
 	// +kubebuilder:validation:Enum=Pods;External
@@ -124,7 +129,7 @@ type Endpoints struct {
 
 // Nodes says what is written on the tenant's Nodes.
 type Nodes struct {
-	// Enabled allows any write to them.
+	// Enabled allows kvfleet to write to the tenant's Nodes.
 	Enabled *bool `json:"enabled,omitzero" yaml:"enabled"`
 	// ZoneAndRegion copies the infra node's zone and region when a Node is initialised.
 	ZoneAndRegion *bool `json:"zoneAndRegion,omitzero" yaml:"zoneAndRegion"`
@@ -147,12 +152,12 @@ type Limits struct {
 	Nodes *int `json:"nodes,omitzero" yaml:"nodes"`
 	// CacheBytes is the most memory for what kvfleet keeps of the tenant's objects.
 	CacheBytes *Size `json:"cacheBytes,omitzero" yaml:"cacheBytes"`
-	// ResponseBytes is the largest answer of the tenant's API server.
+	// ResponseBytes is the size of the largest response from the tenant's API server.
 	ResponseBytes *Size `json:"responseBytes,omitzero" yaml:"responseBytes"`
 	// WritesPerSecond is the steady rate of writes made for the tenant.
 	// +kubebuilder:validation:Minimum=1
 	WritesPerSecond *int `json:"writesPerSecond,omitzero" yaml:"writesPerSecond"`
-	// WriteBurst is the writes allowed at once before that rate applies.
+	// WriteBurst is the number of writes that are allowed at once, before writesPerSecond applies.
 	// +kubebuilder:validation:Minimum=1
 	WriteBurst *int `json:"writeBurst,omitzero" yaml:"writeBurst"`
 }
