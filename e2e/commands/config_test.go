@@ -30,6 +30,24 @@ func TestConfigCheckNeedsNoCluster(t *testing.T) {
 			t.Errorf("got %+v, want %+v", result, want)
 		}
 	}
+	values := f.File("values.yaml", "config: {defaults: {vms: {labels: {a: b}}}}")
+	grant := f.File("grant.yaml", `{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy,
+		metadata: {name: grant, namespace: team}, spec: {tenant: team/blue, policy: {vms: {workerLabels: {a: c}}}}}`)
+	for _, test := range []struct {
+		args []string
+		code int
+		says string
+	}{
+		{[]string{values}, 0, "is valid"},
+		{[]string{grant}, 0, "is valid"},
+		{[]string{grant, "--lease-namespace=system"}, 2, "kvfleet reads only those in system"},
+		{[]string{values, grant}, 2, "the tenant team/blue would be refused"},
+	} {
+		result := f.Exec(append([]string{"config", "check"}, test.args...)...)
+		if result.ExitCode != test.code || !strings.Contains(result.Stdout, test.says) {
+			t.Errorf("got %+v, want %+v", result, test)
+		}
+	}
 	if result := f.Exec("config", "chek"); result.ExitCode != 1 {
 		t.Errorf("a mistyped subcommand gives %+v", result)
 	}
@@ -70,9 +88,28 @@ func TestCommandsFollowTheSettingsInForce(t *testing.T) {
 	f.expect("config diff "+f.configFile("defaults: {vms: {namespace: elsewhere}}"), 2, "refused while it has twins", bystander.ID())
 	f.expect("config diff -o json "+f.configFile(strings.Replace(relabelled, "[{", `[{namespace: "typo-*"}, {`, 1)), 2, `"unmatched": [ "overrides[0]: typo-*" ]`)
 
+	values := f.File("values.yaml", "replicas: 3\nconfig:\n  "+relabelled)
+	f.expect("config diff "+values, 0, `services.labels.team: <none> -> "a"`, "1 tenant would change")
+	grant := func(namespace, id string) string {
+		const manifest = `{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy, metadata: {name: grant, namespace: %s},
+			spec: {tenant: %s, policy: {services: {labels: {team: b}}}}}`
+		return f.File("grant.yaml", fmt.Sprintf(manifest, namespace, id))
+	}
+	f.expect("config diff "+grant(lab.SystemNamespace, tenant.ID()), 0, "label team <none> -> b", "1 tenant would")
+	f.expect("config diff "+grant(lab.SystemNamespace, "no/body"), 2, "TenantPolicy grant: no/body")
+	f.expect("config diff "+values+" "+grant("elsewhere", tenant.ID()), 2, "in the namespace elsewhere", `-> "a"`)
+
 	config.Set(body("allowedPool: []"))
 	f.Eventually(f.says("status", 2, "FileInvalid", `unknown key "allowedPool"`), replica.Reports(1, "kvfleet_config_problems", "reason=FileInvalid"))
 	f.expect(show, 2, `["public"]`, "FileInvalid")
+
+	// A replica that starts now runs on the last good file, which alone allows the Service's pool.
+	replica.Stop()
+	replica = f.Run(config.Flag(), "--allow-annotation=example.com/*", "--controllers=loadbalancer,endpoints")
+	later := tenant.NewService("later", func(s *corev1.Service) {
+		s.Annotations = map[string]string{"metallb.io/address-pool": "public"}
+	}).RunOn(tenant.VMs[0])
+	f.Eventually(later.HasAddress, replica.Reports(1, "kvfleet_config_problems", "reason=FileInvalid"))
 
 	tenant.Proxy.ResetRequests()
 	config.Set(relabelled)

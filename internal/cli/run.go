@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"flag"
@@ -17,6 +18,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/go-logr/zapr"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -25,7 +27,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"github.com/kvfleet/kvfleet/internal/app"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/internal/settings"
 )
 
@@ -50,45 +54,55 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 			if err := f.check(); err != nil {
 				return err
 			}
-			env, err := shared.load(asController)
+			log := setUpLogging(f.logging, cmd.ErrOrStderr())
+			ctx := logr.NewContext(cmd.Context(), log)
+			env, err := f.load(ctx, shared)
 			if err != nil {
 				return err
 			}
 			if err := f.complete(shared, env); err != nil {
 				return err
 			}
-			log := setUpLogging(f.logging, cmd.ErrOrStderr())
 			metrics.BuildInfo.WithLabelValues(version).Set(1)
-			// Where there is no container limit there is nothing to follow.
+			// This fails if the container has no memory limit, and then none is needed.
 			_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(0.9))
-			return app.Run(logr.NewContext(cmd.Context(), log), f.Options)
+			return app.Run(ctx, f.Options)
 		},
 	}
-	flags := cmd.Flags()
+	f.register(cmd.Flags())
+	return cmd
+}
+
+func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.controllers, "controllers", allControllers, "the controllers to run")
 	flags.StringSliceVar(&f.Namespaces, "namespaces", nil, "serve only the tenants of these namespaces (default: all)")
-	flags.StringVar(&f.selector, "cluster-selector", "", "serve only the tenants whose Cluster or Secret matches this label `selector`")
-	flags.StringVar(&f.LeaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases and TenantPolicies (default: the Pod's, or the kubeconfig's)")
+	flags.StringVar(&f.selector, "cluster-selector", "",
+		"serve only the tenants whose Cluster or Secret matches this label `selector`")
+	flags.StringVar(&f.LeaseNamespace, "lease-namespace", "",
+		"namespace of kvfleet's Leases and TenantPolicies (default: the Pod's, or the kubeconfig's)")
 	flags.StringVar(&f.Replica, "replica-id", "", "name of this replica in Leases and status (default: the host name)")
 	flags.IntVar(&f.Shards, "shards", 16, "number of shards that the namespaces are divided into")
 	flags.DurationVar(&f.Grace, "offboard-grace", 5*time.Minute, "wait before a release that no finalizer asked for")
-	flags.BoolVar(&f.HealthChecks, "health-checks", true, "ask the guests whether they answer; false sends no packet to any VM")
+	flags.BoolVar(&f.HealthChecks, "health-checks", true,
+		"ask the guests whether they answer; false sends no packet to any VM")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "log each write and make none; takes no Lease")
 	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 turns it off")
-	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false, "serve metrics over HTTPS, and only to callers that may get /metrics")
-	flags.StringVar(&f.MetricsCertDir, "metrics-cert-dir", "", "directory with tls.crt and tls.key for --metrics-secure (default: self-signed)")
+	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false,
+		"serve metrics over HTTPS, and only to callers that may get /metrics")
+	flags.StringVar(&f.MetricsCertDir, "metrics-cert-dir", "",
+		"directory with tls.crt and tls.key for --metrics-secure (default: self-signed)")
 	flags.BoolVar(&f.MetricsNameTenants, "metrics-name-tenants", false,
 		"show tenants' names and addresses in metrics even without --metrics-secure, to every caller")
-	flags.StringVar(&f.ProbeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz; 0 turns them off")
+	flags.StringVar(&f.ProbeAddress, "health-probe-bind-address", ":8081",
+		"address of /healthz and /readyz; 0 turns them off")
 	flags.StringVar(&f.PprofAddress, "pprof-bind-address", "0", "address of /debug/pprof; 0 turns it off")
 	zapFlags := flag.NewFlagSet("zap", flag.ContinueOnError)
 	f.logging.BindFlags(zapFlags)
 	flags.AddGoFlagSet(zapFlags)
-	return cmd
 }
 
 func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
-	// From verbosity 8 on, client-go logs the bodies of answers, those of Secrets too.
+	// From verbosity 8 on, client-go logs response bodies, including Secrets.
 	const mostVerbose = zapcore.Level(-7)
 	if options.Level != nil && options.Level.Enabled(mostVerbose) {
 		options.Level = mostVerbose
@@ -99,16 +113,11 @@ func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
 	return log
 }
 
-// check finds the mistakes that need no file to be read.
+// check validates the flags, and parses the cluster selector.
 func (f *runFlags) check() (err error) {
 	for _, namespace := range f.Namespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("--namespaces: %q is not the name of a namespace", namespace)
-		}
-	}
-	for _, listen := range [][2]string{{"metrics", f.MetricsAddress}, {"health-probe", f.ProbeAddress}, {"pprof", f.PprofAddress}} {
-		if _, err := net.ResolveTCPAddr("tcp", listen[1]); err != nil && listen[1] != "0" {
-			return fmt.Errorf("--%s-bind-address: %w", listen[0], err)
 		}
 	}
 	if f.Selector, err = labels.Parse(f.selector); err != nil {
@@ -122,16 +131,63 @@ func (f *runFlags) check() (err error) {
 	case f.MetricsCertDir != "" && !f.SecureMetrics:
 		return errors.New("--metrics-cert-dir has no effect without --metrics-secure")
 	case f.MetricsCertDir != "": // controller-runtime would fall back to a self-signed certificate, silently
-		if _, err := tls.LoadX509KeyPair(filepath.Join(f.MetricsCertDir, "tls.crt"), filepath.Join(f.MetricsCertDir, "tls.key")); err != nil {
+		certFile, keyFile := filepath.Join(f.MetricsCertDir, "tls.crt"), filepath.Join(f.MetricsCertDir, "tls.key")
+		if _, err := tls.LoadX509KeyPair(certFile, keyFile); err != nil {
 			return fmt.Errorf("--metrics-cert-dir: %w", err)
 		}
 	}
-	return cmp.Or(checkNamespace("lease-namespace", f.LeaseNamespace), checkControllers(f.controllers))
+	return cmp.Or(
+		checkBindAddress("metrics-bind-address", f.MetricsAddress),
+		checkBindAddress("health-probe-bind-address", f.ProbeAddress),
+		checkBindAddress("pprof-bind-address", f.PprofAddress),
+		checkNamespace("lease-namespace", f.LeaseNamespace),
+		checkControllers(f.controllers),
+	)
 }
 
-// complete fills in the defaults, and applies the cloud config, which only ever restricts.
+func checkBindAddress(flagName, address string) error {
+	if address == "0" {
+		return nil
+	}
+	if _, err := net.ResolveTCPAddr("tcp", address); err != nil {
+		return fmt.Errorf("--%s: %w", flagName, err)
+	}
+	return nil
+}
+
+// load reads the settings and the kubeconfigs. A bad file does not stop the start if another replica has
+// published a good one: the running replicas keep that one too, and all of them may have to restart.
+func (f *runFlags) load(ctx context.Context, shared *sharedFlags) (environment, error) {
+	loaded, fileErrors, err := policy.LoadGoodFiles(shared.sources)
+	if err != nil {
+		return environment{}, err
+	}
+	env, err := shared.environmentWith(loaded, asController)
+	badFile := fileErrors.First()
+	if badFile == nil {
+		return env, err
+	}
+	if err != nil || f.DryRun { // a dry run is a test of the files
+		return environment{}, badFile
+	}
+	infra, err := kube.NewClient(env.infra)
+	if err != nil {
+		return environment{}, badFile
+	}
+	namespace := cmp.Or(f.LeaseNamespace, env.namespace)
+	env.config, err = settings.ReplaceBadFiles(ctx, infra, namespace, shared.instance, *loaded, fileErrors)
+	if err != nil {
+		return environment{}, fmt.Errorf("%w; cannot start on the last good settings: %w", badFile, err)
+	}
+	logr.FromContextOrDiscard(ctx).Error(badFile, "Starting on the published settings, because a file is not valid")
+	return env, nil
+}
+
+// complete fills in the defaults, and applies the cloud config, which can only narrow what is served.
 func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
-	f.Installation, f.Config, f.Infra, f.Management = shared.installation(env.config, f.controllers), env.config, env.infra, env.management
+	f.Installation = shared.installation(env.config, f.controllers)
+	f.Sources, f.Config = shared.sources, env.config
+	f.Infra, f.Management = env.infra, env.management
 	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)
 	if f.Replica == "" {
 		if f.Replica, err = os.Hostname(); err != nil {
@@ -148,6 +204,6 @@ func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
 		f.Namespaces = []string{only}
 	}
 	f.Namespaces = slices.Compact(slices.Sorted(slices.Values(f.Namespaces)))
-	f.Sources, f.Flags = shared.sources, settings.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
+	f.Flags = settings.Flags{Controllers: f.controllers, Namespaces: f.Namespaces, ClusterSelector: f.selector}
 	return nil
 }

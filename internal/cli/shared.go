@@ -50,13 +50,20 @@ const (
 	asController
 )
 
-func (f *sharedFlags) load(as caller) (env environment, err error) {
+func (f *sharedFlags) load(as caller) (environment, error) {
+	config, err := policy.Load(f.sources)
+	if err != nil {
+		return environment{}, err
+	}
+	return f.environmentWith(config, as)
+}
+
+// environmentWith loads the kubeconfigs, for settings that are loaded already.
+func (f *sharedFlags) environmentWith(config *policy.Settings, as caller) (env environment, err error) {
 	if len(validation.IsDNS1123Label(f.instance)) > 0 {
 		return env, fmt.Errorf("--instance %q: want at most 63 lower-case letters, digits and dashes", f.instance)
 	}
-	if env.config, err = policy.Load(f.sources); err != nil {
-		return env, err
-	}
+	env.config = config
 	kubeconfig := f.kubeconfig
 	if as == asController && kubeconfig == "" && env.config.Kubeconfig != "" { // a path in the controller's Pod
 		kubeconfig = env.config.Kubeconfig

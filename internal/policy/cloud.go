@@ -4,10 +4,11 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/kvfleet/kvfleet/internal/policy/yamldoc"
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
-// cloudFile is the schema of --cloud-config, which is cloud-provider-kubevirt's.
+// cloudFile is the schema of --cloud-config, which is the file of cloud-provider-kubevirt (KCCM).
 type cloudFile struct {
 	Kubeconfig   string            `yaml:"kubeconfig"`
 	Namespace    string            `yaml:"namespace"`
@@ -17,12 +18,12 @@ type cloudFile struct {
 }
 
 type cloudLoadBalancer struct {
-	Enabled      bool `yaml:"enabled"`
-	Selectorless bool `yaml:"selectorless"`
-	// These three are accepted so that an existing file loads. They have no effect.
-	EnableEPSController  bool `yaml:"enableEPSController"`
-	CreationPollInterval int  `yaml:"creationPollInterval"`
-	CreationPollTimeout  int  `yaml:"creationPollTimeout"`
+	Enabled             bool `yaml:"enabled"`
+	Selectorless        bool `yaml:"selectorless"`
+	EnableEPSController bool `yaml:"enableEPSController"`
+	// These two are accepted so that an existing file loads. They have no effect.
+	CreationPollInterval int `yaml:"creationPollInterval"`
+	CreationPollTimeout  int `yaml:"creationPollTimeout"`
 }
 
 type cloudInstances struct {
@@ -32,41 +33,67 @@ type cloudInstances struct {
 
 // Cloud is what the cloud config says.
 type Cloud struct {
-	// Kubeconfig is the path of the infra cluster's kubeconfig, unless empty. It is never published or
-	// shown, since it may be a credential that was pasted in its place.
+	// Kubeconfig is the path of the infra cluster's kubeconfig, or empty. It is never published or
+	// shown, since someone may have pasted a credential in its place.
 	Kubeconfig string `json:"-"`
-	// Namespace is the only namespace to serve, unless empty.
+	// Namespace is the only namespace to serve. Empty serves all.
 	Namespace             string `json:"namespace,omitempty"`
 	LoadBalancersDisabled bool   `json:"loadBalancersDisabled,omitempty"`
 	NodesDisabled         bool   `json:"nodesDisabled,omitempty"`
-	// Defaults apply below the config file.
+	// Defaults apply before the config file.
 	Defaults v1alpha1.Policy `json:"defaults,omitzero"`
 }
 
 // ParseCloud reads and checks a cloud config.
 func ParseCloud(name string, data []byte) (Cloud, error) {
-	file := cloudFile{LoadBalancer: cloudLoadBalancer{Enabled: true}, InstancesV2: cloudInstances{Enabled: true}}
-	written, err := decode(name, data, &file)
+	document, err := yamldoc.ParseOne(name, data)
 	if err != nil {
 		return Cloud{}, err
 	}
-	r := resolver{errorAt: written.errorAt}
+	file := cloudFile{LoadBalancer: cloudLoadBalancer{Enabled: true}, InstancesV2: cloudInstances{Enabled: true}}
+	positions, err := yamldoc.Decode(document, yamldoc.Direct, &file)
+	if err != nil {
+		return Cloud{}, err
+	}
+
+	r := resolver{errorAt: positions.ErrorAt}
 	if strings.ContainsAny(strings.TrimSpace(file.Kubeconfig), "\n{") {
 		r.fail("kubeconfig", errors.New("want the path of a file; an inline kubeconfig is refused"))
 	}
 	r.text("namespace", &file.Namespace, orEmpty(isNamespace))
+	r.fail("infraLabels", atMost(maxMapEntries, len(file.InfraLabels)))
+	labels := map[string]*string{}
+	for name, value := range sorted(file.InfraLabels) {
+		key := yamldoc.Join("infraLabels", name)
+		r.fail(key, isForcedKey(name))
+		labels[name] = new(r.text(key, &value, isLabelValue))
+	}
+	if r.err != nil {
+		return Cloud{}, r.err
+	}
+
 	cloud := Cloud{
-		Kubeconfig: file.Kubeconfig, Namespace: file.Namespace,
-		LoadBalancersDisabled: !file.LoadBalancer.Enabled, NodesDisabled: !file.InstancesV2.Enabled,
+		Kubeconfig:            file.Kubeconfig,
+		Namespace:             file.Namespace,
+		LoadBalancersDisabled: !file.LoadBalancer.Enabled,
+		NodesDisabled:         !file.InstancesV2.Enabled,
 	}
+	cloud.Defaults.Services.Labels = labels
+	cloud.Defaults.Endpoints = file.LoadBalancer.endpoints()
 	cloud.Defaults.Nodes.ZoneAndRegion = file.InstancesV2.ZoneAndRegionEnabled
-	cloud.Defaults.Services.Labels = map[string]*string{}
-	for key, value := range sorted(file.InfraLabels) {
-		r.fail(join("infraLabels", key), isForcedKey(key))
-		cloud.Defaults.Services.Labels[key] = new(r.text(join("infraLabels", key), &value, isLabelValue))
+	return cloud, nil
+}
+
+// endpoints leaves the slices to another controller only where KCCM did.
+func (lb cloudLoadBalancer) endpoints() v1alpha1.Endpoints {
+	switch {
+	case lb.Selectorless && lb.EnableEPSController:
+		// KCCM's slice controller filled every twin, and it stops together with KCCM.
+		return v1alpha1.Endpoints{Local: new(string(ByPods)), Cluster: new(string(ByNodes))}
+	case lb.Selectorless:
+		return v1alpha1.Endpoints{Local: new(string(External)), Cluster: new(string(External))}
+	default:
+		// Twins had a selector, or slices from KCCM. The built-in policy replaces both.
+		return v1alpha1.Endpoints{}
 	}
-	if file.LoadBalancer.Selectorless {
-		cloud.Defaults.Endpoints = v1alpha1.Endpoints{Local: new(string(External)), Cluster: new(string(External))}
-	}
-	return cloud, r.err
 }

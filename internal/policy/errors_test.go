@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kvfleet/kvfleet/internal/policy/yamldoc"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
@@ -18,11 +19,13 @@ func wantError(t *testing.T, err error, prefix string) {
 }
 
 func TestBadPolicies(t *testing.T) {
+	const twinLabel = "cluster.x-k8s.io/tenant-service-name"
 	for _, test := range []struct{ section, entry, want string }{
 		{"vms", "netwrk: a", `: unknown key "netwrk"`},
 		{"vms", "{network: a, network: b}", `: duplicate key "network", first on line 5`},
 		{"vms", "labels: {a: b, a: c}", `.labels: duplicate key "a"`},
-		{"vms", "<<: {network: a}", `: a key must be plain text`},
+		{"vms", "<<: {netwrk: a}", `: unknown key "netwrk"`},
+		{"vms", "[a]: b", `: a key must be plain text`},
 		{"vms", "[a]", `: want a mapping, got a list`},
 		{"vms", "network: [a]", `.network: want text, got a list`},
 		{"vms", "cidrs: 10.0.0.0/8", `.cidrs: want a list, got text`},
@@ -47,7 +50,7 @@ func TestBadPolicies(t *testing.T) {
 		{"services", `allowedPools: ["*"]`, `.allowedPools[0]: "*" is not a valid pool name`},
 		{"services", "infraClass: a b", `.infraClass: "a b" is not a valid loadBalancerClass`},
 		{"services", "annotations: {kvfleet.io/x: a}", `.annotations.kvfleet.io/x: "kvfleet.io/x" cannot be forced`},
-		{"services", "labels: {cluster.x-k8s.io/tenant-service-name: a}", `.labels.cluster.x-k8s.io/tenant-service-name: "cluster.x-k8s.io/tenant-service-name" cannot be forced`},
+		{"services", "labels: {" + twinLabel + ": a}", ".labels." + twinLabel + `: "` + twinLabel + `" cannot be`},
 		{"services", "maxLoadBalancers: -1", `.maxLoadBalancers: -1 is less than 0`},
 		{"services", "maxLoadBalancers: 1.5", `.maxLoadBalancers: want a whole number, got a decimal number`},
 		{"services", `maxLoadBalancers: "3"`, `.maxLoadBalancers: want a whole number, got text in quotes`},
@@ -64,6 +67,7 @@ func TestBadPolicies(t *testing.T) {
 		{"endpoints", "cluster: Pods", `.cluster: "Pods" is not one of`},
 		{"limits", "nodes: 0", `.nodes: 0 is less than 1`},
 		{"limits", "cacheBytes: 64m", `.cacheBytes: "64m" is not a size`},
+		{"limits", "cacheBytes: 1e-999999999", `.cacheBytes: "1e-999999999" is not a size`},
 		{"limits", "cacheBytes: 64MB", `.cacheBytes: "64MB" is not a size`},
 	} {
 		t.Run(test.entry, func(t *testing.T) {
@@ -77,6 +81,8 @@ func TestBadPolicies(t *testing.T) {
 func TestBadFiles(t *testing.T) {
 	aliasBomb := header + "overrides: [&o {namespace: a, policy: {nodes: {hostLabels: [" +
 		strings.Repeat("a,", 50_000) + "]}}}" + strings.Repeat(",*o", 50_000) + "]"
+	longAliases := header + "defaults: {nodes: {hostLabels: [&a " +
+		strings.Repeat("a", 100_000) + strings.Repeat(", *a", 1000) + "]}}"
 	for name, test := range map[string]struct{ content, want string }{
 		"empty":           {"", `line 1: the file must have "apiVersion: kvfleet.io/v1alpha1" and "kind: Config"`},
 		"another version": {"apiVersion: v1", `line 1: apiVersion: "v1" is not one of`},
@@ -84,10 +90,12 @@ func TestBadFiles(t *testing.T) {
 		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token, such as a tab"},
 		"no-break space":  {"apiVersion:\u00a0v\nkind: Config", "line 2: mapping values are not allowed in this context; look at the indentation, and for a no-break"},
 		"second document": {header + "---\n" + header, "line 4: a second document starts here"},
-		"too large":       {header + strings.Repeat("#", maxFileBytes), "the file is larger than 1 MiB"},
+		"too large":       {header + strings.Repeat("#", yamldoc.MaxFileBytes), "the file is larger than 1 MiB"},
 		"alias bomb":      {aliasBomb, "line 3: overrides[3].policy.nodes.hostLabels["},
-		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0][0]"},
-		"too many keys":   {header + "defaults: {" + strings.Repeat("a,", maxKeys+1) + "}", "line 3: defaults: more than 10000 keys"},
+		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0]: want a mapping, got a list"},
+		"merge cycle":     {header + "defaults: &d {<<: [*d, *d]}", `line 3: defaults: "<<" is nested more than 20`},
+		"long aliases":    {longAliases, "line 3: defaults.nodes.hostLabels[41]: the file holds more than"},
+		"too many keys":   {header + "defaults: {" + repeat(10_001, "a%d") + "}", "line 3: defaults: more than 10000 keys"},
 		"one line":        {`{"overrides": [{"policy": {"takeover": true}}, {"policy": {"takeover": []}}]}`, "line 1: overrides[1].policy.takeover: want true or false"},
 		"half discovery":  {header + "discovery: {secretName: a}", "line 3: discovery: set both"},
 		"no target":       {header + "overrides: [{policy: {}}]", "line 3: overrides[0]: set exactly one"},

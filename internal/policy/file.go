@@ -4,71 +4,88 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/kvfleet/kvfleet/internal/policy/yamldoc"
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
+
+const configKind = "Config"
 
 // File is a config file that has been checked.
 type File struct {
 	v1alpha1.Config
-	written document
+	positions yamldoc.Positions
 }
 
 // ParseFile reads and checks a config file. An error is one line, with the file, line, key and cause.
-func ParseFile(name string, data []byte) (file File, err error) {
-	if file.written, err = decode(name, data, &file.Config); err != nil {
+func ParseFile(name string, data []byte) (File, error) {
+	document, err := yamldoc.ParseOne(name, data)
+	if err != nil {
 		return File{}, err
 	}
-	config, version := file.DeepCopy(), v1alpha1.GroupVersion.String()
-	r := resolver{id: exampleTenant, errorAt: file.written.errorAt}
-	r.text("apiVersion", &config.APIVersion, orEmpty(oneOf(version)))
-	r.text("kind", &config.Kind, orEmpty(oneOf("Config")))
-	if config.APIVersion == "" || config.Kind == "" {
-		r.fail("", fmt.Errorf(`the file must have "apiVersion: %s" and "kind: Config"`, version))
-	}
-	if d := config.Discovery; (d.SecretName == "") != (d.TenantName == "") {
-		r.fail("discovery", errors.New("set both secretName and tenantName, or neither"))
-	} else if d.SecretName != "" {
-		r.text("discovery.secretName", &d.SecretName, isSecretName)
-		r.template("discovery.tenantName", &d.TenantName, isTenantName)
-	}
-	r.within("defaults", func() { r.policy(&config.Defaults) })
-	for i := range config.Overrides {
-		r.within(overrideKey(i), func() { r.override(&config.Overrides[i]) })
-	}
-	return file, r.err
+	return decodeFile(document, yamldoc.Direct)
 }
 
-// ParseSpec reads and checks the JSON of a TenantPolicy's spec. It does not rely on the CRD's schema,
-// which cannot check everything and may be of another version.
-func ParseSpec(data []byte) (spec v1alpha1.Override, err error) {
-	written, err := decode("", data, &spec)
+func decodeFile(node yamldoc.Node, reader yamldoc.Reader) (file File, err error) {
+	file.positions, err = yamldoc.Decode(node, reader, &file.Config)
 	if err != nil {
-		return spec, err
+		return File{}, err
 	}
-	r := resolver{id: exampleTenant, errorAt: written.errorAt}
-	if spec.Tenant != nil {
-		r.id, _ = tenant.ParseID(*spec.Tenant) // override reports it
+	version := v1alpha1.GroupVersion.String()
+	r := resolver{errorAt: file.positions.ErrorAt}
+	r.text("apiVersion", &file.APIVersion, orEmpty(oneOf(version)))
+	r.text("kind", &file.Kind, orEmpty(oneOf(configKind)))
+	if reader == yamldoc.Helm { // the chart adds both
+		file.APIVersion, file.Kind = version, configKind
 	}
-	r.override(spec.DeepCopy())
-	return spec, r.err
+	if file.APIVersion == "" || file.Kind == "" {
+		r.fail("", fmt.Errorf(`the file must have "apiVersion: %s" and "kind: %s"`, version, configKind))
+	}
+	if r.err != nil {
+		return File{}, r.err
+	}
+	if err := file.Check(); err != nil {
+		return File{}, err
+	}
+	return file, nil
 }
 
-func (r *resolver) override(o *v1alpha1.Override) {
-	if (o.Namespace == nil) == (o.Tenant == nil) {
-		r.fail("", errors.New("set exactly one of namespace and tenant"))
+// Check returns the first fault in the file's values. ParseFile calls it, so only a File that was decoded
+// from JSON needs it.
+func (f File) Check() error {
+	if err := checkDiscovery(f.Discovery, f.errorsBelow("discovery")); err != nil {
+		return err
 	}
-	r.text("namespace", o.Namespace, isNamespaceGlob)
-	value(r, "tenant", o.Tenant, tenant.ParseID)
-	r.within("policy", func() { r.policy(&o.Policy) })
+	defaults := newResolver(exampleTenant, f.errorsBelow("defaults"))
+	defaults.policy(f.Defaults.DeepCopy())
+	if defaults.err != nil {
+		return defaults.err
+	}
+	if err := atMost(maxOverrides, len(f.Overrides)); err != nil {
+		return f.positions.ErrorAt("overrides", err)
+	}
+	for i := range f.Overrides {
+		if err := checkOverride(&f.Overrides[i], exampleTenant, f.errorsBelow(overrideKey(i))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// within runs checks whose keys are below the given one.
-func (r *resolver) within(parent string, checks func()) {
-	outer := r.errorAt
-	r.errorAt = func(key string, cause error) error { return outer(join(parent, key), cause) }
-	checks()
-	r.errorAt = outer
+func (f File) errorsBelow(parent string) errorFunc {
+	return errorFunc(f.positions.ErrorAt).below(parent)
 }
 
-func overrideKey(index int) string { return fmt.Sprintf("overrides[%d]", index) }
+func checkDiscovery(discovery v1alpha1.Discovery, errorAt errorFunc) error {
+	if discovery == (v1alpha1.Discovery{}) {
+		return nil
+	}
+	if discovery.SecretName == "" || discovery.TenantName == "" {
+		return errorAt("", errors.New("set both secretName and tenantName, or neither"))
+	}
+	r := newResolver(exampleTenant, errorAt)
+	r.text("secretName", &discovery.SecretName, isSecretName)
+	r.template("tenantName", &discovery.TenantName, isTenantName)
+	return r.err
+}
+
+func overrideKey(index int) string { return yamldoc.Index("overrides", index) }

@@ -1,8 +1,8 @@
-// Package policy reads the operator's settings and layers them into one policy for each tenant.
+// Package policy parses the operator's settings, and merges them into one policy for each tenant.
 // Nothing in a policy comes from the tenant's own objects.
 //
 // A new key is a field in pkg/apis/v1alpha1, a field here, a line in resolve.go and a row in
-// docs/configuration.md. Its default, unless empty, goes into layers.go.
+// docs/configuration.md. Its default, unless empty, goes into defaults.go.
 package policy
 
 import (
@@ -23,7 +23,7 @@ type Policy struct {
 	Takeover bool
 }
 
-// Kubeconfig says where the tenant's kubeconfig is and where it may lead.
+// Kubeconfig says where the tenant's kubeconfig is, and which servers it may name.
 type Kubeconfig struct {
 	// SecretName and SecretKey replace the provider's own, unless empty.
 	SecretName, SecretKey string
@@ -38,9 +38,9 @@ type Kubeconfig struct {
 type VMs struct {
 	// Namespace holds the VMs and the twins.
 	Namespace string
-	// Labels are on every VM of the tenant. They are never empty.
+	// Labels select the tenant's VMs. There is always at least one.
 	Labels map[string]string
-	// WorkerLabels join Labels in the selector of a twin that has one.
+	// WorkerLabels are added to Labels in the selector of a twin that has one.
 	WorkerLabels map[string]string
 	// Network names the entry of spec.networks to take addresses from. Empty picks one.
 	Network string
@@ -48,13 +48,13 @@ type VMs struct {
 	CIDRs []netip.Prefix
 }
 
-// Services says what reaches a twin.
+// Services says which of the tenant's Services get a twin, and what is set on it.
 type Services struct {
-	// Enabled allows new twins. The served ones go on without it.
+	// Enabled allows new twins. Existing twins are served either way.
 	Enabled bool
 	// Classless allows new twins for Services that name no loadBalancerClass.
 	Classless bool
-	// Classes holds the whole settings for each further loadBalancerClass. Read it through ForClass.
+	// Classes holds the complete settings of each additional loadBalancerClass. Read it through ForClass.
 	Classes map[string]*Services
 	// TenantClass is a loadBalancerClass that is served besides Services with none.
 	TenantClass string
@@ -82,9 +82,9 @@ type Services struct {
 	MaxRetained int
 }
 
-// ForClass returns the settings for a tenant Service with this loadBalancerClass, which is empty if
-// it names none, and whether the class is one to serve. For any other class it returns the tenant's
-// own settings. It does not look at Enabled.
+// ForClass returns the settings for a Service's loadBalancerClass, and whether that class is served.
+// The class is empty for a Service that names none. A class that is not in Classes gets the tenant's
+// own settings. ForClass ignores Enabled.
 func (s *Services) ForClass(class string) (settings *Services, served bool) {
 	if class == "" {
 		return s, s.Classless
@@ -95,7 +95,7 @@ func (s *Services) ForClass(class string) (settings *Services, served bool) {
 	return s, class == s.TenantClass
 }
 
-// Backends says who names a twin's endpoints.
+// Backends says how a twin gets its endpoints.
 type Backends string
 
 const (
@@ -138,8 +138,9 @@ type Nodes struct {
 
 // Limits bound what one tenant can cost.
 type Limits struct {
+	// Services, EndpointSlices and Nodes bound the number of those objects in the tenant.
 	Services, EndpointSlices, Nodes int
-	// CacheBytes bounds what is kept of the tenant's objects, ResponseBytes one answer of its server.
+	// CacheBytes bounds the cache of the tenant's objects. ResponseBytes bounds one response of its server.
 	CacheBytes, ResponseBytes int64
 	// WritesPerSecond and WriteBurst pace the writes made for the tenant.
 	WritesPerSecond, WriteBurst int

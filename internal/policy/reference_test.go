@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,8 +49,11 @@ func TestReferenceListsExactlyTheKeysOfTheSchema(t *testing.T) {
 		"A policy":         reflect.TypeFor[v1alpha1.Policy](),
 		"The cloud config": reflect.TypeFor[cloudFile](),
 	} {
-		documented := convert(tableRow.FindAllStringSubmatch(referenceSection(heading), -1), func(row []string) string { return row[1] })
-		if diff := cmp.Diff(schemaKeys(schema, ""), documented); diff != "" {
+		rows := tableRow.FindAllStringSubmatch(referenceSection(heading), -1)
+		documented, keys := convert(rows, func(row []string) string { return row[1] }), schemaKeys(schema, "")
+		slices.Sort(documented)
+		slices.Sort(keys)
+		if diff := cmp.Diff(keys, documented); diff != "" {
 			t.Errorf("section %q (-schema +reference):\n%s", heading, diff)
 		}
 	}
@@ -63,7 +67,8 @@ func TestReferenceGivesTheRealDefaults(t *testing.T) {
 			continue
 		}
 		nested := strings.ReplaceAll(key, ".", ":\n    ")
-		config := load(t, Sources{File: write(t, fmt.Sprintf("%sdefaults:\n  %s: %s", header, nested, strings.Trim(value, "`")))})
+		content := fmt.Sprintf("%sdefaults:\n  %s: %s", header, nested, strings.Trim(value, "`"))
+		config := load(t, Sources{File: write(t, content)})
 		if !reflect.DeepEqual(must(config.Policy(blue)), builtIn) {
 			t.Errorf("the default of %s is not %s", key, value)
 		}

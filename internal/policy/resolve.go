@@ -3,73 +3,60 @@ package policy
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"iter"
 	"maps"
-	"slices"
 
 	"k8s.io/utils/ptr"
 
+	"github.com/kvfleet/kvfleet/internal/policy/yamldoc"
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
-	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// resolver checks and converts the keys of a policy for one tenant, and keeps the first error. It
-// renders templates in place, so it is given a copy.
-type resolver struct {
-	id      tenant.ID
-	errorAt func(key string, cause error) error
-	err     error
+// policy checks and converts every key. It is used both for one layer and for the merged layers.
+func (r *resolver) policy(in *v1alpha1.Policy) *Policy {
+	return &Policy{
+		Kubeconfig: r.kubeconfig(&in.Kubeconfig),
+		VMs:        r.vms(&in.VMs),
+		Services:   r.services(&in.Services),
+		Endpoints:  r.endpoints(&in.Endpoints),
+		Nodes:      r.nodes(&in.Nodes),
+		Limits:     r.limits(&in.Limits),
+		Takeover:   ptr.Deref(in.Takeover, false),
+	}
 }
 
-// policy has a line for each key. It both checks one layer and resolves the merged ones.
-func (r *resolver) policy(in *v1alpha1.Policy) *Policy {
-	if in.VMs.Labels != nil && len(in.VMs.Labels) == 0 {
+func (r *resolver) kubeconfig(in *v1alpha1.Kubeconfig) Kubeconfig {
+	return Kubeconfig{
+		SecretName:   r.template("kubeconfig.secretName", in.SecretName, orEmpty(isSecretName)),
+		SecretKey:    r.text("kubeconfig.secretKey", in.SecretKey, orEmpty(isSecretKey)),
+		Server:       r.template("kubeconfig.server", in.Server, orEmpty(isServer)),
+		AllowedCIDRs: list(r, "kubeconfig.allowedCIDRs", in.AllowedCIDRs, parseCIDR),
+	}
+}
+
+func (r *resolver) vms(in *v1alpha1.VMs) VMs {
+	if in.Labels != nil && len(in.Labels) == 0 {
 		r.fail("vms.labels", errors.New("must not be empty: every VM of the namespace would be the tenant's"))
 	}
-	return &Policy{
-		Kubeconfig: Kubeconfig{
-			SecretName:   r.template("kubeconfig.secretName", in.Kubeconfig.SecretName, orEmpty(isSecretName)),
-			SecretKey:    r.text("kubeconfig.secretKey", in.Kubeconfig.SecretKey, orEmpty(isSecretKey)),
-			Server:       r.template("kubeconfig.server", in.Kubeconfig.Server, orEmpty(isServer)),
-			AllowedCIDRs: list(r, "kubeconfig.allowedCIDRs", in.Kubeconfig.AllowedCIDRs, parseCIDR),
-		},
-		VMs: VMs{
-			Namespace:    r.template(VMNamespaceKey, in.VMs.Namespace, isNamespace),
-			Labels:       r.selector("vms.labels", in.VMs.Labels),
-			WorkerLabels: r.selector("vms.workerLabels", in.VMs.WorkerLabels),
-			Network:      ptr.Deref(in.VMs.Network, ""),
-			CIDRs:        list(r, "vms.cidrs", in.VMs.CIDRs, parseCIDR),
-		},
-		Services: r.services(&in.Services),
-		Endpoints: Endpoints{
-			Local:           Backends(r.text("endpoints.local", in.Endpoints.Local, oneOf(ByPods, External))),
-			Cluster:         Backends(r.text("endpoints.cluster", in.Endpoints.Cluster, oneOf(BySelector, ByNodes, External))),
-			WarmUp:          value(r, "endpoints.warmUp", in.Endpoints.WarmUp, parseDuration),
-			AvoidMigrating:  in.Endpoints.AvoidMigrating,
-			HealthChecks:    ptr.Deref(in.Endpoints.HealthChecks, false),
-			EndpointsObject: ptr.Deref(in.Endpoints.EndpointsObject, false),
-		},
-		Nodes: Nodes{
-			Enabled:       ptr.Deref(in.Nodes.Enabled, false),
-			ZoneAndRegion: ptr.Deref(in.Nodes.ZoneAndRegion, false),
-			HostLabels:    list(r, "nodes.hostLabels", in.Nodes.HostLabels, parseKey),
-			VMILabels:     list(r, "nodes.vmiLabels", in.Nodes.VMILabels, parseKey),
-		},
-		Limits: Limits{
-			Services:        value(r, "limits.services", in.Limits.Services, atLeast(1)),
-			EndpointSlices:  value(r, "limits.endpointSlices", in.Limits.EndpointSlices, atLeast(1)),
-			Nodes:           value(r, "limits.nodes", in.Limits.Nodes, atLeast(1)),
-			CacheBytes:      value(r, "limits.cacheBytes", in.Limits.CacheBytes, parseSize),
-			ResponseBytes:   value(r, "limits.responseBytes", in.Limits.ResponseBytes, parseSize),
-			WritesPerSecond: value(r, "limits.writesPerSecond", in.Limits.WritesPerSecond, atLeast(1)),
-			WriteBurst:      value(r, "limits.writeBurst", in.Limits.WriteBurst, atLeast(1)),
-		},
-		Takeover: ptr.Deref(in.Takeover, false),
+	return VMs{
+		Namespace:    r.template("vms.namespace", in.Namespace, isNamespace),
+		Labels:       r.selector("vms.labels", in.Labels),
+		WorkerLabels: r.selector("vms.workerLabels", in.WorkerLabels),
+		Network:      ptr.Deref(in.Network, ""),
+		CIDRs:        list(r, "vms.cidrs", in.CIDRs, parseCIDR),
 	}
+}
+
+func (r *resolver) selector(key string, labels map[string]string) map[string]string {
+	r.fail(key, atMost(maxMapEntries, len(labels)))
+	for name, text := range sorted(labels) {
+		r.fail(yamldoc.Join(key, name), isKey(name))
+		labels[name] = r.template(yamldoc.Join(key, name), &text, isLabelValue)
+	}
+	return nilIfEmpty(labels)
 }
 
 func (r *resolver) services(in *v1alpha1.Services) Services {
+	maxRetained := cmp.Or(in.MaxRetained, in.MaxLoadBalancers)
 	own := r.class("services", &in.Class, Services{
 		Enabled:                ptr.Deref(in.Enabled, false),
 		Classless:              ptr.Deref(in.Classless, false),
@@ -80,107 +67,94 @@ func (r *resolver) services(in *v1alpha1.Services) Services {
 		ForceClusterPolicy:     ptr.Deref(in.ForceClusterPolicy, false),
 		RetainFor:              value(r, "services.retainFor", in.RetainFor, parseDuration),
 		RetainAfterOffboarding: value(r, "services.retainAfterOffboarding", in.RetainAfterOffboarding, parseDuration),
-		MaxRetained:            value(r, "services.maxRetained", cmp.Or(in.MaxRetained, in.MaxLoadBalancers), atLeast(0)),
+		MaxRetained:            value(r, "services.maxRetained", maxRetained, atLeast(0)),
 	})
+	r.fail("services.classes", atMost(maxMapEntries, len(in.Classes)))
 	classes := map[string]*Services{}
 	for name, class := range sorted(in.Classes) {
-		key := join("services.classes", name)
-		if r.fail(key, isClass(name)); class != nil {
+		key := yamldoc.Join("services.classes", name)
+		r.fail(key, isClass(name))
+		if class != nil && r.err == nil {
 			classes[name] = new(r.class(key, class, own))
 		}
 	}
-	if len(classes) > 0 {
-		own.Classes = classes
-	}
+	own.Classes = nilIfEmpty(classes)
 	return own
 }
 
-// class puts the keys that are set over the given settings.
-func (r *resolver) class(key string, in *v1alpha1.Class, out Services) Services {
+// class returns the inherited settings with the keys that a class sets.
+func (r *resolver) class(key string, in *v1alpha1.Class, inherited Services) Services {
+	out := inherited
 	if in.InfraClass != nil {
 		out.InfraClass = r.template(key+".infraClass", in.InfraClass, orEmpty(isClass))
 	}
 	if in.AllowedAnnotations != nil {
 		out.AllowedAnnotations = list(r, key+".allowedAnnotations", in.AllowedAnnotations, ParseGlob)
 	}
-	out.Annotations = r.forced(key+".annotations", in.Annotations, out.Annotations, anyText)
-	out.Labels = r.forced(key+".labels", in.Labels, out.Labels, isLabelValue)
+	out.Annotations = r.forced(key+".annotations", in.Annotations, inherited.Annotations, isAnnotationValue)
+	r.fail(key+".annotations", checkServiceAnnotations(out.Annotations))
+	out.Labels = r.forced(key+".labels", in.Labels, inherited.Labels, isLabelValue)
 	if in.AllowedAddresses != nil {
 		out.AllowedAddresses = list(r, key+".allowedAddresses", in.AllowedAddresses, parseAddressOrCIDR)
 	}
 	if in.AllowedPools != nil {
-		out.AllowedPools = list(r, key+".allowedPools", in.AllowedPools, func(pool string) (string, error) { return render(pool, r.id, isPool) })
-		copy(in.AllowedPools, out.AllowedPools)
+		renderPool := func(template string) (string, error) { return r.render(template, isPool) }
+		out.AllowedPools = list(r, key+".allowedPools", in.AllowedPools, renderPool)
+		copy(in.AllowedPools, out.AllowedPools) // Describe shows the results of templates
 	}
 	out.SourceRangesEnforced = ptr.Deref(in.SourceRangesEnforced, out.SourceRangesEnforced)
 	return out
 }
 
-func (r *resolver) forced(key string, in map[string]*string, inherited map[string]string, valid check) map[string]string {
+// forced merges annotations or labels into the inherited ones. A nil value removes its key.
+func (r *resolver) forced(key string, in map[string]*string, inherited map[string]string, ok check) map[string]string {
+	r.fail(key, atMost(maxMapEntries, len(in)))
 	out := map[string]string{}
 	maps.Copy(out, inherited)
 	for name, text := range sorted(in) {
-		r.fail(join(key, name), isForcedKey(name))
-		if out[name] = r.template(join(key, name), text, valid); text == nil {
+		r.fail(yamldoc.Join(key, name), isForcedKey(name))
+		if text == nil {
 			delete(out, name)
+		} else {
+			out[name] = r.template(yamldoc.Join(key, name), text, ok)
 		}
 	}
 	return nilIfEmpty(out)
 }
 
-func (r *resolver) selector(key string, labels map[string]string) map[string]string {
-	for name, text := range sorted(labels) {
-		r.fail(join(key, name), isKey(name))
-		labels[name] = r.template(join(key, name), &text, isLabelValue)
-	}
-	return nilIfEmpty(labels)
-}
-
-func (r *resolver) text(key string, in *string, valid check) string {
-	return value(r, key, in, func(text string) (string, error) { return text, valid(text) })
-}
-
-func (r *resolver) template(key string, in *string, valid check) string {
-	return value(r, key, in, func(source string) (_ string, err error) {
-		*in, err = render(source, r.id, valid)
-		return *in, err
-	})
-}
-
-func (r *resolver) fail(key string, err error) {
-	if r.err == nil && err != nil {
-		r.err = r.errorAt(key, err)
+func (r *resolver) endpoints(in *v1alpha1.Endpoints) Endpoints {
+	return Endpoints{
+		Local:           Backends(r.text("endpoints.local", in.Local, oneOf(ByPods, External))),
+		Cluster:         Backends(r.text("endpoints.cluster", in.Cluster, oneOf(BySelector, ByNodes, External))),
+		WarmUp:          value(r, "endpoints.warmUp", in.WarmUp, parseDuration),
+		AvoidMigrating:  in.AvoidMigrating,
+		HealthChecks:    ptr.Deref(in.HealthChecks, false),
+		EndpointsObject: ptr.Deref(in.EndpointsObject, false),
 	}
 }
 
-func value[In, Out any](r *resolver, key string, in *In, parse func(In) (Out, error)) (out Out) {
-	if in == nil {
-		return out
-	}
-	out, err := parse(*in)
-	r.fail(key, err)
-	return out
-}
-
-func list[Out any](r *resolver, key string, in []string, parse func(string) (Out, error)) (out []Out) {
-	for i := range in {
-		out = append(out, value(r, fmt.Sprintf("%s[%d]", key, i), &in[i], parse))
-	}
-	return out
-}
-
-// sorted goes in key order, so that the same config always gives the same first error.
-func sorted[V any](entries map[string]V) iter.Seq2[string, V] {
-	return func(yield func(string, V) bool) {
-		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			if !yield(key, entries[key]) {
-				return
-			}
-		}
+func (r *resolver) nodes(in *v1alpha1.Nodes) Nodes {
+	return Nodes{
+		Enabled:       ptr.Deref(in.Enabled, false),
+		ZoneAndRegion: ptr.Deref(in.ZoneAndRegion, false),
+		HostLabels:    list(r, "nodes.hostLabels", in.HostLabels, parseKey),
+		VMILabels:     list(r, "nodes.vmiLabels", in.VMILabels, parseKey),
 	}
 }
 
-func nilIfEmpty(entries map[string]string) map[string]string {
+func (r *resolver) limits(in *v1alpha1.Limits) Limits {
+	return Limits{
+		Services:        value(r, "limits.services", in.Services, atLeast(1)),
+		EndpointSlices:  value(r, "limits.endpointSlices", in.EndpointSlices, atLeast(1)),
+		Nodes:           value(r, "limits.nodes", in.Nodes, atLeast(1)),
+		CacheBytes:      value(r, "limits.cacheBytes", in.CacheBytes, parseSize),
+		ResponseBytes:   value(r, "limits.responseBytes", in.ResponseBytes, parseSize),
+		WritesPerSecond: value(r, "limits.writesPerSecond", in.WritesPerSecond, atLeast(1)),
+		WriteBurst:      value(r, "limits.writeBurst", in.WriteBurst, atLeast(1)),
+	}
+}
+
+func nilIfEmpty[V any](entries map[string]V) map[string]V {
 	if len(entries) == 0 {
 		return nil
 	}

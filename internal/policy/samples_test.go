@@ -32,7 +32,7 @@ func TestSamples(t *testing.T) {
 		"hypershift.yaml": {"clusters-shop/shop-x7k2p", func(p *Policy) {
 			p.Kubeconfig.Server = "https://kube-apiserver.clusters-shop.svc:6443"
 			p.Services.Labels = map[string]string{"hypershift.openshift.io/infra-id": "shop-x7k2p"}
-			p.Endpoints = Endpoints{Local: ByPods, Cluster: External}
+			p.Endpoints.Local, p.Endpoints.Cluster = ByPods, External
 			p.Nodes.ZoneAndRegion = false
 		}},
 		"kubermatic.yaml": {"cluster-x7k2p/x7k2p", func(*Policy) {}},

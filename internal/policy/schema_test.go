@@ -46,7 +46,7 @@ func compareSchema(t *testing.T, key string, goType reflect.Type, schema *spec.S
 		left := maps.Clone(schema.Properties)
 		for _, field := range reflect.VisibleFields(goType) {
 			if name := field.Tag.Get("yaml"); !field.Anonymous {
-				compareSchema(t, join(key, name), field.Type, new(left[name]))
+				compareSchema(t, key+"."+name, field.Type, new(left[name]))
 				delete(left, name)
 			}
 		}

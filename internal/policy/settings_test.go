@@ -238,6 +238,18 @@ overrides: [{tenant: team/blue, policy: {vms: {namespace: team}}}]`,
 			p.Endpoints.Cluster, p.Nodes.ZoneAndRegion = External, false
 		},
 	}, {
+		name:  "with both selectorless and enableEPSController, kvfleet writes the slices",
+		cloud: "loadBalancer: {selectorless: true, enableEPSController: true}",
+		want:  func(p *Policy) { p.Endpoints.Local, p.Endpoints.Cluster = ByPods, ByNodes },
+	}, {
+		name:  "with selectorless alone, another controller does",
+		cloud: "loadBalancer: {selectorless: true, enableEPSController: false}",
+		want:  func(p *Policy) { p.Endpoints.Local, p.Endpoints.Cluster = External, External },
+	}, {
+		name: "a mapping's own keys win over those that it merges, and an earlier merge over a later",
+		file: "defaults: {limits: {<<: [{nodes: 1, services: 1}, {services: 2, writeBurst: 2}], nodes: 3}}",
+		want: func(p *Policy) { p.Limits.Nodes, p.Limits.Services, p.Limits.WriteBurst = 3, 1, 2 },
+	}, {
 		name:  "the cloud config's keys with no effect are accepted",
 		cloud: "loadBalancer: {enableEPSController: true, creationPollInterval: 5, creationPollTimeout: 60}",
 		want:  func(*Policy) {},
@@ -304,9 +316,11 @@ func TestDefaults(t *testing.T) {
 			Enabled: true, Classless: true,
 			MaxLoadBalancers: 50, MaxNodePorts: 250, RetainFor: 15 * time.Minute, MaxRetained: 50,
 		},
-		Endpoints: Endpoints{Local: ByPods, Cluster: BySelector},
-		Nodes:     Nodes{Enabled: true, ZoneAndRegion: true},
-		Limits:    Limits{20_000, 50_000, 10_000, 64 << 20, 32 << 20, 50, 1000},
+		Endpoints: Endpoints{
+			Local: ByPods, Cluster: ByNodes, WarmUp: 3 * time.Second, HealthChecks: true, EndpointsObject: true,
+		},
+		Nodes:  Nodes{Enabled: true, ZoneAndRegion: true},
+		Limits: Limits{20_000, 50_000, 10_000, 64 << 20, 32 << 20, 50, 1000},
 	}
 	if got := Default(blue); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

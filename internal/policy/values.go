@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -16,29 +19,32 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
-// A check says why a text is not valid.
+// A check returns an error if a text is not valid.
 type check func(string) error
 
 var (
 	isNamespace  = is("namespace", validation.IsDNS1123Label)
 	isKey        = is("key", validation.IsQualifiedName)
 	isLabelValue = is("label value", validation.IsValidLabelValue)
+	isObjectName = is("name", validation.IsDNS1123Subdomain)
 	isPool       = is("pool name", validation.IsDNS1123Subdomain)
 	isSecretName = is("Secret name", validation.IsDNS1123Subdomain)
 	isSecretKey  = is("Secret key", validation.IsConfigMapKey)
 	isClass      = is("loadBalancerClass", validation.IsQualifiedName)
 )
 
+// is makes a check from one of Kubernetes' validation functions.
 func is(what string, problemsOf func(string) []string) check {
 	return func(text string) error {
-		if problems := problemsOf(text); len(problems) > 0 {
-			problem, _, _ := strings.Cut(problems[0], " (e.g. ")
-			if len(text) > validation.DNS1123LabelMaxLength { // long enough to be a pasted credential
-				return fmt.Errorf("not a valid %s: %s", what, problem)
-			}
-			return fmt.Errorf("%q is not a valid %s: %s", text, what, problem)
+		problems := problemsOf(text)
+		if len(problems) == 0 {
+			return nil
 		}
-		return nil
+		problem, _, _ := strings.Cut(problems[0], " (e.g. ")
+		if len(text) > validation.DNS1123LabelMaxLength { // long enough to be a pasted credential
+			return fmt.Errorf("not a valid %s: %s", what, problem)
+		}
+		return fmt.Errorf("%q is not a valid %s: %s", text, what, problem)
 	}
 }
 
@@ -61,7 +67,38 @@ func oneOf[T ~string](allowed ...T) check {
 	}
 }
 
-func anyText(string) error { return nil }
+func isAnnotationValue(text string) error {
+	if !utf8.ValidString(text) {
+		return errors.New("the value is not valid UTF-8")
+	}
+	return nil
+}
+
+// checkServiceAnnotations refuses annotations with which the API server would refuse every twin.
+func checkServiceAnnotations(annotations map[string]string) error {
+	size := 0
+	for key, value := range annotations {
+		size += len(key) + len(value)
+	}
+	if size > maxAnnotationBytes {
+		return fmt.Errorf("%d bytes are more than the limit of %d KiB, which is half of what Kubernetes allows a twin",
+			size, maxAnnotationBytes>>10)
+	}
+	if ranges := strings.TrimSpace(annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); ranges != "" {
+		for cidr := range strings.SplitSeq(ranges, ",") {
+			if _, err := parseCIDR(strings.TrimSpace(cidr)); err != nil {
+				return fmt.Errorf("%s: %w", corev1.AnnotationLoadBalancerSourceRangesKey, err)
+			}
+		}
+	}
+	mode, hasMode := annotations[corev1.AnnotationTopologyMode]
+	hints, hasHints := annotations[corev1.DeprecatedAnnotationTopologyAwareHints]
+	if hasMode && hasHints && mode != hints {
+		return fmt.Errorf("%s and %s must have the same value",
+			corev1.AnnotationTopologyMode, corev1.DeprecatedAnnotationTopologyAwareHints)
+	}
+	return nil
+}
 
 func isTenantName(text string) error {
 	if text == "" {
@@ -72,7 +109,8 @@ func isTenantName(text string) error {
 
 // isServer does not repeat the URL, which may hold a password.
 func isServer(text string) error {
-	if u, err := url.Parse(text); err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
 		return errors.New("want https://HOST or https://HOST:PORT, with no user or password")
 	}
 	return nil
@@ -103,11 +141,19 @@ func atLeast(least int) func(int) (int, error) {
 	}
 }
 
-// parseSize has a floor, which catches "64m": that is 64 thousandths of a byte.
+// shortQuantity keeps out numbers such as 1e-999999999, which ParseQuantity takes minutes to round.
+var shortQuantity = regexp.MustCompile(`^\+?[0-9.]{1,20}([a-zA-Z]{0,2}|[eE][-+]?[0-9]{1,2})$`)
+
+// parseSize refuses less than 1Ki, to catch "64m", which means 64 thousandths of a byte.
 func parseSize(text v1alpha1.Size) (int64, error) {
+	notASize := fmt.Errorf("%.63q is not a size from 1Ki to 1Ti, such as 64Mi", text)
+	if !shortQuantity.MatchString(string(text)) {
+		return 0, notASize
+	}
 	quantity, err := resource.ParseQuantity(string(text))
-	if size := quantity.AsApproximateFloat64(); err != nil || size < 1<<10 || size > 1<<40 {
-		return 0, fmt.Errorf("%.63q is not a size from 1Ki to 1Ti, such as 64Mi", text)
+	size := quantity.AsApproximateFloat64()
+	if err != nil || size < 1<<10 || size > 1<<40 {
+		return 0, notASize
 	}
 	return quantity.Value(), nil
 }

@@ -10,41 +10,56 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// refuseConflicts invalidates each new spec that takes a valid policy from a tenant once it is merged.
-// Accepted, it would replace the only good spec that outlasts a restart.
-func refuseConflicts(settings policy.Settings, verdicts []verdict, known []tenant.ID) {
+// refuseConflicts invalidates each new spec that makes a tenant's policy invalid once it is merged with the
+// other settings. If such a spec were accepted, it would replace the good spec in the object's status.
+func refuseConflicts(settings policy.Settings, reviews []*review, known []tenant.ID) {
 	merged := func() *policy.Settings {
-		s := settings
-		s.Objects = specsInForce(verdicts)
-		return &s
+		withSpecs := settings
+		withSpecs.Objects = specsInForce(reviews)
+		return &withSpecs
 	}
-	// New specs that are valid together all pass. The others are taken out, and put back one by one.
+
+	// Withdraw each new spec that matches a tenant whose policy is now invalid.
 	all := merged()
-	fails := func(id tenant.ID) bool { _, err := all.Policy(id); return err != nil }
-	var suspects []*verdict
-	for i := range verdicts {
-		v := &verdicts[i]
-		isNew := v.invalid == nil && (v.accepted == nil || !reflect.DeepEqual(v.accepted.Spec, v.Spec))
-		if isNew && slices.ContainsFunc(triedOn(&v.Spec, known), fails) {
-			v.inForce, suspects = v.accepted, append(suspects, v)
+	isInvalid := func(id tenant.ID) bool {
+		_, err := all.Policy(id)
+		return err != nil
+	}
+	var withdrawn []*review
+	for _, r := range reviews {
+		if r.hasNewSpec() && slices.ContainsFunc(tenantsToTry(&r.Spec, known), isInvalid) {
+			r.inForce = r.previous
+			withdrawn = append(withdrawn, r)
 		}
 	}
-	for _, v := range suspects {
+
+	// Put them back one at a time, to find those that are the cause.
+	for _, r := range withdrawn {
 		without := merged()
-		v.inForce = &v.Object
+		r.inForce = &r.Object
 		with := merged()
-		for _, id := range triedOn(&v.Spec, known) {
-			_, before := without.Policy(id)
-			if _, err := with.Policy(id); err != nil && before == nil {
-				v.invalidate(fmt.Errorf("it gives a tenant %s an invalid policy: %w", id, err))
+		for _, id := range tenantsToTry(&r.Spec, known) {
+			_, errWithout := without.Policy(id)
+			_, errWith := with.Policy(id)
+			if errWith != nil && errWithout == nil {
+				r.invalidate(fmt.Errorf("it gives a tenant %s an invalid policy: %w", id, errWith))
 				break
 			}
 		}
 	}
 }
 
-// triedOn returns the tenants that a spec matches. An example comes first, since no tenant is known at the start.
-func triedOn(spec *v1alpha1.Override, known []tenant.ID) []tenant.ID {
+// hasNewSpec reports whether the current spec is valid by itself, and has not been accepted before.
+func (r *review) hasNewSpec() bool {
+	if r.invalid {
+		return false
+	}
+	return r.previous == nil || !reflect.DeepEqual(r.previous.Spec, r.Spec)
+}
+
+// tenantsToTry returns the known tenants that a spec matches, after an example tenant. A replica that has
+// just started knows no tenant yet.
+func tenantsToTry(spec *v1alpha1.Override, known []tenant.ID) []tenant.ID {
 	ids := append([]tenant.ID{policy.Example(spec)}, known...)
 	return slices.DeleteFunc(ids, func(id tenant.ID) bool { return !policy.Matches(spec, id) })
 }

@@ -2,35 +2,41 @@ package settings
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/policy/yamldoc"
 )
 
-// settleTime is how long a file must stay the same to count. Half of a YAML file is often valid, and
-// would drop the overrides in its other half.
+// settleTime is how long a file must stay the same before it is used. The first half of a YAML file that
+// is still being written is often valid, and lacks the overrides of the second half.
 const settleTime = 2 * time.Second
 
 // files follows --config and --cloud-config.
 type files struct {
-	loaded        *policy.Settings
+	// initial is what the replica started with.
+	initial       *policy.Settings
 	config, cloud polledFile
-	// good is the last valid config file, with the discovery of the start.
-	good                          policy.File
+	// lastGood is the last valid config file, with the initial discovery settings.
+	lastGood                      policy.File
 	configProblems, cloudProblems []Problem
 }
 
-func newFiles(sources policy.Sources, loaded *policy.Settings) *files {
-	return &files{loaded: loaded, good: loaded.File, config: newPolledFile(sources.File), cloud: newPolledFile(sources.CloudConfig)}
+func newFiles(sources policy.Sources, initial *policy.Settings) *files {
+	return &files{
+		initial:  initial,
+		config:   newPolledFile(sources.File),
+		cloud:    newPolledFile(sources.CloudConfig),
+		lastGood: initial.File,
+	}
 }
 
 func (f *files) problems() []Problem { return slices.Concat(f.configProblems, f.cloudProblems) }
 
-// poll reports whether a file has settled on new content.
+// poll reads both files, and reports whether either has new content that has settled.
 func (f *files) poll(now time.Time) (changed bool) {
 	if f.config.poll(now) {
 		changed, f.configProblems = true, f.reloadConfig()
@@ -41,40 +47,46 @@ func (f *files) poll(now time.Time) (changed bool) {
 	return changed
 }
 
-func (f *files) reloadConfig() (problems []Problem) {
+func (f *files) reloadConfig() []Problem {
 	file, err := parse(&f.config, policy.ParseFile)
 	if err != nil {
-		return []Problem{{FileInvalid, fmt.Sprintf("%v; the last good file stays in force, but no replica can start", err)}}
+		return invalidFile(err)
 	}
-	if file.Discovery != f.loaded.File.Discovery {
-		file.Discovery = f.loaded.File.Discovery
-		problems = []Problem{{RestartNeeded, f.config.path + ": discovery has changed, which needs a restart; the rest of the file is in force"}}
+	f.lastGood = file
+	f.lastGood.Discovery = f.initial.File.Discovery
+	if file.Discovery != f.initial.File.Discovery {
+		const message = ": discovery has changed, which needs a restart; the rest of the file is in force"
+		return []Problem{{RestartNeeded, f.config.path + message}}
 	}
-	f.good = file
-	return problems
+	return nil
 }
 
 func (f *files) checkCloud() []Problem {
-	switch cloud, err := parse(&f.cloud, policy.ParseCloud); {
-	case err != nil:
-		return []Problem{{FileInvalid, fmt.Sprintf("%v; the file of the start stays in force, but no replica can start", err)}}
-	case !reflect.DeepEqual(cloud, f.loaded.Cloud):
-		return []Problem{{RestartNeeded, f.cloud.path + ": the cloud config has changed, which needs a restart"}}
-	default:
-		return nil
+	cloud, err := parse(&f.cloud, policy.ParseCloud)
+	if err != nil {
+		return invalidFile(err)
 	}
+	if !reflect.DeepEqual(cloud, f.initial.Cloud) {
+		return []Problem{{RestartNeeded, f.cloud.path + ": the cloud config has changed, which needs a restart"}}
+	}
+	return nil
 }
 
-// polledFile is what a path last held, and since when.
+func invalidFile(err error) []Problem {
+	return []Problem{{FileInvalid, err.Error() + "; the last good file stays in force"}}
+}
+
+// polledFile is the content of a path, or the error of reading it.
 type polledFile struct {
-	path    string
-	data    []byte
-	err     error
+	path string
+	data []byte
+	err  error
+	// since is when that content was first read, and settled says that poll has returned true for it.
 	since   time.Time
 	settled bool
 }
 
-// newPolledFile follows only a regular file: a pipe cannot be read twice.
+// newPolledFile follows only a regular file, since a pipe cannot be read twice.
 func newPolledFile(path string) polledFile {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return polledFile{}
@@ -87,8 +99,9 @@ func (f *polledFile) poll(now time.Time) bool {
 	if f.path == "" {
 		return false
 	}
-	data, err := policy.ReadFile(f.path)
-	if f.since.IsZero() || !bytes.Equal(data, f.data) || (err == nil) != (f.err == nil) {
+	data, err := yamldoc.ReadFile(f.path)
+	sameOutcome := (err == nil) == (f.err == nil)
+	if f.since.IsZero() || !sameOutcome || !bytes.Equal(data, f.data) {
 		f.data, f.err, f.since, f.settled = data, err, now, false
 	}
 	if f.settled || now.Sub(f.since) < settleTime {

@@ -21,34 +21,42 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// namespaceGuard refuses a new vms.namespace to a tenant that has twins, which would be left behind
-// with endpoints that nothing follows. It lists the twins live, since a replica need not cache all.
+// namespaceGuard refuses a new vms.namespace for a tenant that has twins, since nothing would update the
+// endpoints of the twins in the old namespace. It lists twins from the API server, because a replica
+// caches only those of its own shards.
 type namespaceGuard struct {
 	client   client.Reader
 	instance string
-	// watched is empty for all namespaces.
-	watched []string
-	// recheck is when to list again, or zero if nothing waits for that.
-	recheck time.Time
+	// namespaces is empty for all.
+	namespaces []string
+	// nextList is when to list the twins again. It is zero if no change is waiting for twins to go.
+	nextList time.Time
 }
 
-func (g *namespaceGuard) due() bool { return !g.recheck.IsZero() && time.Now().After(g.recheck) }
+func (g *namespaceGuard) listIsDue() bool {
+	return !g.nextList.IsZero() && time.Now().After(g.nextList)
+}
 
-// keep returns the KeptVMNamespaces for wanted, which has none yet. before may be nil.
-func (g *namespaceGuard) keep(ctx context.Context, before, wanted *policy.Settings) (map[string]string, error) {
+// keptNamespaces returns the KeptVMNamespaces for the wanted settings, which have none yet. before is nil
+// if no earlier settings are known.
+func (g *namespaceGuard) keptNamespaces(ctx context.Context, before, wanted *policy.Settings) (map[string]string, error) {
 	if before == nil {
 		return nil, nil
 	}
 	sameRules := slices.Equal(namespaceRules(before), namespaceRules(wanted))
 	if sameRules && len(before.KeptVMNamespaces) == 0 {
-		g.recheck = time.Time{}
+		g.nextList = time.Time{}
 		return nil, nil
-	} else if sameRules && time.Now().Before(g.recheck) {
+	}
+	if sameRules && time.Now().Before(g.nextList) {
 		return before.KeptVMNamespaces, nil
 	}
+
 	began := time.Now()
-	twins, err := ListTwinNamespaces(ctx, g.client, g.instance, g.watched)
-	g.recheck = time.Now().Add(min(max(2*time.Second, 20*time.Since(began)), time.Minute)) // a large fleet is listed seldom
+	twins, err := ListTwinNamespaces(ctx, g.client, g.instance, g.namespaces)
+	// Spend about a twentieth of the time on listing, so that a large fleet is listed less often.
+	interval := min(max(2*time.Second, 20*time.Since(began)), time.Minute)
+	g.nextList = time.Now().Add(interval)
 	switch {
 	case err != nil && sameRules:
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot tell whether a tenant may have its new vms.namespace")
@@ -56,31 +64,39 @@ func (g *namespaceGuard) keep(ctx context.Context, before, wanted *policy.Settin
 	case err != nil:
 		return nil, err
 	}
-	return twins.Keep(before, wanted), nil
+	return twins.KeptVMNamespaces(before, wanted), nil
 }
 
-// namespaceRules lists each place that sets vms.namespace, so that other changes need no list.
-func namespaceRules(s *policy.Settings) (rules [][4]string) {
-	add := func(kind string, o *v1alpha1.Override) {
-		if namespace := o.Policy.VMs.Namespace; namespace != nil {
-			rules = append(rules, [4]string{kind, ptr.Deref(o.Namespace, ""), ptr.Deref(o.Tenant, ""), *namespace})
+// namespaceRule is one place that sets vms.namespace.
+type namespaceRule struct {
+	inFile                                   bool
+	matchNamespace, matchTenant, vmNamespace string
+}
+
+// namespaceRules lists those places. While they stay the same, the twins need not be listed.
+func namespaceRules(s *policy.Settings) (rules []namespaceRule) {
+	add := func(inFile bool, o *v1alpha1.Override) {
+		if template := o.Policy.VMs.Namespace; template != nil {
+			rules = append(rules, namespaceRule{inFile, ptr.Deref(o.Namespace, ""), ptr.Deref(o.Tenant, ""), *template})
 		}
 	}
-	add("file", &v1alpha1.Override{Policy: s.File.Defaults})
+	add(true, &v1alpha1.Override{Policy: s.File.Defaults})
 	for i := range s.File.Overrides {
-		add("file", &s.File.Overrides[i])
+		add(true, &s.File.Overrides[i])
 	}
 	for i := range s.Objects {
-		add("object", &s.Objects[i].Spec)
+		add(false, &s.Objects[i].Spec)
 	}
 	return rules
 }
 
-// TwinNamespaces holds the namespaces in which each tenant has twins with the mark, parked ones too.
+// TwinNamespaces holds the namespaces in which each tenant has twins with the mark, including parked ones.
 type TwinNamespaces map[tenant.ID]sets.Set[string]
 
-// ListTwinNamespaces reads the given namespaces, or all.
-func ListTwinNamespaces(ctx context.Context, c client.Reader, instance string, namespaces []string) (TwinNamespaces, error) {
+// ListTwinNamespaces lists an installation's twins in the given namespaces, or in all if there are none.
+func ListTwinNamespaces(
+	ctx context.Context, c client.Reader, instance string, namespaces []string,
+) (TwinNamespaces, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if len(namespaces) == 0 {
@@ -88,49 +104,63 @@ func ListTwinNamespaces(ctx context.Context, c client.Reader, instance string, n
 	}
 	found := TwinNamespaces{}
 	for _, namespace := range namespaces {
-		for next, more := "", true; more; more = next != "" {
-			page := kube.MetadataList(corev1.SchemeGroupVersion.WithKind("Service"))
-			if err := c.List(ctx, page, client.InNamespace(namespace), client.MatchingLabels{names.InstanceLabel: instance}, client.Limit(500), client.Continue(next)); err != nil {
-				return nil, fmt.Errorf("list the twins: %w", err)
-			}
-			for _, twin := range page.Items {
-				if id, err := tenant.ParseID(twin.Annotations[names.TenantAnnotation]); err == nil {
-					found[id] = found[id].Union(sets.New(twin.Namespace))
-				}
-			}
-			next = page.Continue
+		if err := found.add(ctx, c, instance, namespace); err != nil {
+			return nil, fmt.Errorf("list the twins: %w", err)
 		}
 	}
 	return found, nil
 }
 
-// Keep returns the KeptVMNamespaces for wanted, which has none yet. A tenant can keep only the
-// namespace that it had before: anybody can write a Service that claims to be its twin.
-func (t TwinNamespaces) Keep(before, wanted *policy.Settings) (kept map[string]string) {
-	for id, in := range t {
-		had, _ := before.VMNamespace(id)
-		if gets, _ := wanted.VMNamespace(id); in.Has(had) && !in.Has(gets) {
-			if kept == nil {
-				kept = map[string]string{}
-			}
-			kept[id.String()] = had
+func (t TwinNamespaces) add(ctx context.Context, c client.Reader, instance, namespace string) error {
+	options := &client.ListOptions{Namespace: namespace, Limit: 500}
+	for {
+		page := kube.MetadataList(corev1.SchemeGroupVersion.WithKind("Service"))
+		if err := c.List(ctx, page, options, client.MatchingLabels{names.InstanceLabel: instance}); err != nil {
+			return err
 		}
+		for _, twin := range page.Items {
+			if id, err := tenant.ParseID(twin.Annotations[names.TenantAnnotation]); err == nil {
+				t[id] = t[id].Union(sets.New(twin.Namespace))
+			}
+		}
+		if page.Continue == "" {
+			return nil
+		}
+		options.Continue = page.Continue
+	}
+}
+
+// KeptVMNamespaces returns that field for the wanted settings, which have none yet. A tenant can keep only
+// the namespace that it had before, since anyone can write a Service that claims to be its twin.
+func (t TwinNamespaces) KeptVMNamespaces(before, wanted *policy.Settings) map[string]string {
+	kept := map[string]string{}
+	for id, withTwins := range t {
+		oldNamespace, _ := before.VMNamespace(id)
+		newNamespace, _ := wanted.VMNamespace(id)
+		if withTwins.Has(oldNamespace) && !withTwins.Has(newNamespace) {
+			kept[id.String()] = oldNamespace
+		}
+	}
+	if len(kept) == 0 {
+		return nil
 	}
 	return kept
 }
 
-// refuseNamespaces reports each namespace that is kept, also in the verdict of an object that asks for another.
-func refuseNamespaces(s *policy.Settings, verdicts []verdict) (problems []Problem) {
+// reportKeptNamespaces returns a problem for each tenant that keeps its old namespace, and sets it on the
+// TenantPolicy that asks for the new one.
+func reportKeptNamespaces(s *policy.Settings, reviews []*review) (problems []Problem) {
 	wanted := *s
 	wanted.KeptVMNamespaces = nil
 	for _, name := range slices.Sorted(maps.Keys(s.KeptVMNamespaces)) {
-		id, _ := tenant.ParseID(name) // Keep wrote it
-		gets, source := wanted.VMNamespace(id)
-		message := fmt.Sprintf("vms.namespace %s is refused for the tenant %s while it has twins in %s", gets, id, s.KeptVMNamespaces[name])
+		id, _ := tenant.ParseID(name) // the keys are valid IDs
+		newNamespace, source := wanted.VMNamespace(id)
+		message := fmt.Sprintf("vms.namespace %s is refused for the tenant %s while it has twins in %s",
+			newNamespace, id, s.KeptVMNamespaces[name])
 		problems = append(problems, Problem{VMNamespaceInUse, source + ": " + message})
-		for i := range verdicts {
-			if v := &verdicts[i]; v.condition.Status == metav1.ConditionTrue && v.Source() == source {
-				v.refuse(v1alpha1.ReasonVMNamespaceInUse, message+"; the other keys are in force")
+		for _, r := range reviews {
+			if r.isAccepted() && r.Source() == source {
+				r.setNotAccepted(v1alpha1.ReasonVMNamespaceInUse, message+"; the other keys are in force")
 			}
 		}
 	}

@@ -30,19 +30,25 @@ const (
 	ChangeDelayed       Reason = "ChangeDelayed"
 )
 
-// report logs the problems that are new, and counts all. last may be nil.
-func report(ctx context.Context, last, next *state) {
+var allReasons = []Reason{
+	FileInvalid, RestartNeeded, TenantPolicyInvalid, PolicyInvalid, VMNamespaceInUse, ChangeDelayed,
+}
+
+// reportProblems logs the new problems, and counts all of them in the metric. last may be nil.
+func reportProblems(ctx context.Context, last, next *state) {
 	var known sets.Set[Problem]
 	if last != nil {
 		known = sets.New(last.problems...)
 	}
-	counts := map[Reason]int{FileInvalid: 0, RestartNeeded: 0, TenantPolicyInvalid: 0, PolicyInvalid: 0, VMNamespaceInUse: 0, ChangeDelayed: 0}
+	log := logr.FromContextOrDiscard(ctx)
+	counts := map[Reason]int{}
 	for _, problem := range next.problems {
-		if counts[problem.Reason]++; !known.Has(problem) {
-			logr.FromContextOrDiscard(ctx).Error(errors.New(problem.Message), "A setting is not in force", "reason", problem.Reason)
+		counts[problem.Reason]++
+		if !known.Has(problem) {
+			log.Error(errors.New(problem.Message), "A setting is not in force", "reason", problem.Reason)
 		}
 	}
-	for reason, count := range counts {
-		metrics.ConfigProblems.WithLabelValues(string(reason)).Set(float64(count))
+	for _, reason := range allReasons {
+		metrics.ConfigProblems.WithLabelValues(string(reason)).Set(float64(counts[reason]))
 	}
 }

@@ -16,10 +16,12 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/apis/v1alpha1"
 )
 
-// SettingsKey is the Lease's label, whose value is the instance, and its annotation, which holds a
-// Published as gzipped JSON in base64. The Lease has neither the mark nor a role: replicas list the
-// Leases with the mark every few seconds, and `kvfleet status` takes those with a role for a fleet's.
-const SettingsKey = names.Prefix + "settings"
+// LeaseKey is the key of a label and of an annotation on the Lease. The label's value is the instance, and
+// the annotation holds a Published as gzipped JSON in base64.
+//
+// The Lease does not have the labels of a shard's Lease. Replicas list those every few seconds, and this
+// one is large.
+const LeaseKey = names.Prefix + "settings"
 
 const maxProblems = 100
 
@@ -37,9 +39,7 @@ type Flags struct {
 type Published struct {
 	Settings *policy.Settings `json:"settings"`
 	Flags    Flags            `json:"flags"`
-	// TenantPolicies counts those in force, even if they are missing.
-	TenantPolicies int       `json:"tenantPolicies"`
-	Problems       []Problem `json:"problems,omitempty"`
+	Problems []Problem        `json:"problems,omitempty"`
 	// Missing names the parts that did not fit.
 	Missing []Part `json:"missing,omitempty"`
 
@@ -47,7 +47,7 @@ type Published struct {
 	Renewed time.Time `json:"-"`
 }
 
-// Part is something that a Published can do without.
+// Part is a part of the settings that is left out if they do not fit in the Lease.
 type Part string
 
 // The parts, in the order in which they are left out. Those that --config can supply go first.
@@ -61,12 +61,14 @@ const (
 
 // encode leaves out parts until the rest fits.
 func (p Published) encode() (string, error) {
-	s := *p.Settings
-	if p.Settings = &s; len(p.Problems) > maxProblems {
+	s := *p.Settings // a copy, from which parts are removed
+	p.Settings = &s
+	if len(p.Problems) > maxProblems {
 		p.Problems, p.Missing = p.Problems[:maxProblems], []Part{FurtherProblems}
 	}
 	for {
-		switch packed, err := leases.Pack(p); {
+		packed, err := leases.Pack(p)
+		switch {
 		case err != nil || len(packed) <= leases.MaxPacked:
 			return packed, err
 		case len(s.File.Overrides) > 0:
@@ -90,8 +92,10 @@ var ErrDamaged = errors.New("the published settings are damaged")
 
 // Read returns an installation's published settings, or nil if it has none.
 func Read(ctx context.Context, c client.Reader, namespace, instance string) (*Published, error) {
-	var list coordinationv1.LeaseList // whoever may run the commands may list Leases
-	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{"metadata.name": LeaseName(instance)}); err != nil {
+	// This is a list and not a get, since the role for the commands only allows listing Leases.
+	var list coordinationv1.LeaseList
+	byName := client.MatchingFields{"metadata.name": LeaseName(instance)}
+	if err := c.List(ctx, &list, client.InNamespace(namespace), byName); err != nil {
 		return nil, fmt.Errorf("read the Lease %s: %w", LeaseName(instance), err)
 	}
 	if len(list.Items) == 0 {
@@ -102,9 +106,9 @@ func Read(ctx context.Context, c client.Reader, namespace, instance string) (*Pu
 
 func decode(lease *coordinationv1.Lease) (*Published, error) {
 	p := &Published{Renewed: leases.Read(lease).Renewed}
-	err := leases.Unpack(lease.Annotations[SettingsKey], p)
+	err := leases.Unpack(lease.Annotations[LeaseKey], p)
 	if err == nil && p.Settings == nil {
-		err = errors.New("it holds none")
+		err = errors.New("it holds no settings")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: Lease %s: %w", ErrDamaged, lease.Name, err)
@@ -112,5 +116,5 @@ func decode(lease *coordinationv1.Lease) (*Published, error) {
 	return p, nil
 }
 
-// Stale reports whether no replica publishes any more, as after a rollback to a release that does not.
+// Stale reports whether no replica has published the settings for several heartbeats.
 func (p *Published) Stale(now time.Time) bool { return now.Sub(p.Renewed) > 3*heartbeat }

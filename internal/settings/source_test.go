@@ -18,8 +18,10 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
@@ -72,16 +74,27 @@ func (r *rig) write(path, content string) {
 	}
 }
 
+// load reads the files as `kvfleet run` does.
+func (r *rig) load() (*policy.Settings, error) {
+	loaded, bad, err := policy.LoadGoodFiles(r.sources)
+	if err != nil || bad.First() == nil {
+		return loaded, err
+	}
+	return ReplaceBadFiles(r.Context(), r.server.Client(), "system", "kvfleet", *loaded, bad)
+}
+
 // start replaces the Source, which keeps only what it would have published.
 func (r *rig) start() {
 	r.stop()
 	if r.Source != nil && r.Ready() == nil {
-		settings := r.state.Load().settings
-		r.publish(must(Published{Settings: settings, TenantPolicies: len(settings.Objects)}.encode()))
+		r.publish(must(Published{Settings: r.state.Load().settings}.encode()))
 	}
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(r.Context())
-	source := New(Options{Sources: r.sources, Loaded: must(policy.Load(r.sources)), Client: r.server.Client(), Instance: "kvfleet", LeaseNamespace: "system"})
+	source := New(Options{
+		Sources: r.sources, Loaded: must(r.load()), Client: r.server.Client(),
+		Instance: "kvfleet", LeaseNamespace: "system",
+	})
 	r.Source = source
 	go source.Run(ctx, func() {
 		r.changes.Add(1)
@@ -91,7 +104,7 @@ func (r *rig) start() {
 }
 
 func (r *rig) publish(encoded string) {
-	r.server.Put(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "kvfleet-settings", Annotations: map[string]string{SettingsKey: encoded}}})
+	r.server.Put(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "kvfleet-settings", Annotations: map[string]string{LeaseKey: encoded}}})
 }
 
 // put stores a generation of the one TenantPolicy, which is for blue.
@@ -117,7 +130,7 @@ func (r *rig) want(quota int, reasons ...Reason) *policy.Policy {
 	if p.Services.MaxLoadBalancers != quota || !slices.EqualFunc(problems, reasons, func(p Problem, reason Reason) bool { return p.Reason == reason }) {
 		r.Fatalf("got the quota %d and the problems %v, want %d and %v", p.Services.MaxLoadBalancers, problems, quota, reasons)
 	}
-	for _, reason := range []Reason{FileInvalid, RestartNeeded, TenantPolicyInvalid, PolicyInvalid, VMNamespaceInUse, ChangeDelayed} {
+	for _, reason := range allReasons {
 		var series dto.Metric
 		_ = metrics.ConfigProblems.WithLabelValues(string(reason)).Write(&series)
 		if got := series.GetGauge().GetValue(); (got > 0) != slices.Contains(reasons, reason) {
@@ -129,7 +142,7 @@ func (r *rig) want(quota int, reasons ...Reason) *policy.Policy {
 
 func (r *rig) wantCondition(reason, fragment string) {
 	r.Helper()
-	if got := r.state.Load().verdicts[0].condition; got.Reason != reason || !strings.Contains(got.Message, fragment) {
+	if got := r.state.Load().reviews[0].accepted; got.Reason != reason || !strings.Contains(got.Message, fragment) {
 		r.Fatalf("got the condition %+v, want %s with %q", got, reason, fragment)
 	}
 }
@@ -253,24 +266,18 @@ func TestARestoredObjectKeepsThePublishedSpecOfItsName(t *testing.T) {
 }
 
 func TestNoPolicyIsGivenBeforeTheObjectsAreRead(t *testing.T) {
-	listsSome := must(Published{Settings: &policy.Settings{}, TenantPolicies: 1}.encode())
 	for name, test := range map[string]struct {
-		code      int
-		published string
-		ready     bool
+		code  int
+		ready bool
 	}{
-		"no CRD":                            {http.StatusNotFound, listsSome, true},
-		"forbidden, with nothing published": {http.StatusForbidden, "", true},
-		"forbidden, with none published":    {http.StatusForbidden, must(Published{Settings: &policy.Settings{}}.encode()), true},
-		"forbidden, with some published":    {http.StatusForbidden, listsSome, false},
-		"forbidden, with a damaged Lease":   {http.StatusForbidden, "damaged", false},
-		"a failing server":                  {http.StatusInternalServerError, "", false},
+		"no CRD":           {http.StatusNotFound, true},
+		"forbidden":        {http.StatusForbidden, false},
+		"a failing server": {http.StatusInternalServerError, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, "defaults: "+quota(9), func(r *rig) {
-				if r.put(1, quota(1), ""); test.published != "" {
-					r.publish(test.published)
-				}
+				r.put(1, quota(1), "")
+				r.publish("damaged")
 				r.server.Inject(apitest.Status(test.code, 0).On("list", "tenantpolicies"))
 				r.start()
 				if _, err := r.Policy(blue); (err == nil) != test.ready {
@@ -286,6 +293,87 @@ func TestNoPolicyIsGivenBeforeTheObjectsAreRead(t *testing.T) {
 				r.want(1)
 			})
 		})
+	}
+}
+
+func TestAReplicaThatStartsDuringABadFileRunsOnThePublishedOne(t *testing.T) {
+	const discovery = "discovery: {secretName: admin, tenantName: found}\n"
+	inRig(t, discovery+"defaults: "+quota(1), func(r *rig) {
+		const goodCloud = "infraLabels: {a: good}"
+		r.sources.CloudConfig = r.sources.File + ".cloud"
+		r.write(r.sources.CloudConfig, goodCloud)
+		r.start()
+
+		r.write(r.sources.File, header+"defaults: {typo: 1}")
+		r.write(r.sources.CloudConfig, "typo: 1")
+		for range 2 { // the second replica starts on what the first published
+			r.start()
+			label := r.want(1, FileInvalid, FileInvalid).Services.Labels["a"]
+			if name, _ := r.DiscoveredTenant("team", "admin"); name != "found" || label != "good" {
+				r.Fatalf("discovered the tenant %q, with the label %q", name, label)
+			}
+		}
+
+		r.write(r.sources.File, header+discovery+"defaults: "+quota(2))
+		r.write(r.sources.CloudConfig, goodCloud)
+		r.want(2)
+	})
+}
+
+func TestNoReplicaStartsOnPublishedSettingsThatAreIncompleteOrInvalid(t *testing.T) {
+	invalid := &policy.Settings{}
+	invalid.File.Overrides = []v1alpha1.Override{{}}
+	for want, published := range map[string]string{
+		"no replica has published any": "",
+		"are damaged":                  "damaged",
+		"overrides did not fit":        must(Published{Settings: &policy.Settings{}, Missing: []Part{FileOverrides}}.encode()),
+		"is not valid either":          must(Published{Settings: invalid}.encode()),
+	} {
+		inRig(t, "defaults: {typo: 1}", func(r *rig) {
+			if published != "" {
+				r.publish(published)
+			}
+			if _, err := r.load(); err == nil || !strings.Contains(err.Error(), want) {
+				r.Errorf("got %v, want %q", err, want)
+			}
+		})
+	}
+}
+
+func TestAKeyBesideTheSpecMakesAnObjectInvalid(t *testing.T) {
+	inRig(t, "defaults: "+quota(9), func(r *rig) {
+		object := r.put(1, quota(1), "").DeepCopy()
+		object.Object["policy"] = "wrongly indented"
+		r.server.Put(object)
+		r.start()
+		r.want(9, TenantPolicyInvalid)
+		r.wantCondition(v1alpha1.ReasonInvalid, `unknown key "policy" beside spec`)
+	})
+}
+
+func TestMatchedFollowsTheTenantsAndIsWrittenOnlyOnAChange(t *testing.T) {
+	neighbour, stranger := tenant.ID{Namespace: "team", Name: "red"}, tenant.ID{Namespace: "other", Name: "blue"}
+	for _, spec := range []v1alpha1.Override{{Tenant: new("team/blue")}, {Namespace: new("te*")}} {
+		object := &tenantPolicy{Object: policy.Object{Name: "grant", Generation: 1, Spec: spec}}
+		for i, step := range []struct {
+			tenants sets.Set[tenant.ID]
+			want    metav1.ConditionStatus
+			written bool
+		}{
+			{sets.New(stranger), metav1.ConditionFalse, true},
+			{sets.New(stranger, blue), metav1.ConditionTrue, true},
+			{sets.New(blue, neighbour), metav1.ConditionTrue, false},
+			{nil, metav1.ConditionTrue, false},
+			{sets.New[tenant.ID](), metav1.ConditionFalse, true},
+		} {
+			status, written := reviewEach([]*tenantPolicy{object}, nil)[0].wantedStatus(step.tenants)
+			matched := meta.IsStatusConditionPresentAndEqual(status.Conditions, v1alpha1.ConditionMatched, step.want)
+			accepted := meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionAccepted)
+			if !matched || !accepted || written != step.written {
+				t.Errorf("step %d: got %+v, written: %v", i, status.Conditions, written)
+			}
+			object.status = status
+		}
 	}
 }
 
@@ -322,7 +410,7 @@ func TestPublishedSettingsSayWhatDidNotFit(t *testing.T) {
 		if len(encoded) > leases.MaxPacked {
 			t.Fatalf("%d bytes do not fit", len(encoded))
 		}
-		return must(decode(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{SettingsKey: encoded}}}))
+		return must(decode(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{LeaseKey: encoded}}}))
 	}
 	if p := roundTrip(); p.Missing != nil || p.Settings.Kubeconfig != "" {
 		t.Errorf("got %v missing, and the kubeconfig %q", p.Missing, p.Settings.Kubeconfig)
