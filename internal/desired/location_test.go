@@ -18,13 +18,18 @@ import (
 )
 
 // The specs of VMIs with one network.
-const (
-	masquerade  = "{networks: [{name: default, pod: {}}], domain: {devices: {interfaces: [{name: default, masquerade: {}}]}}}"
-	ownInnerNet = "{networks: [{name: default, pod: {vmNetworkCIDR: 10.7.0.0/24}}], domain: {devices: {interfaces: [{name: default, masquerade: {}}]}}}"
-	passt       = "{networks: [{name: default, pod: {}}], domain: {devices: {interfaces: [{name: default, binding: {name: passt}}]}}}"
-	bridge      = "{networks: [{name: default, pod: {}}], domain: {devices: {interfaces: [{name: default, bridge: {}}]}}}"
-	multus      = "{networks: [{name: default, multus: {networkName: lan}}], domain: {devices: {interfaces: [{name: default, bridge: {}}]}}}"
+var (
+	masquerade  = vmiSpec("pod: {}", "masquerade: {}")
+	ownInnerNet = vmiSpec("pod: {vmNetworkCIDR: 10.7.0.0/24}", "masquerade: {}")
+	passt       = vmiSpec("pod: {}", "binding: {name: passt}")
+	bridge      = vmiSpec("pod: {}", "bridge: {}")
+	multus      = vmiSpec("multus: {networkName: lan}", "bridge: {}")
 )
+
+func vmiSpec(network, binding string) string {
+	const format = "{networks: [{name: default, %s}], domain: {devices: {interfaces: [{name: default, %s}]}}}"
+	return fmt.Sprintf(format, network, binding)
+}
 
 // report gives a running VM of the tenant this spec and status, as if kvfleet had just started.
 func (w *world) report(name, spec, status string) {
@@ -33,12 +38,14 @@ func (w *world) report(name, spec, status string) {
 		panic(err)
 	}
 	labels := map[string]string{names.ClusterLabel: "blue"}
-	w.vmis[name] = model.NewVMI(&metav1.ObjectMeta{Namespace: "infra", Name: name, UID: types.UID("uid-" + name), Labels: labels}, &body)
+	meta := &metav1.ObjectMeta{Namespace: "infra", Name: name, UID: types.UID("uid-" + name), Labels: labels}
+	w.vmis[name] = model.NewVMI(meta, &body)
 }
 
 // status is that of a VMI with these addresses, and these fields in its migrationState.
 func status(host, addresses, migration string) string {
-	return fmt.Sprintf("{nodeName: %q, interfaces: [{name: default, ipAddresses: [%s]}], migrationState: {%s}}", host, addresses, migration)
+	const format = "{nodeName: %q, interfaces: [{name: default, ipAddresses: [%s]}], migrationState: {%s}}"
+	return fmt.Sprintf(format, host, addresses, migration)
 }
 
 // reasons lists why VMs are left out or are no ordinary endpoints.
@@ -50,7 +57,7 @@ func (w *world) reasons() (found []names.Reason) {
 	return found
 }
 
-// Each row starts with the VM a written at 10.0.0.1 on host-1, in the Pod source. The Pod target is on host-2.
+// Each case starts with the VM a written at 10.0.0.1 on host-1, in the Pod source. The Pod target is on host-2.
 func TestWhereAVMIs(t *testing.T) {
 	const (
 		source, target, moved = "a 10.0.0.1 host-1", "a 10.0.0.2 host-2", "a 10.0.0.1 host-2"
@@ -70,57 +77,85 @@ func TestWhereAVMIs(t *testing.T) {
 		{name: "memory is being copied", spec: masquerade, status: status("host-1", "10.0.0.1", begun), want: source},
 		{name: "the guest has resumed", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), want: target},
 		{name: "also behind passt", spec: passt, status: status("host-1", "10.0.0.1", resumed), want: target},
-		{name: "the host has followed and the address not", spec: masquerade, status: status("host-2", "10.0.0.1", done), want: target},
-		{name: "with a bridge the address stays", spec: bridge, status: status("host-1", "10.0.0.1", resumed), want: moved},
-		{name: "and with Multus, even while it blinks", spec: multus, status: status("host-1", "", resumed), want: moved},
-		{name: "it failed after the guest resumed", spec: masquerade, status: status("host-1", "10.0.0.1", resumed+", failed: true"), want: source},
-		{name: "it was aborted", spec: masquerade, status: status("host-1", "10.0.0.1", begun+", endTimestamp: now, abortStatus: Succeeded"), want: source},
-		{name: "an abort came too late", spec: masquerade, status: status("host-1", "10.0.0.1", resumed+", abortStatus: Failed"), want: target},
-		{name: "the status has moved on", spec: masquerade, status: status("host-3", "10.0.0.3", done), want: "a 10.0.0.3 host-3"},
+		{name: "the host has followed and the address not", spec: masquerade,
+			status: status("host-2", "10.0.0.1", done), want: target},
+		{name: "with a bridge the address stays", spec: bridge, status: status("host-1", "10.0.0.1", resumed),
+			want: moved},
+		{name: "and with Multus, even while the status shows none", spec: multus, status: status("host-1", "", resumed),
+			want: moved},
+		{name: "it failed after the guest resumed", spec: masquerade,
+			status: status("host-1", "10.0.0.1", resumed+", failed: true"), want: source},
+		{name: "it was aborted", spec: masquerade,
+			status: status("host-1", "10.0.0.1", begun+", endTimestamp: now, abortStatus: Succeeded"), want: source},
+		{name: "an abort came too late", spec: masquerade,
+			status: status("host-1", "10.0.0.1", resumed+", abortStatus: Failed"), want: target},
+		{name: "the status has moved on", spec: masquerade, status: status("host-3", "10.0.0.3", done),
+			want: "a 10.0.0.3 host-3"},
 		{name: "the next one begins before the address has followed", spec: masquerade, want: target,
 			status: status("host-2", "10.0.0.1", "sourceNode: host-2, targetNode: host-1, targetPod: back")},
-		{name: "of two launchers on a host the target Pod counts", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), want: target,
+		{name: "of two launchers on a host the target Pod counts", spec: masquerade,
+			status: status("host-1", "10.0.0.1", resumed), want: target,
 			change: func(w *world) { w.launch("a", "retry", "host-2", "10.0.0.9").Created = 1 }},
-		{name: "and with none named, the one in the status", spec: masquerade, status: status("host-2", "10.0.0.2", ""), want: target,
+		{name: "and with none named, the one in the status", spec: masquerade, status: status("host-2", "10.0.0.2", ""),
+			want:   target,
 			change: func(w *world) { w.launch("a", "retry", "host-2", "10.0.0.9").Created = 1 }},
 		{name: "the pause that ends a slow migration is over on the target", spec: masquerade, want: target,
-			status: `{conditions: [{type: Paused, status: "True", reason: PausedByMigrationMonitor}], ` + status("host-1", "10.0.0.1", resumed)[1:]},
+			status: `{conditions: [{type: Paused, status: "True", reason: PausedByMigrationMonitor}], ` +
+				status("host-1", "10.0.0.1", resumed)[1:]},
 		{name: "a user's pause is not", spec: masquerade, want: target + " held", why: names.VMPaused,
-			status: `{conditions: [{type: Paused, status: "True", reason: PausedByUser}], ` + status("host-1", "10.0.0.1", resumed)[1:]},
+			status: `{conditions: [{type: Paused, status: "True", reason: PausedByUser}], ` +
+				status("host-1", "10.0.0.1", resumed)[1:]},
 
-		{name: "the target Pod is missing", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), change: noTarget, want: source, why: names.VMLauncherMissing},
-		{name: "also with a bridge", spec: bridge, status: status("host-1", "10.0.0.1", resumed), change: noTarget, want: source, why: names.VMLauncherMissing},
-		{name: "the target Pod is another VMI's", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), want: source, why: names.VMLauncherMissing,
+		{name: "the target Pod is missing", spec: masquerade, status: status("host-1", "10.0.0.1", resumed),
+			change: noTarget, want: source, why: names.VMLauncherMissing},
+		{name: "also with a bridge", spec: bridge, status: status("host-1", "10.0.0.1", resumed), change: noTarget,
+			want: source, why: names.VMLauncherMissing},
+		{name: "the target Pod is another VMI's", spec: masquerade, status: status("host-1", "10.0.0.1", resumed),
+			want: source, why: names.VMLauncherMissing,
 			change: func(w *world) { w.launchers["target"].VMI = "uid-x" }},
-		{name: "an earlier attempt's Pod is no stand-in", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), want: source, why: names.VMLauncherMissing,
+		{name: "an earlier attempt's Pod is no stand-in", spec: masquerade,
+			status: status("host-1", "10.0.0.1", resumed), want: source, why: names.VMLauncherMissing,
 			change: func(w *world) { noTarget(w); w.launch("a", "retry", "host-2", "10.0.0.9") }},
-		{name: "the target Pod is on a third host", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), want: source, why: names.VMStatusInvalid,
+		{name: "the target Pod is on a third host", spec: masquerade, status: status("host-1", "10.0.0.1", resumed),
+			want: source, why: names.VMStatusInvalid,
 			change: func(w *world) { w.launchers["target"].Host = "host-3" }},
 		{name: "the guest has resumed on no host", spec: masquerade, want: source, why: names.VMStatusInvalid,
 			status: status("host-1", "10.0.0.1", "sourceNode: host-1, targetNodeDomainReadyTimestamp: now")},
-		{name: "it runs on no host", spec: bridge, status: status("", "10.0.0.9", ""), want: source, why: names.VMStatusInvalid},
-		{name: "an address cannot be parsed", spec: multus, status: status("host-1", "10.0.0.300", ""), want: source, why: names.VMStatusInvalid},
-		{name: "with no last endpoint there is none", spec: masquerade, status: status("host-1", "10.0.0.1", resumed), why: names.VMLauncherMissing,
+		{name: "it runs on no host", spec: bridge, status: status("", "10.0.0.9", ""),
+			want: source, why: names.VMStatusInvalid},
+		{name: "an address cannot be parsed", spec: multus, status: status("host-1", "10.0.0.300", ""),
+			want: source, why: names.VMStatusInvalid},
+		{name: "with no last endpoint there is none", spec: masquerade,
+			status: status("host-1", "10.0.0.1", resumed), why: names.VMLauncherMissing,
 			change: func(w *world) { noTarget(w); w.Written = nil }},
 
-		{name: "with no launcher the old address does not move", spec: masquerade, status: status("host-2", "10.0.0.1", done), change: noLaunchers,
+		{name: "with no launcher the old address does not move", spec: masquerade,
+			status: status("host-2", "10.0.0.1", done), change: noLaunchers,
 			want: source, why: names.VMLauncherMissing},
-		{name: "and the new one serves", spec: masquerade, status: status("host-2", "10.0.0.2", done), change: noLaunchers, want: target},
-		{name: "but never the inner one", spec: masquerade, status: status("host-1", "10.0.2.2", ""), change: noLaunchers, want: source},
-		{name: "whatever its range", spec: ownInnerNet, status: status("host-1", "10.7.0.2", ""), change: noLaunchers, want: source},
-		{name: "a launcher may have an address in that range", spec: masquerade, status: status("host-1", "10.0.2.9", ""), want: "a 10.0.2.9 host-1",
+		{name: "and the new one serves", spec: masquerade,
+			status: status("host-2", "10.0.0.2", done), change: noLaunchers, want: target},
+		{name: "but never the inner one", spec: masquerade,
+			status: status("host-1", "10.0.2.2", ""), change: noLaunchers, want: source},
+		{name: "whatever its range", spec: ownInnerNet, status: status("host-1", "10.7.0.2", ""), change: noLaunchers,
+			want: source},
+		{name: "a launcher may have an address in that range", spec: masquerade,
+			status: status("host-1", "10.0.2.9", ""), want: "a 10.0.2.9 host-1",
 			change: func(w *world) { w.launch("a", "source", "host-1", "10.0.2.9") }},
-		{name: "behind masquerade a guest chooses nothing", spec: masquerade, status: status("host-1", "192.0.2.1", ""), want: source},
+		{name: "behind masquerade a guest chooses nothing", spec: masquerade, status: status("host-1", "192.0.2.1", ""),
+			want: source},
 
 		{name: "on a user-defined network the Pod's status has another address", spec: passt, want: "a 10.8.0.1 host-1",
-			status: "{nodeName: host-1, interfaces: [{name: default, podInterfaceName: ovn-udn1, ipAddress: 10.8.0.1}]}",
+			status: "{nodeName: host-1, interfaces: [{name: default, podInterfaceName: ovn-udn1, " +
+				"ipAddress: 10.8.0.1}]}",
 			change: func(w *world) {
 				w.launchers["source"].Attachments = []model.Attachment{{IP: netip.MustParseAddr("10.8.0.1")}}
 			}},
-		{name: "of several the launcher's is first", spec: bridge, status: status("host-2", "10.0.0.200, 10.0.0.1, 10.0.0.2", ""), want: target},
+		{name: "of several the launcher's is first", spec: bridge,
+			status: status("host-2", "10.0.0.200, 10.0.0.1, 10.0.0.2", ""), want: target},
 		{name: "then the one in use", spec: multus, status: status("host-1", "10.0.0.200, 10.0.0.1", ""), want: source,
 			change: func(w *world) { noLaunchers(w); w.nodes["a"].Addresses = addresses("10.0.0.200") }},
-		{name: "a Node's address that the VM does not report is none", spec: multus, status: status("host-1", "", ""), why: names.VMHasNoAddress,
+		{name: "a Node's address that the VM does not report is none", spec: multus,
+			status: status("host-1", "", ""), why: names.VMHasNoAddress,
 			change: func(w *world) {
 				w.Written, w.nodes["a"].Addresses, w.nodes["a"].ProvidedIPs = nil, addresses("10.0.0.1"), "10.0.0.1"
 			}},
@@ -188,7 +223,8 @@ func TestEveryMigrationIsFollowedInOneWrite(t *testing.T) {
 			before, writes := w.routes(), w.settle()
 			want := []string{"a " + guest.ip + " " + guest.host}
 			if !slices.Equal(w.routes(), want) || len(writes) > 1 || slices.Equal(before, want) && len(writes) > 0 {
-				t.Fatalf("seed %d, status on %v with %q: wrote %v, got %v, want %v", seed, shown, state, writes, w.routes(), want)
+				t.Fatalf("seed %d, status on %v with %q: wrote %v, got %v, want %v",
+					seed, shown, state, writes, w.routes(), want)
 			}
 		}
 		for n := 1; n <= 6; n++ {
@@ -201,7 +237,8 @@ func TestEveryMigrationIsFollowedInOneWrite(t *testing.T) {
 				to.ip = from.ip
 			}
 			step()
-			state = fmt.Sprintf("sourceNode: %s, sourcePod: %s, targetNode: %s, targetPod: %s", from.host, from.pod, to.host, to.pod)
+			state = fmt.Sprintf("sourceNode: %s, sourcePod: %s, targetNode: %s, targetPod: %s",
+				from.host, from.pod, to.host, to.pod)
 			step()
 			left := to
 			if random.IntN(3) == 0 {

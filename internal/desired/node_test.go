@@ -117,20 +117,22 @@ func TestNodeAddresses(t *testing.T) {
 	v4Only, dual := []string{"10.0.0.1"}, []string{"10.0.0.1", "fd00::1"}
 	migrate := func(w *world, _ *model.Node) { w.run("a", "host-2", "10.0.0.2") }
 	runNodeCases(t, []nodeCase{
-		{name: "the kubelet's address is honoured", want: wantAddresses("10.0.0.7"), change: func(w *world, n *model.Node) {
-			n.ProvidedIPs = "10.0.0.7"
-			w.run("a", "host-1", "10.0.0.1", "10.0.0.7")
-		}},
+		{name: "the kubelet's address is honoured", want: wantAddresses("10.0.0.7"),
+			change: func(w *world, n *model.Node) {
+				n.ProvidedIPs = "10.0.0.7"
+				w.run("a", "host-1", "10.0.0.1", "10.0.0.7")
+			}},
 		{name: "behind masquerade the inner address stands for the launcher's", change: func(w *world, n *model.Node) {
 			n.Taints, n.ProvidedIPs, n.Addresses = uninitializedTaint, "10.0.2.2", addresses("10.0.2.2")
 			w.report("a", masquerade, "{nodeName: host-1, interfaces: [{name: default, ipAddress: 10.0.2.2}]}")
 			w.launch("a", "pod", "host-1", "10.0.0.1")
 		}, want: func(n *model.Node) { n.Taints, n.Addresses = nil, addresses("10.0.0.1") }},
-		{name: "and so does an earlier launcher's", want: wantAddresses("10.0.0.2"), change: func(w *world, n *model.Node) {
-			n.ProvidedIPs = "10.0.0.1"
-			w.report("a", masquerade, "{nodeName: host-2}")
-			w.launch("a", "pod", "host-2", "10.0.0.2")
-		}},
+		{name: "and so does an earlier launcher's", want: wantAddresses("10.0.0.2"),
+			change: func(w *world, n *model.Node) {
+				n.ProvidedIPs = "10.0.0.1"
+				w.report("a", masquerade, "{nodeName: host-2}")
+				w.launch("a", "pod", "host-2", "10.0.0.2")
+			}},
 		{name: "the kubelet may name another declared network", change: func(w *world, n *model.Node) {
 			n.ProvidedIPs = "10.9.0.1"
 			data := model.Network{Name: "data", Addresses: []model.Address{{IP: netip.MustParseAddr("10.9.0.1")}}}

@@ -110,7 +110,8 @@ func TestAddressProof(t *testing.T) {
 			facts: facts{ownLauncher(disputed), rival(bridge), rivalLauncher(disputed)}},
 
 		{name: "a rival came first", spec: multus, facts: facts{rival(multus)}, endpoint: conflict, node: conflict},
-		{name: "a rival on another network came first", spec: multus, facts: facts{rival(otherVLAN)}, endpoint: conflict},
+		{name: "a rival on another network came first", spec: multus,
+			facts: facts{rival(otherVLAN)}, endpoint: conflict},
 		{name: "a rival came later", spec: multus, facts: facts{rival(multus), rivalCameLater}},
 		{name: "a slice shows that the rival came first", spec: multus, endpoint: conflict, node: conflict,
 			facts: facts{rival(multus), rivalCameLater, published("x")}},
@@ -120,7 +121,8 @@ func TestAddressProof(t *testing.T) {
 			facts: facts{rival(bridge), rivalLauncher("10.244.0.2")}},
 		{name: "the tenant's own VM is no rival", spec: multus, facts: facts{rival(multus), rivalIsOwn}},
 
-		{name: "a published static address stays", spec: bridge, inSlice: true, facts: facts{elsewhere}, node: notAllowed},
+		{name: "a published static address stays", spec: bridge, inSlice: true,
+			facts: facts{elsewhere}, node: notAllowed},
 		{name: "and serves the VM's other twins", spec: bridge, facts: facts{elsewhere, published("a")}},
 		{name: "a published address stays in an infra range", spec: multus, inSlice: true, facts: facts{infraRange}},
 		{name: "and beside a rival", spec: multus, facts: facts{rival(otherVLAN), published("a", "x")}},

@@ -62,7 +62,9 @@ var (
 		}
 		return terms
 	})
-	hostsOnOVN = store.NewIndex(func(host *model.Host) []string { return termIf(anyValue, host.DataPlane == model.OVN) })
+	hostsOnOVN = store.NewIndex(func(host *model.Host) []string {
+		return termIf(anyValue, host.DataPlane == model.OVN)
+	})
 
 	twinsByIP = store.NewIndex(func(twin *TwinAddresses) []string { return addressTerms(twin.all()) })
 )

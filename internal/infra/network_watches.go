@@ -1,12 +1,14 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -110,4 +112,21 @@ func (d disputes) notifyWithin(ranges []netip.Prefix) {
 			}
 		}
 	}
+}
+
+// SubscribeToDataPlane calls notify when DataPlaneIn may have changed for a namespace. An empty namespace stands
+// for all.
+func (c *Cache) SubscribeToDataPlane(ctx context.Context, notify func(namespace string)) {
+	c.Launchers.Subscribe(ctx, func(before, after *model.Launcher) {
+		onOVN := func(l *model.Launcher) bool { return l != nil && l.DataPlane != model.OtherDataPlane }
+		if onOVN(before) || onOVN(after) {
+			notify(cmp.Or(after, before).Key.Namespace)
+		}
+	})
+	c.Hosts.Subscribe(ctx, func(before, after *model.Host) {
+		onOVN := func(host *model.Host) bool { return host != nil && host.DataPlane != model.OtherDataPlane }
+		if onOVN(before) != onOVN(after) {
+			notify(metav1.NamespaceAll)
+		}
+	})
 }

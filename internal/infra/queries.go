@@ -18,11 +18,16 @@ var (
 	twinsByNamespace = twinIndex(func(o names.Origin) string { return o.InfraID.Namespace })
 	twinsByTenant    = twinIndex(func(o names.Origin) string { return o.InfraID.String() })
 
-	slicesByTwin = store.NewIndex(func(s *discoveryv1.EndpointSlice) []string { return []string{s.Namespace + "/" + TwinOf(s)} })
-	slicesByVM   = store.NewIndex(func(s *discoveryv1.EndpointSlice) (terms []string) {
-		for _, e := range s.Endpoints {
-			if e.TargetRef != nil && s.Labels[discoveryv1.LabelManagedBy] == names.SliceManager {
-				terms = append(terms, s.Namespace+"/"+e.TargetRef.Name)
+	slicesByTwin = store.NewIndex(func(slice *discoveryv1.EndpointSlice) []string {
+		return []string{slice.Namespace + "/" + TwinOf(slice)}
+	})
+	slicesByVM = store.NewIndex(func(slice *discoveryv1.EndpointSlice) (terms []string) {
+		if slice.Labels[discoveryv1.LabelManagedBy] != names.SliceManager {
+			return nil
+		}
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.TargetRef != nil {
+				terms = append(terms, slice.Namespace+"/"+endpoint.TargetRef.Name)
 			}
 		}
 		return terms
@@ -63,7 +68,7 @@ func (c *Cache) Twins(infraID tenant.ID) []*corev1.Service {
 	return c.Services.Find(twinsByTenant, infraID.String())
 }
 
-// AnyTwinOf reports whether one of what Twins would return matches.
+// AnyTwinOf reports whether any of the tenant's Twins matches.
 func (c *Cache) AnyTwinOf(infraID tenant.ID, match func(*corev1.Service) bool) bool {
 	return c.Services.Any(twinsByTenant, infraID.String(), match)
 }
@@ -73,7 +78,7 @@ func (c *Cache) TwinsIn(namespace string) []*corev1.Service {
 	return c.Services.Find(twinsByNamespace, namespace)
 }
 
-// TwinsOf returns the twins of the tenant Services that have had this name.
+// TwinsOf returns the twins that are labelled for a tenant Service of this name, whatever its UID.
 func (c *Cache) TwinsOf(infraID tenant.ID, service store.Key) []*corev1.Service {
 	return slices.DeleteFunc(c.HeldWith(infraID, model.NameClaim(service)), func(twin *corev1.Service) bool {
 		origin, isTwin := names.OriginOf(twin)
@@ -81,17 +86,20 @@ func (c *Cache) TwinsOf(infraID tenant.ID, service store.Key) []*corev1.Service 
 	})
 }
 
-// SelectorPeers returns the twins whose selectors must stay equal to this one's, if it has one.
+// SelectorPeers returns the Local twins that share an address with this one, if it is Local and has a selector.
+// MetalLB lets them share it only while their selectors are equal.
 func (c *Cache) SelectorPeers(twin *corev1.Service) []*corev1.Service {
 	if len(twin.Spec.Selector) == 0 || twin.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
-		return nil // nearly every twin, which is spared the search
+		return nil // true of nearly every twin, so the search below is rare
 	}
 	origin, _ := names.OriginOf(twin)
 	var sharers []*corev1.Service
 	for _, ip := range model.HeldIPs(twin) {
 		sharers = append(sharers, c.HeldWith(origin.InfraID, model.AddressClaim(ip))...)
 	}
-	return slices.DeleteFunc(sharers, func(other *corev1.Service) bool { return names.IsParked(other) || !model.ShareLocally(twin, other) })
+	return slices.DeleteFunc(sharers, func(other *corev1.Service) bool {
+		return names.IsParked(other) || !model.ShareLocally(twin, other)
+	})
 }
 
 // SlicesOf returns a twin's slices, of every manager, sorted by name.
@@ -121,7 +129,7 @@ func (c *Cache) AnyMachineIn(namespace string, match func(labels map[string]stri
 // VMIsOn returns the VMIs on an infra node.
 func (c *Cache) VMIsOn(host string) []*model.VMI { return c.VMIs.Find(vmisByHost, host) }
 
-// VMIsOf returns the VMI that runs in a launcher Pod, if it is known.
+// VMIsOf returns the one VMI that owns a launcher Pod, or none if that VMI is not known.
 func (c *Cache) VMIsOf(launcher *model.Launcher) []*model.VMI {
 	return c.VMIs.Find(vmisByUID, string(launcher.VMI))
 }
@@ -136,7 +144,9 @@ func (c *Cache) VMIsByFirmware(uuid string) []*model.VMI { return c.VMIs.Find(vm
 
 // LaunchersOf returns the VMI's launcher Pods that have an address and have not ended.
 func (c *Cache) LaunchersOf(vmi *model.VMI) []*model.Launcher {
-	return slices.DeleteFunc(c.Launchers.Find(launchersByVMI, string(vmi.UID)), func(l *model.Launcher) bool { return l.Key.Namespace != vmi.Key.Namespace })
+	// Anyone can label a Pod with this UID, so only the Pods in the VMI's own namespace count.
+	inOtherNamespace := func(launcher *model.Launcher) bool { return launcher.Key.Namespace != vmi.Key.Namespace }
+	return slices.DeleteFunc(c.Launchers.Find(launchersByVMI, string(vmi.UID)), inOtherNamespace)
 }
 
 // LauncherHas reports whether a launcher Pod of the VMI has ip.
@@ -152,12 +162,13 @@ func (c *Cache) HostLabels(name string) (labels map[string]string, known bool) {
 	return nil, false
 }
 
-// AllocationEvent returns the allocator's latest complaint about the twin, or "".
+// AllocationEvent returns the message of the allocator's latest failure Event on the twin, or "".
 func (c *Cache) AllocationEvent(twin *corev1.Service) string {
 	var latest AllocationFailure
 	for _, failure := range c.AllocationFailures.Find(failuresByTwin, twin.Namespace+"/"+twin.Name) {
-		current := failure.TwinUID == "" || failure.TwinUID == twin.UID
-		if current && cmp.Or(failure.Time.Compare(latest.Time), cmp.Compare(failure.Message, latest.Message)) > 0 {
+		sameTwin := failure.TwinUID == "" || failure.TwinUID == twin.UID
+		newer := cmp.Or(failure.Time.Compare(latest.Time), cmp.Compare(failure.Message, latest.Message)) > 0
+		if sameTwin && newer {
 			latest = *failure
 		}
 	}

@@ -101,7 +101,8 @@ func (l *Launcher) Has(ip netip.Addr) bool {
 	if l == nil {
 		return false
 	}
-	return slices.Contains(l.IPs, ip) || slices.ContainsFunc(l.Attachments, func(a Attachment) bool { return a.IP == ip })
+	attached := slices.ContainsFunc(l.Attachments, func(a Attachment) bool { return a.IP == ip })
+	return attached || slices.Contains(l.IPs, ip)
 }
 
 // HasOn reports whether the Pod has ip on this network.

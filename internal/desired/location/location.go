@@ -82,7 +82,7 @@ func (s *search) run() (Location, desired.Cause) {
 		s.last = Location{}
 	}
 	if s.vmi.Host == "" {
-		return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s says that it runs, but not on which host"))
+		return s.keepLast(s.invalidStatus("says that it runs, but not on which host"))
 	}
 	s.current = s.currentLauncher()
 	needsTargetPod := s.network.BehindPod || s.vmi.Launcher != ""
@@ -92,7 +92,7 @@ func (s *search) run() (Location, desired.Cause) {
 	case s.current == nil:
 		return s.fromStatus()
 	case s.current.Host != s.vmi.Host:
-		return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s names a launcher Pod that is not on its host"))
+		return s.keepLast(s.invalidStatus("names a launcher Pod that is not on its host"))
 	case s.network.BehindPod:
 		return s.fromLauncher()
 	default:
@@ -145,7 +145,7 @@ func (s *search) fromStatus() (Location, desired.Cause) {
 	candidates := s.network.AddressesOf(s.family)
 	if len(candidates) == 0 {
 		if s.network.Garbled {
-			return s.keepLast(s.cause(names.VMStatusInvalid, "the status of VM %s has an address that cannot be parsed"))
+			return s.keepLast(s.invalidStatus("has an address that cannot be parsed"))
 		}
 		if !s.last.Exists() {
 			return Location{}, s.noAddress()
@@ -214,6 +214,10 @@ func (s *search) keepLast(cause desired.Cause) (Location, desired.Cause) {
 // cause puts the name of the VM into format.
 func (s *search) cause(reason names.Reason, format string) desired.Cause {
 	return desired.Causef(reason, format, s.vmi.Key.Name)
+}
+
+func (s *search) invalidStatus(fault string) desired.Cause {
+	return desired.Causef(names.VMStatusInvalid, "the status of VM %s %s", s.vmi.Key.Name, fault)
 }
 
 func (s *search) noAddress() desired.Cause {
