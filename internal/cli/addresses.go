@@ -17,7 +17,6 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/addressbook"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -34,7 +33,8 @@ func newAddresses(shared *sharedFlags) *cobra.Command {
 		Use:   "addresses [TENANT]",
 		Short: "List who holds which address, served, parked or reserved, and until when",
 		Long: "List who holds which address, served, parked or reserved, and until when, from the infra cluster\n" +
-			"alone. Exits with 2 if a parked address has a damaged time, or a reservation has no address.",
+			"alone. Exits with 2 if two tenants have one address, a parked address has a damaged time, or a\n" +
+			"reservation lacks its address.",
 		Example: "  kvfleet addresses\n  kvfleet addresses team-a/shop -o json",
 		Args:    wantArgs(0, 1),
 	})
@@ -61,16 +61,18 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
 		Use:   "reserve" + targetArgs,
 		Short: "Keep an address for a name, until it is released by hand",
-		Long: "Keep a parked ADDRESS for the Service that had it, or keep one for a name whose Service need not\n" +
-			"exist yet. Exits with 2 if the allocator has given a new reservation no address within half of\n" +
-			"--timeout; the reservation stays.",
-		Example: "  kvfleet addresses reserve team-a/shop default/web --address 192.0.2.10\n  kvfleet addresses reserve 192.0.2.11",
-		Args:    wantArgs(1, 2),
+		Long: "Keep a served or parked address for its Service, or keep a new one for a name whose Service need\n" +
+			"not exist yet. A served Service is not disturbed. Exits with 2 if the allocator has given a new\n" +
+			"reservation no address within half of --timeout; the reservation stays.",
+		Example: "  kvfleet addresses reserve team-a/shop default/web --address 192.0.2.10\n" +
+			"  kvfleet addresses reserve 192.0.2.11",
+		Args: wantArgs(1, 2),
 	})
 	var r twinplan.Reservation
 	flags := cmd.Flags()
 	address := flags.String("address", "", "the `IP` to ask the allocator for, or a parked one of the tenant")
-	families := flags.StringSlice("ip-family", nil, "IPv4, IPv6, or both in the Service's order (default: the infra cluster's first)")
+	families := flags.StringSlice("ip-family", nil,
+		"IPv4, IPv6, or both in the Service's order (default: the infra cluster's first)")
 	flags.StringVar(&r.Pool, "pool", "", "the MetalLB pool that the Service will ask for (default: the policy's)")
 	flags.StringVar(&r.Class, "class", "", "the loadBalancerClass that the Service will have")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -80,12 +82,14 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 		if err := readPlacement(&r, *address, *families); err != nil {
 			return err
 		}
-		return cmd.withTarget(args, "Reserved", func(ctx context.Context, c *fleetclient.Client, target addressbook.Target) (addressbook.Outcome, error) {
-			if r.Name = target.Service; target.Address != "" {
-				return addressbook.ReserveParked(ctx, c, target)
+		reserve := func(ctx context.Context, c *fleetclient.Client, t addressbook.Target) (addressbook.Outcome, error) {
+			if t.Address != "" {
+				return addressbook.ReserveHeld(ctx, c, t)
 			}
-			return addressbook.Reserve(ctx, c, target.Tenant, r, cmd.timeout/2)
-		})
+			r.Name = t.Service
+			return addressbook.Reserve(ctx, c, t.Tenant, r, cmd.timeout/2)
+		}
+		return cmd.withTarget(args, "Reserved", reserve)
 	}
 	return cmd.Command
 }
@@ -93,7 +97,8 @@ func newReserve(shared *sharedFlags) *cobra.Command {
 func readPlacement(r *twinplan.Reservation, address string, families []string) (err error) {
 	for _, name := range families {
 		family := corev1.IPFamily(name)
-		if family != corev1.IPv4Protocol && family != corev1.IPv6Protocol || slices.Contains(r.Families, family) {
+		unknown := family != corev1.IPv4Protocol && family != corev1.IPv6Protocol
+		if unknown || slices.Contains(r.Families, family) {
 			return fmt.Errorf("--ip-family %q: want IPv4, IPv6, or each once", strings.Join(families, ","))
 		}
 		r.Families = append(r.Families, family)
@@ -104,10 +109,12 @@ func readPlacement(r *twinplan.Reservation, address string, families []string) (
 	if address == "" {
 		return nil
 	}
-	if r.Address, err = netip.ParseAddr(address); err != nil || r.Address.Zone() != "" || !r.Address.IsGlobalUnicast() {
+	r.Address, err = netip.ParseAddr(address)
+	if err != nil || r.Address.Zone() != "" || !r.Address.IsGlobalUnicast() {
 		return fmt.Errorf("--address: %q is not an IP that a load balancer can have", address)
 	}
-	if r.Address = r.Address.Unmap(); len(families) > 0 {
+	r.Address = r.Address.Unmap()
+	if len(families) > 0 {
 		return errors.New("--address decides the IP family, so leave out --ip-family")
 	}
 	return nil
@@ -142,7 +149,8 @@ func (cmd *clientCommand) withTarget(args []string, heading string, act addressA
 		}
 		return cmd.show(done, anyProblem(done.Addresses), func(p printer) {
 			for _, e := range done.Addresses {
-				p.linef(good, "%s %s: %s of the tenant %s", heading, addressesOf(e), cmp.Or(e.ReservedFor, e.Service), e.Tenant)
+				service := cmp.Or(e.ReservedFor, e.Service)
+				p.linef(good, "%s %s: %s of the tenant %s", heading, addressesOf(e), service, e.Tenant)
 			}
 			p.addressProblems(done.Addresses)
 			p.list("Warnings", warning, done.Warnings)
@@ -152,14 +160,17 @@ func (cmd *clientCommand) withTarget(args []string, heading string, act addressA
 
 func (cmd *clientCommand) target(c *fleetclient.Client, args []string) (target addressbook.Target, err error) {
 	if len(args) == 1 {
-		if _, err := netip.ParseAddr(args[0]); err != nil && len(validation.IsDNS1123Subdomain(args[0])) > 0 {
-			return target, fmt.Errorf("%q is not an address: want an IP, a host name, or a TENANT and a NAMESPACE/NAME", args[0])
+		_, notAnIP := netip.ParseAddr(args[0])
+		if notAnIP != nil && len(validation.IsDNS1123Subdomain(args[0])) > 0 {
+			return target, fmt.Errorf(
+				"%q is not an address: want an IP, a host name, or a TENANT and a NAMESPACE/NAME", args[0])
 		}
 		return addressbook.Target{Address: args[0], Tenant: tenant.ID{Namespace: cmd.namespace}}, nil
 	}
 	namespace, name, _ := strings.Cut(args[1], "/")
 	if len(validation.IsDNS1123Label(namespace)) > 0 || name == "" || len(validation.IsValidLabelValue(name)) > 0 {
-		return target, fmt.Errorf("%q is not a Service: want NAMESPACE/NAME, with its name or its address name", args[1])
+		return target, fmt.Errorf(
+			"%q is not a Service: want NAMESPACE/NAME, with its name or its address name", args[1])
 	}
 	target.Service = types.NamespacedName{Namespace: namespace, Name: name}
 	target.Tenant, err = cmd.tenantID(c, args[0])
@@ -173,39 +184,46 @@ func anyProblem(entries []addressbook.Entry) bool {
 func addressesOf(e addressbook.Entry) string { return cmp.Or(strings.Join(e.Addresses, ","), "<none>") }
 
 func (p printer) addressList(entries []addressbook.Entry) {
-	rows, byState, lost := []row{{bold, []string{"ADDRESS", "TENANT", "SERVICE", "STATE", "UNTIL", "NOTES"}}}, map[twinplan.AddressState]int{}, 0
+	rows := []row{{bold, []string{"ADDRESS", "TENANT", "SERVICE", "STATE", "UNTIL", "NOTES"}}}
+	byState := map[twinplan.AddressState]int{}
 	for _, e := range entries {
-		t, until, notes := normal, "-", []string(nil)
-		if byState[e.State]++; !e.Until.IsZero() {
-			until = e.Until.UTC().Format(time.RFC3339)
-		}
-		if e.ReservedFor != "" && (e.State != twinplan.AddressReserved || e.ReservedFor != e.Service) {
-			notes = append(notes, "reserved for "+e.ReservedFor)
-		}
-		if e.AddressName != "" {
-			notes = append(notes, "address name "+e.AddressName)
-		}
-		if e.LostOnRollback {
-			notes, lost = append(notes, "lost on rollback"), lost+1
-		}
-		for _, problem := range e.Problems {
-			t, notes = bad, append(notes, string(problem.Reason))
-		}
-		rows = append(rows, row{t, []string{addressesOf(e), e.Tenant, e.Service, string(e.State), until, strings.Join(notes, ", ")}})
+		byState[e.State]++
+		rows = append(rows, addressRow(e))
 	}
 	if len(entries) > 0 {
 		p.table("", rows)
 		p.addressProblems(entries)
 		p.blank()
 	}
-	p.linef(normal, "%d served, %d parked, %d reserved; a rollback or a handback would lose %d",
-		byState[twinplan.AddressServed], byState[twinplan.AddressParked], byState[twinplan.AddressReserved], lost)
+	p.linef(normal, "%d served, %d parked, %d reserved",
+		byState[twinplan.AddressServed], byState[twinplan.AddressParked], byState[twinplan.AddressReserved])
+}
+
+func addressRow(e addressbook.Entry) row {
+	style, until := normal, "-"
+	if !e.Until.IsZero() {
+		until = e.Until.UTC().Format(time.RFC3339)
+	}
+	var notes []string
+	reservationIsObvious := e.State == twinplan.AddressReserved && e.ReservedFor == e.Service
+	if e.ReservedFor != "" && !reservationIsObvious {
+		notes = append(notes, "reserved for "+e.ReservedFor)
+	}
+	if e.AddressName != "" {
+		notes = append(notes, "address name "+e.AddressName)
+	}
+	for _, problem := range e.Problems {
+		style, notes = bad, append(notes, string(problem.Reason))
+	}
+	return row{style, []string{addressesOf(e), e.Tenant, e.Service, string(e.State), until, strings.Join(notes, ", ")}}
 }
 
 func (p printer) addressProblems(entries []addressbook.Entry) {
 	var rows []row
 	for _, e := range entries {
-		rows = append(rows, rowsOf(e.Problems, bad, func(problem desired.Cause) []string { return []string{e.Twin, problem.Message} })...)
+		for _, problem := range e.Problems {
+			rows = append(rows, row{bad, []string{e.Twin, problem.Message}})
+		}
 	}
 	p.section("Problems", rows)
 }

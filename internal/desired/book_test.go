@@ -26,6 +26,8 @@ type book struct {
 	now       time.Time
 	serial    int
 	allocated int
+	// allocationEvent, if set, is why the allocator gives new twins no address.
+	allocationEvent string
 }
 
 func newBook() *book {
@@ -44,6 +46,7 @@ type bookInventory struct {
 type twinBook interface {
 	desired.AddressBook
 	Twin(name string) *corev1.Service
+	AnyTwin(match func(*corev1.Service) bool) bool
 }
 
 type vmInventory struct{ inventory }
@@ -102,8 +105,23 @@ func (b *book) add(name string, edits ...edit) *model.Service {
 }
 
 func (b *book) plan(service *model.Service) twinplan.Plan {
-	all := b.twinsWhere(func(*corev1.Service) bool { return true })
-	return twinplan.Compute(desired.View{Tenant: b.Tenant, Service: service, Twin: b.twins[b.TwinName(service)], TwinCount: len(all), Now: b.now})
+	return twinplan.Compute(b.view(service))
+}
+
+func (b *book) view(service *model.Service) desired.View {
+	v := desired.View{Tenant: b.Tenant, Service: service, Twin: b.twins[b.TwinName(service)], Now: b.now}
+	for _, twin := range b.twinsWhere(func(*corev1.Service) bool { return true }) {
+		v.TwinCount++
+		v.NodePortCount += model.CountNodePorts(twin)
+	}
+	if v.Twin != nil && len(v.Twin.Status.LoadBalancer.Ingress) == 0 {
+		v.AllocationEvent = b.allocationEvent
+	}
+	return v
+}
+
+func (b *book) AnyTwin(match func(*corev1.Service) bool) bool {
+	return slices.ContainsFunc(b.twinsWhere(b.Keeps), match)
 }
 
 // store writes a twin unless it has changed since it was read, and reports whether it did.
@@ -115,6 +133,8 @@ func (b *book) store(twin *corev1.Service) bool {
 	twin, b.now = twin.DeepCopy(), b.now.Add(time.Second)
 	if twin.ResourceVersion == "" {
 		twin.CreationTimestamp = metav1.NewTime(b.now)
+	}
+	if twin.ResourceVersion == "" && b.allocationEvent == "" {
 		address := twin.Spec.LoadBalancerIP
 		if address == "" {
 			b.allocated++
@@ -139,18 +159,14 @@ func (b *book) end(endings ...twinplan.Ending) {
 // serve reconciles the Service's twin, and returns the last plan.
 func (b *book) serve(service *model.Service) twinplan.Plan {
 	plan := b.plan(service)
-	switch {
-	case plan.Outgrown:
-		b.end(twinplan.End(b.Tenant, b.TwinOf(service), service, b.now))
-	case len(plan.GiveWay) > 0:
-		b.end(plan.GiveWay...)
-	default:
-		if plan.Twin != nil {
-			b.store(plan.Twin)
-		}
-		return plan
+	if len(plan.EndFirst) > 0 {
+		b.end(plan.EndFirst...)
+		return b.serve(service)
 	}
-	return b.serve(service)
+	if plan.Twin != nil {
+		b.store(plan.Twin)
+	}
+	return plan
 }
 
 func (b *book) served(name string, edits ...edit) *model.Service {
@@ -191,7 +207,7 @@ func (b *book) addressOf(service *model.Service) string {
 // holdings lists the tenant's twins as "last byte of the address, Service, state", sorted.
 func (b *book) holdings() (found []string) {
 	for _, twin := range b.twinsWhere(func(*corev1.Service) bool { return true }) {
-		last := strings.TrimPrefix(twin.Status.LoadBalancer.Ingress[0].IP, "198.51.100")
+		last := strings.TrimPrefix(strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ","), "198.51.100")
 		found = append(found, fmt.Sprint(last, " ", twin.Labels[names.ServiceNameLabel], " ", twinplan.StateOf(twin)))
 	}
 	slices.Sort(found)

@@ -110,6 +110,8 @@ func TestAnInheritedTwinIsAsANewOneButForItsName(t *testing.T) {
 		twin := b.TwinOf(b.served("api", named("front"), onPort(443), annotated("example.com/new", "x"), func(s *model.Service) { s.Balancer.Local = true }))
 		delete(twin.Annotations, names.ServiceUIDAnnotation)
 		delete(twin.Annotations, names.InheritedAnnotation)
+		delete(twin.Annotations, names.BoundAtAnnotation)
+		delete(twin.Annotations, names.KeptAddressAnnotation)
 		return twin
 	}
 	b := newBook()
@@ -176,13 +178,13 @@ func TestAServedTwinIsNeverTakenOver(t *testing.T) {
 	check(t, "by its address", b.serve(b.add("thief", requesting(firstIP))).Refusal.Reason, names.AddressNotAllowed)
 }
 
-func TestAServiceMayRequestItsOwnAddressWhereAddressesAreKept(t *testing.T) {
+func TestAServiceMayRequestItsOwnAddress(t *testing.T) {
 	b := newBook()
 	web := b.served("web")
 	requesting(firstIP)(web)
 	check(t, "with retention", b.plan(web).Refusal.Reason, "")
 	b.Policy.Services.RetainFor = 0
-	check(t, "without", b.plan(web).Refusal.Reason, names.AddressNotAllowed)
+	check(t, "without", b.plan(web).Refusal.Reason, "")
 }
 
 func TestAServiceThatComesToRequestAParkedAddressGetsIt(t *testing.T) {
@@ -256,7 +258,7 @@ func TestAServedTwinStaysIfNothingCanReplaceIt(t *testing.T) {
 			test.change(b, parked)
 			requesting(firstIP)(web)
 			plan := b.plan(web)
-			if plan.Outgrown {
+			if len(plan.EndFirst) > 0 {
 				t.Fatal("the twin is to end")
 			}
 			check(t, "the request on its twin", plan.Twin.Spec.LoadBalancerIP, "")

@@ -24,12 +24,13 @@ func (b *book) reserve(name string) {
 	b.store(twinplan.Reserve(b.Tenant, twinplan.Reservation{Name: types.NamespacedName{Namespace: "shop", Name: name}}, b.now))
 }
 
-func TestAParkedTwinLeadsNowhereAndIsNoClustersService(t *testing.T) {
+func TestAParkedTwinLeadsNowhereAndKeepsItsLabels(t *testing.T) {
 	b := newBook()
 	parked := b.park("web")
 	check(t, "selector", parked.Spec.Selector, nil)
 	check(t, "labels", parked.Labels, map[string]string{
-		names.InstanceLabel: "kvfleet", names.ParkedLabel: "true", names.ServiceNameLabel: "web", names.ServiceNamespaceLabel: "shop",
+		names.InstanceLabel: "kvfleet", names.ParkedLabel: "true", names.ClusterLabel: "blue",
+		names.ServiceNameLabel: "web", names.ServiceNamespaceLabel: "shop",
 	})
 	check(t, "time", parked.Annotations[names.ParkedUntilAnnotation], "2026-01-01T01:00:01.000Z")
 

@@ -44,7 +44,7 @@ func TestPlacement(t *testing.T) {
 		{name: "the default pool by name", steps: steps{ask(poolKey, "default")}, pool: "default"},
 		{name: "another pool", steps: steps{ask("metallb.universe.tf/address-pool", "secret")}, refusal: names.PoolNotAllowed},
 		{name: "an allowed address replaces the default pool", steps: steps{askIP("192.0.2.1")}, ip: "192.0.2.1"},
-		{name: "unless MetalLB would not read it", steps: steps{ask("lbipam.cilium.io/ips", "192.0.2.1")}, pool: "default"},
+		{name: "also under Cilium's key", steps: steps{ask("lbipam.cilium.io/ips", "192.0.2.1")}},
 		{name: "another address", steps: steps{askIP("203.0.113.7")}, refusal: names.AddressNotAllowed},
 		{name: "another address behind an allowed one", steps: steps{ask("lbipam.cilium.io/ips", "192.0.2.1, 203.0.113.7")}, refusal: names.AddressNotAllowed},
 		{name: "no address at all", steps: steps{ask("metallb.io/loadBalancerIPs", "192.0.2.0/24")}, refusal: names.AddressNotAllowed},

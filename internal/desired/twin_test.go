@@ -25,7 +25,10 @@ func TestNewTwin(t *testing.T) {
 		"cluster.x-k8s.io/cluster-name": "blue", "cluster.x-k8s.io/tenant-service-namespace": "shop",
 		"cluster.x-k8s.io/tenant-service-name": "web", "kvfleet.io/instance": "kvfleet",
 	})
-	check(t, "annotations", twin.Annotations, map[string]string{"kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster"})
+	check(t, "annotations", twin.Annotations, map[string]string{
+		"kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster",
+		"kvfleet.io/bound-at": "2026-01-01T00:00:00.000Z",
+	})
 	check(t, "spec", twin.Spec, corev1.ServiceSpec{
 		Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
 		Ports:      []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP, AppProtocol: new("h2c"), TargetPort: intstr.FromInt32(30080)}},
@@ -166,7 +169,7 @@ func TestTwinAnnotationsAndLabels(t *testing.T) {
 		t.Fatal(err)
 	}
 	rules := &w.Policy.Services
-	rules.AllowedAnnotations = []policy.Glob{everything}
+	rules.AllowedAnnotations, rules.RetainFor = []policy.Glob{everything}, 0
 	rules.Annotations, rules.Labels = map[string]string{"example.com/forced": "operator"}, map[string]string{"team": "blue"}
 	w.Service.Balancer.Annotations = map[string]string{
 		"example.com/note": "{{ .Name }}", "example.com/forced": "tenant", "kvfleet.io/tenant": "infra/green", "lbipam.cilium.io/sharing-cross-namespace": "*",

@@ -133,7 +133,13 @@ func (t Tenant) Owns(key types.NamespacedName, labels map[string]string) bool {
 
 // HasTwin reports whether the infra Service exists and is the twin that the view is about.
 func (v View) HasTwin() bool {
-	return v.Twin != nil && v.Keeps(v.Twin) && (v.Service == nil || BelongsTo(v.Twin, v.Service))
+	if v.Twin == nil || !v.Keeps(v.Twin) {
+		return false
+	}
+	if v.Service == nil {
+		return true
+	}
+	return BelongsTo(v.Twin, v.Service) && !v.ClassChanged(v.Twin, v.Service)
 }
 
 // Backends says who names the endpoints of the view's Service, which must be known.

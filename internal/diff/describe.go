@@ -67,8 +67,13 @@ func Preview(v desired.View) Outcome {
 			o.Differences = append(o.Differences, Compare("Service/"+want.Name, twinFields(v.Twin), twinFields(want))...)
 		}
 	}
-	for _, ending := range o.Twin.GiveWay {
-		o.Differences = append(o.Differences, Difference{Object: "Service/" + ending.Twin.Name, Field: Existence, Written: "parked"})
+	for _, ending := range o.Twin.EndFirst {
+		state := string(twinplan.StateOf(ending.Twin))
+		difference := Difference{Object: "Service/" + ending.Twin.Name, Field: Existence, Written: state}
+		if ending.Parked != nil {
+			difference.Wanted = string(twinplan.StateOf(ending.Parked))
+		}
+		o.Differences = append(o.Differences, difference)
 	}
 	o.Endpoints = sliceplan.Compute(o.After)
 	for _, write := range Slices(o.After, o.Endpoints) {

@@ -9,15 +9,11 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Unlike the other indexes of twins, these have the parked ones.
+// Unlike the other indexes of twins, these include the parked ones.
 var (
-	twinsByHolder = store.NewIndex(func(twin *corev1.Service) []string {
-		if holder, found := names.HolderOf(twin); found {
-			return []string{holder.InfraID.String()}
-		}
-		return nil
-	})
-	parkedByHolder = store.NewIndex(func(twin *corev1.Service) []string {
+	twinsByHolder     = store.NewIndex(holderTerms)
+	nodePortsByHolder = store.NewSum(holderTerms, model.CountNodePorts)
+	parkedByHolder    = store.NewIndex(func(twin *corev1.Service) []string {
 		if holder, found := names.HolderOf(twin); found && names.IsParked(twin) {
 			return []string{holder.InfraID.String()}
 		}
@@ -33,6 +29,13 @@ var (
 	})
 )
 
+func holderTerms(twin *corev1.Service) []string {
+	if holder, found := names.HolderOf(twin); found {
+		return []string{holder.InfraID.String()}
+	}
+	return nil
+}
+
 func claimTerm(infraID tenant.ID, claim model.Claim) string {
 	return infraID.Namespace + "/" + infraID.Name + " " + claim.Term()
 }
@@ -47,12 +50,17 @@ func (c *Cache) CountHeld(infraID tenant.ID) int {
 	return c.Services.Count(twinsByHolder, infraID.String())
 }
 
+// CountNodePorts returns how many node ports the twins of Held take.
+func (c *Cache) CountNodePorts(infraID tenant.ID) int {
+	return c.Services.Sum(nodePortsByHolder, infraID.String())
+}
+
 // Parked returns a tenant's parked twins.
 func (c *Cache) Parked(infraID tenant.ID) []*corev1.Service {
 	return c.Services.Find(parkedByHolder, infraID.String())
 }
 
-// HeldWith returns those of Held that answer to the claim.
+// HeldWith returns the tenant's twins, parked or not, that match the claim.
 func (c *Cache) HeldWith(infraID tenant.ID, claim model.Claim) []*corev1.Service {
 	return c.Services.Find(twinsByClaim, claimTerm(infraID, claim))
 }

@@ -63,7 +63,7 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:  store.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, parkedByHolder, twinsByClaim),
+		Services:  store.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, nodePortsByHolder, parkedByHolder, twinsByClaim),
 		Slices:    store.New(slicesByTwin, slicesByVM, sliceWeights),
 		Endpoints: store.New[metav1.PartialObjectMetadata](),
 		VMIs: store.New(

@@ -30,7 +30,8 @@ type Listers struct {
 func New(installation desired.Installation, spec *tenantspec.Spec, cache *infra.Cache, remote *remote.Cache) Listers {
 	return Listers{Infra: cache, Remote: remote, Tenant: desired.Tenant{
 		Installation: installation, ID: spec.ID, FoundBy: spec.Object.Kind, Policy: spec.Policy,
-		Inventory: inventory{Cache: cache, id: spec.InfraID, remote: remote},
+		Inventory:    inventory{Cache: cache, id: spec.InfraID, remote: remote},
+		BeingDeleted: spec.Entry == nil || spec.Entry.Deleting,
 	}}
 }
 
@@ -48,7 +49,7 @@ func (t Listers) MarkedByAnother(twin *corev1.Service) bool {
 func (t Listers) View(twin string) desired.View {
 	key := store.Key{Namespace: t.InfraID().Namespace, Name: twin}
 	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountHeld(t.InfraID())}
-	view.Now = time.Now()
+	view.Now, view.NodePortCount = time.Now(), t.Infra.CountNodePorts(t.InfraID())
 	services := t.ServicesWanting(twin)
 	if len(services) == 0 {
 		return view

@@ -111,6 +111,7 @@ const (
 // Reasons of the Events that say who had an address when. AddressReturned also goes to the tenant's Service.
 const (
 	AddressAssigned Reason = "AddressAssigned"
+	AddressReserved Reason = "AddressReserved"
 	AddressParked   Reason = "AddressParked"
 	AddressReturned Reason = "AddressReturned"
 	AddressReleased Reason = "AddressReleased"

@@ -28,21 +28,25 @@ func Release(ctx context.Context, c *fleetclient.Client, target Target) (Outcome
 	if err != nil {
 		return done, err
 	}
+	if len(parked) == 0 {
+		return done, target.errServed(served[0], "only a parked address can be released")
+	}
 	for _, twin := range parked {
 		if err := ReleaseTwin(ctx, c, twin, "the operator has run `kvfleet addresses release`"); err != nil {
 			return done, err
 		}
 		e := Describe(twin)
-		e.Problems = []desired.Cause{} // they went with the twin
+		e.Problems = []desired.Cause{} // a deleted twin has none
 		done.Addresses = append(done.Addresses, e)
 	}
 	for _, twin := range served {
-		done.Warnings = append(done.Warnings, fmt.Sprintf("the load balancer of the Service %s is served, and stays", Describe(twin).Service))
+		warning := fmt.Sprintf("the load balancer of the Service %s is served, and stays", Describe(twin).Service)
+		done.Warnings = append(done.Warnings, warning)
 	}
 	return done, nil
 }
 
-// ReleaseTwin deletes a parked twin as it was read: one that a Service has taken over since stays.
+// ReleaseTwin deletes a parked twin unless it has changed since it was read, as when a Service inherits it.
 func ReleaseTwin(ctx context.Context, c *fleetclient.Client, twin *corev1.Service, why string) error {
 	writer := writer.Writer{Client: c.Infra, Target: kube.Infra}
 	if err := writer.DeleteUnchanged(ctx, twin.DeepCopy()); err != nil {

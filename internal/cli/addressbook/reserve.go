@@ -1,10 +1,12 @@
 package addressbook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kvfleet/kvfleet/internal/writer"
@@ -25,17 +27,18 @@ import (
 
 const pollInterval = 200 * time.Millisecond
 
-// ReserveParked keeps a parked address for the Service that had it last.
-func ReserveParked(ctx context.Context, c *fleetclient.Client, target Target) (Outcome, error) {
-	parked, _, err := target.find(ctx, c)
+// ReserveHeld reserves an address that is served or parked, for the Service that has it or had it last.
+func ReserveHeld(ctx context.Context, c *fleetclient.Client, target Target) (Outcome, error) {
+	parked, served, err := target.find(ctx, c)
 	if err != nil {
 		return Outcome{}, err
 	}
 	done := Outcome{Warnings: []string{}}
-	for _, twin := range parked {
+	for _, twin := range slices.Concat(served, parked) {
 		if !names.IsReserved(twin) {
 			origin, _ := names.OriginOf(twin)
-			if twin, err = convert(ctx, c, twin, origin.Service); err != nil {
+			twin, err = reserveExisting(ctx, c, twin, origin.Service)
+			if err != nil {
 				return done, err
 			}
 		}
@@ -44,16 +47,22 @@ func ReserveParked(ctx context.Context, c *fleetclient.Client, target Target) (O
 	return done, nil
 }
 
-// Reserve keeps an address for a name: the tenant's parked one that the reservation asks for, else the one
-// parked under that name, else a new one. It waits up to patience for the allocator.
-func Reserve(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, patience time.Duration) (Outcome, error) {
-	twin, err := existing(ctx, c, id, r)
+// Reserve keeps an address for a name. It uses the tenant's twin that has the requested address or that name,
+// or else creates one. It waits up to timeout for the allocator to give a new twin its address.
+func Reserve(
+	ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, timeout time.Duration,
+) (Outcome, error) {
+	twins, err := read(ctx, c, id)
+	if err != nil {
+		return Outcome{}, err
+	}
+	twin, err := chooseTwin(twins, id, r)
 	switch {
 	case err != nil:
 	case twin == nil:
-		twin, err = create(ctx, c, id, r, patience)
+		twin, err = create(ctx, c, id, r, timeout)
 	case twin.Annotations[names.ReservedAnnotation] != r.Name.String():
-		twin, err = convert(ctx, c, twin, r.Name)
+		twin, err = reserveExisting(ctx, c, twin, r.Name)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -61,48 +70,64 @@ func Reserve(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinpla
 	return Outcome{Addresses: []Entry{Describe(twin)}, Warnings: []string{}}, nil
 }
 
-// existing returns the parked twin that is to be the reservation, or nil if that needs a new one.
-func existing(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation) (*corev1.Service, error) {
-	twins, err := read(ctx, c, id)
-	if err != nil {
-		return nil, err
-	}
+// chooseTwin returns the one of the tenant's twins that becomes the reservation, or nil if a new one is needed.
+func chooseTwin(twins []*corev1.Service, id tenant.ID, r twinplan.Reservation) (*corev1.Service, error) {
 	byName, byAddress := Target{Tenant: id, Service: r.Name}, Target{Tenant: id, Address: r.Address.String()}
-	var found *corev1.Service
+	addressName := model.Claim{Kind: model.ByAddressName, Namespace: r.Name.Namespace, Value: r.Name.Name}
+	var reserved, served, parked *corev1.Service
 	for _, twin := range twins {
-		named := byName.matches(twin) || slices.Contains(model.TwinClaims(twin), model.Claim{Kind: model.ByAddressName, Namespace: r.Name.Namespace, Value: r.Name.Name})
-		requested, reserved := r.Address.IsValid() && byAddress.matches(twin), names.Stored(twin, names.ReservedAnnotation)
-		fits := (requested || !r.Address.IsValid()) && twinplan.Fulfils(twin, r)
+		hasName := byName.matches(twin) || slices.Contains(model.TwinClaims(twin), addressName)
+		hasAddress := r.Address.IsValid() && byAddress.matches(twin)
+		concerned := hasName || hasAddress
+		if !concerned || twin.DeletionTimestamp != nil {
+			continue
+		}
+		reservedFor, isServed := names.Stored(twin, names.ReservedAnnotation), !names.IsParked(twin)
+		wanted := r
+		if isServed { // the operator need not repeat the class of a Service that exists
+			wanted.Class = cmp.Or(r.Class, names.Stored(twin, names.ClassAnnotation))
+		}
+		addressFits := hasAddress || !r.Address.IsValid()
+		fits := addressFits && twinplan.Fulfils(twin, wanted)
 		switch {
-		case !named && !requested:
-		case !names.IsParked(twin) && requested:
-			return nil, byAddress.notParked([]*corev1.Service{twin})
-		case !names.IsParked(twin):
-			return nil, byName.notParked([]*corev1.Service{twin})
-		case reserved == r.Name.String() && !fits:
+		case reservedFor == r.Name.String() && fits:
+			reserved = twin
+		case reservedFor == r.Name.String():
 			return nil, fmt.Errorf("%s has a reservation already, with other settings; release it first", r.Name)
-		case reserved != "" && reserved != r.Name.String() && requested:
-			return nil, fmt.Errorf("%s is reserved for %s; release it first", byAddress, reserved)
-		case requested && !fits:
+		case reservedFor != "" && (hasAddress || isServed):
+			held := Target{Address: strings.Join(Describe(twin).Addresses, ",")}
+			return nil, fmt.Errorf("%s is reserved for %s; release it first", held, reservedFor)
+		case isServed && !hasName:
+			return nil, byAddress.errServed(twin, "it can be reserved only for that Service")
+		case isServed && !fits:
+			return nil, byName.errServed(twin, "it has another address, class, pool or IP family than you ask for")
+		case isServed:
+			served = twin
+		case hasAddress && !fits:
 			return nil, fmt.Errorf("%s is parked with another class, pool or IP family", byAddress)
-		case fits && (reserved == r.Name.String() || reserved == "" && found == nil):
-			found = twin
+		case fits && reservedFor == "":
+			parked = cmp.Or(parked, twin)
 		}
 	}
-	return found, nil
+	return cmp.Or(reserved, served, parked), nil
 }
 
-func convert(ctx context.Context, c *fleetclient.Client, parked *corev1.Service, name types.NamespacedName) (*corev1.Service, error) {
-	twin, writer := twinplan.Reserved(parked, name), writer.Writer{Client: c.Infra, Target: kube.Infra}
-	if err := writer.Patch(ctx, twin, client.MergeFromWithOptions(parked, client.MergeFromWithOptimisticLock{})); err != nil {
+func reserveExisting(
+	ctx context.Context, c *fleetclient.Client, existing *corev1.Service, name types.NamespacedName,
+) (*corev1.Service, error) {
+	twin, infra := twinplan.AsReservation(existing, name), writer.Writer{Client: c.Infra, Target: kube.Infra}
+	patch := client.MergeFromWithOptions(existing, client.MergeFromWithOptimisticLock{})
+	if err := infra.Patch(ctx, twin, patch); err != nil {
 		return nil, raced(err)
 	}
-	record(ctx, writer, names.AddressParked, twin, "the operator has reserved it")
+	record(ctx, infra, names.AddressReserved, twin, "the operator has run `kvfleet addresses reserve`")
 	return twin, nil
 }
 
-func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, patience time.Duration) (*corev1.Service, error) {
-	t, err := announced(ctx, c, id)
+func create(
+	ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan.Reservation, timeout time.Duration,
+) (*corev1.Service, error) {
+	t, err := findTenant(ctx, c, id)
 	if err != nil {
 		return nil, err
 	}
@@ -117,19 +142,19 @@ func create(ctx context.Context, c *fleetclient.Client, id tenant.ID, r twinplan
 	if err := writer.Create(ctx, twin); err != nil {
 		return nil, raced(err)
 	}
-	err = wait.PollUntilContextTimeout(ctx, pollInterval, patience, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, func(context.Context) (bool, error) {
 		err := c.Infra.Get(ctx, client.ObjectKeyFromObject(twin), twin)
 		return len(twin.Status.LoadBalancer.Ingress) > 0, err
 	})
-	if err != nil && !wait.Interrupted(err) { // one that is still pending says so itself
+	if err != nil && !wait.Interrupted(err) { // Describe reports a reservation that is still pending
 		return nil, fmt.Errorf("the reservation is made, but cannot be read: %w", err)
 	}
 	record(ctx, writer, names.AddressAssigned, twin, "the operator has reserved it")
 	return twin, nil
 }
 
-// announced keeps a mistyped tenant from holding an address for ever.
-func announced(ctx context.Context, c *fleetclient.Client, id tenant.ID) (*fleetclient.Tenant, error) {
+// findTenant fails for an unknown tenant, so that a mistyped name does not hold an address for ever.
+func findTenant(ctx context.Context, c *fleetclient.Client, id tenant.ID) (*fleetclient.Tenant, error) {
 	tenants, err := c.Tenants(ctx, id)
 	if err != nil {
 		return nil, err
@@ -141,8 +166,8 @@ func announced(ctx context.Context, c *fleetclient.Client, id tenant.ID) (*fleet
 	return t, err
 }
 
-// checkFree refuses an address that another tenant holds, as far as the user may see. Beyond that the
-// allocator leaves the reservation pending.
+// checkFree refuses an address that another tenant holds, as far as the user may list twins. Not every
+// allocator would refuse it.
 func checkFree(ctx context.Context, c *fleetclient.Client, r twinplan.Reservation) error {
 	if !r.Address.IsValid() {
 		return nil
@@ -151,7 +176,8 @@ func checkFree(ctx context.Context, c *fleetclient.Client, r twinplan.Reservatio
 	for _, twin := range twins {
 		if slices.Contains(model.HeldIPs(twin), r.Address) {
 			e := Describe(twin)
-			return fmt.Errorf("the address %s is %s for the Service %s of the tenant %s", r.Address, e.State, e.Service, e.Tenant)
+			return fmt.Errorf("the address %s is %s for the Service %s of the tenant %s",
+				r.Address, e.State, e.Service, e.Tenant)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/desired"
@@ -34,10 +35,12 @@ func (t Target) String() string {
 }
 
 func (t Target) matches(twin *corev1.Service) bool {
-	switch ip, err := netip.ParseAddr(t.Address); {
+	ip, err := netip.ParseAddr(t.Address)
+	switch {
 	case t.Address == "":
 		name := model.NameClaim(t.Service)
-		return slices.Contains(model.TwinClaims(twin), name) && (!names.IsParked(twin) || !model.Borrowed(twin, name))
+		formerBorrower := names.IsParked(twin) && model.Borrowed(twin, name)
+		return slices.Contains(model.TwinClaims(twin), name) && !formerBorrower
 	case err == nil:
 		return slices.Contains(model.HeldIPs(twin), ip.Unmap())
 	default:
@@ -45,38 +48,42 @@ func (t Target) matches(twin *corev1.Service) bool {
 	}
 }
 
-// find reads the target's twins, and fails unless one is parked. Separate networks can give two tenants
-// the same address, and then it is not enough to go by.
+// find reads the target's twins, and fails if there is none. It also fails if two tenants have the address, as
+// they can on separate networks.
 func (t Target) find(ctx context.Context, c *fleetclient.Client) (parked, served []*corev1.Service, err error) {
 	var scope []tenant.ID
 	if t.Tenant != (tenant.ID{}) {
 		scope = append(scope, t.Tenant)
 	}
 	twins, err := read(ctx, c, scope...)
-	var tenants []string
+	if err != nil {
+		return nil, nil, err
+	}
+	tenants := sets.New[string]()
 	for _, twin := range twins {
-		switch {
-		case !t.matches(twin) || twin.DeletionTimestamp != nil:
-		case names.IsParked(twin):
-			parked, tenants = append(parked, twin), append(tenants, Describe(twin).Tenant)
-		default:
+		if !t.matches(twin) || twin.DeletionTimestamp != nil {
+			continue
+		}
+		tenants.Insert(Describe(twin).Tenant)
+		if names.IsParked(twin) {
+			parked = append(parked, twin)
+		} else {
 			served = append(served, twin)
 		}
 	}
-	if tenants = slices.Compact(slices.Sorted(slices.Values(tenants))); len(tenants) > 1 {
-		return nil, nil, fmt.Errorf("%s is parked for the tenants %s; name a TENANT and a NAMESPACE/NAME instead", t, text.List(tenants, 5))
+	switch tenants.Len() {
+	case 0:
+		return nil, nil, fmt.Errorf("%s is not served, parked or reserved; see `kvfleet addresses`", t)
+	case 1:
+		return parked, served, nil
+	default:
+		return nil, nil, fmt.Errorf("%s is held by the tenants %s; name a TENANT and a NAMESPACE/NAME instead",
+			t, text.List(sets.List(tenants), 5))
 	}
-	if err == nil && len(parked) == 0 {
-		err = t.notParked(served)
-	}
-	return parked, served, err
 }
 
-// notParked says why there is nothing to act on.
-func (t Target) notParked(served []*corev1.Service) error {
-	if len(served) == 0 {
-		return fmt.Errorf("%s is not parked or reserved; see `kvfleet addresses`", t)
-	}
-	e := Describe(served[0])
-	return fmt.Errorf("%s is served, for the Service %s of the tenant %s; only a parked address can be reserved or released", t, e.Service, e.Tenant)
+// errServed says that the twin is served, and then why that stops the command.
+func (t Target) errServed(twin *corev1.Service, consequence string) error {
+	e := Describe(twin)
+	return fmt.Errorf("%s is served, for the Service %s of the tenant %s; %s", t, e.Service, e.Tenant, consequence)
 }

@@ -12,11 +12,15 @@ import (
 
 func TestAReservationIsNotNamedByTheServiceThatBorrowedIt(t *testing.T) {
 	twin := &corev1.Service{ObjectMeta: metav1.ObjectMeta{
-		Labels:      map[string]string{names.ParkedLabel: "true", names.InstanceLabel: "kvfleet", names.ServiceNamespaceLabel: "default", names.ServiceNameLabel: "api"},
+		Labels: map[string]string{
+			names.ParkedLabel: "true", names.InstanceLabel: "kvfleet",
+			names.ServiceNamespaceLabel: "default", names.ServiceNameLabel: "api",
+		},
 		Annotations: map[string]string{names.ReservedAnnotation: "default/web"},
 	}}
 	for name, want := range map[string]bool{"web": true, "api": false} {
-		if got := (Target{Service: types.NamespacedName{Namespace: "default", Name: name}}).matches(twin); got != want {
+		target := Target{Service: types.NamespacedName{Namespace: "default", Name: name}}
+		if got := target.matches(twin); got != want {
 			t.Errorf("default/%s matches: %v, want %v", name, got, want)
 		}
 	}

@@ -22,7 +22,7 @@ func (h tenantTwins) losses() []addressbook.Entry {
 		held = append(held, t.Service)
 	}
 	for _, twin := range held {
-		if e := addressbook.Describe(twin); e.LostOnRollback {
+		if e := addressbook.Describe(twin); e.LostOnHandback {
 			lost = append(lost, e)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
@@ -17,21 +16,19 @@ import (
 // logMessages are constant, so that an operator can search for them.
 var logMessages = map[names.Reason]string{
 	names.AddressAssigned: "Address assigned",
+	names.AddressReserved: "Address reserved",
 	names.AddressParked:   "Address parked",
 	names.AddressReturned: "Address returned",
 	names.AddressReleased: "Address released",
 }
 
-// Record leaves one log line about the twin's addresses and, where retention applies, one Event on the twin.
+// Record leaves one log line about the twin's addresses and one Event on the twin.
 // why may be empty.
 func Record(ctx context.Context, w *engine.Work, what names.Reason, twin *corev1.Service, why string) {
 	if w.ToInfra.DryRun || len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
 	logEntry(w.Tenant.Logger(), what, twin, why)
-	if !twinplan.Retains(w.Snapshot.Tenant, twin) {
-		return
-	}
 	if err := w.ToInfra.Event(ctx, Reference(twin), corev1.EventTypeNormal, what, Describe(what, twin, why)); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot record an Event") // the write that it tells of must not be repeated
 	}

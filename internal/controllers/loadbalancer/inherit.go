@@ -31,7 +31,7 @@ const (
 func (r *twinReconciler) delay(w *engine.Work, view desired.View, plan twinplan.Plan) desired.Cause {
 	renames := (view.Twin == nil || plan.Inherits != nil) && plan.Twin != nil && plan.Twin.Name != view.Service.Twin
 	switch {
-	case (renames || plan.Outgrown) && r.fleet.Gate.Upgrading():
+	case renames && r.fleet.Gate.Upgrading():
 		return desired.Causef(names.AwaitingUpgrade, "an address is kept for the Service, and it gets its load balancer once the operator's upgrade of kvfleet is complete")
 	case plan.Inherits != nil && !names.IsParked(plan.Inherits) && !r.provenGone(w, plan.Inherits):
 		return desired.Causef(names.AddressPending, "waiting for the address of the earlier Service, until that is known to be gone")
@@ -82,12 +82,7 @@ func (r *twinReconciler) offer(w *engine.Work, twin *corev1.Service) {
 // clearWay releases the parked twins that are in the plan's way, or ends the twin that the Service has
 // outgrown. The plan itself is made again once the cache shows that.
 func clearWay(ctx context.Context, w *engine.Work, view desired.View, plan twinplan.Plan) (err error) {
-	if plan.Outgrown {
-		ending := twinplan.End(w.Snapshot.Tenant, view.Twin, view.Service, view.Now)
-		ending.Why = "its Service requests a parked address"
-		return address.End(ctx, w, ending)
-	}
-	for _, ending := range plan.GiveWay {
+	for _, ending := range plan.EndFirst {
 		err = errors.Join(err, address.End(ctx, w, ending))
 	}
 	return err

@@ -43,7 +43,7 @@ func (r *twinReconciler) Reconcile(ctx context.Context, w *engine.Work) (result 
 	if why := r.delay(w, view, plan); why.Exists() {
 		plan, result.RequeueAfter = twinplan.Plan{Refusal: why}, inheritRecheck
 	}
-	if plan.Outgrown || len(plan.GiveWay) > 0 {
+	if len(plan.EndFirst) > 0 {
 		w.Tenant.Quota.Waiting.Forget(w.Key.Name) // it comes back by itself
 		if err = clearWay(ctx, w, view, plan); err != nil {
 			r.report(w, view, plan, err)
@@ -90,7 +90,7 @@ func (r *twinReconciler) decide(w *engine.Work) (desired.View, twinplan.Plan) {
 	view := w.Snapshot.View(name)
 	view.TwinCount += creating
 	plan := twinplan.Compute(view)
-	if plan.Twin != nil && plan.Inherits == nil && len(plan.GiveWay) == 0 {
+	if plan.Twin != nil && plan.Inherits == nil && len(plan.EndFirst) == 0 {
 		quota.Creating.Set(name, struct{}{})
 	}
 	return view, plan

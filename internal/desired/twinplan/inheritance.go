@@ -2,42 +2,47 @@ package twinplan
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// match is a Service, and a twin without one that answers to one of its claims.
+// match is a Service and a twin that it might inherit.
 type match struct {
 	service *model.Service
 	twin    *corev1.Service
-	claims  model.ClaimKind
+	// claims has a bit for each kind of claim by which the two match.
+	claims model.ClaimKind
 }
 
 func newMatch(service *model.Service, twin *corev1.Service) match {
-	m, answered := match{service: service, twin: twin}, model.TwinClaims(twin)
+	m, twinClaims := match{service: service, twin: twin}, model.TwinClaims(twin)
 	for _, claim := range service.Claims() {
-		if slices.Contains(answered, claim) && !model.Borrowed(twin, claim) {
+		if slices.Contains(twinClaims, claim) && !model.Borrowed(twin, claim) {
 			m.claims |= claim.Kind
 		}
 	}
 	return m
 }
 
-// compareMatches puts the better match first. Twins and Services choose by this one order, so they agree
-// whichever is reconciled first. Of two equal twins the older has had its address for longer.
+func (m match) byAddress() bool { return m.claims&model.ByAddress != 0 }
+
+// compareMatches puts the better match first. All Services choose by this one order, so the result does not
+// depend on which of them is reconciled first.
+//
+// Of two twins for one name, the one that was bound last has the address that clients know. The other comes
+// from an earlier Service, whose twin was created, or given its address, only after that Service had gone.
 func compareMatches(a, b match) int {
+	boundAt := func(m match) string { return names.Stored(m.twin, names.BoundAtAnnotation) }
 	return cmp.Or(
 		cmp.Compare(b.claims, a.claims),
 		desired.TrueFirst(names.FirstName(a.twin) == a.service.Twin, names.FirstName(b.twin) == b.service.Twin),
 		desired.TrueFirst(names.IsReserved(a.twin), names.IsReserved(b.twin)),
+		cmp.Compare(boundAt(b), boundAt(a)),
 		desired.TrueFirst(desired.Inherited(a.twin), desired.Inherited(b.twin)),
 		desired.OlderFirst(a.twin, b.twin),
 		cmp.Compare(a.service.Key.Namespace, b.service.Key.Namespace),
@@ -45,30 +50,48 @@ func compareMatches(a, b match) int {
 	)
 }
 
-// vacant reports whether the twin can be taken over: it is parked, or is in its grace and worth keeping.
-func vacant(t desired.Tenant, twin *corev1.Service) bool {
-	switch {
-	case twin.DeletionTimestamp != nil:
-		return false
-	case names.IsParked(twin):
-		return t.Parks(twin)
-	case !t.Keeps(twin) || !names.IsReserved(twin) && (!retains(rulesOf(t, twin)) || !worthKeeping(twin)):
-		return false
+// chooseInheritance returns the twin that the view's Service inherits. If there is none although an address was
+// kept for the Service, whyNot tells the tenant why.
+func chooseInheritance(v desired.View) (twin *corev1.Service, whyNot string) {
+	if v.Twin != nil && !requestsParkedAddress(v.Tenant, v.Service) {
+		return nil, ""
 	}
-	origin, _ := names.OriginOf(twin)
-	serves := func(service *model.Service) bool { return t.Serves(twin, service) }
-	return !slices.ContainsFunc(t.Inventory.ServicesWith(model.NameClaim(origin.Service)), serves) && !t.Redundant(twin)
+	for _, m := range matchesOf(v.Tenant, v.Service) {
+		why := whyUnsuitable(v.Tenant, m.service, m.twin)
+		switch {
+		case why != "":
+		case !wouldInherit(v.Tenant, m) || v.NoVMs().Exists():
+			continue
+		case hasBetterRival(v.Tenant, m):
+			why = "another Service has a better claim to it"
+		default:
+			return m.twin, ""
+		}
+		whyNot = cmp.Or(whyNot, notReturned(m.twin, why))
+	}
+	return nil, whyNot
 }
 
-// twinsFor returns the vacant twins that the Service claims, best first, whether they fit it or not.
-func twinsFor(t desired.Tenant, service *model.Service) (matches []match) {
+func notReturned(twin *corev1.Service, why string) string {
+	return "the kept address " + KeptAddresses(twin) + " was not returned, since " + why
+}
+
+func requestsParkedAddress(t desired.Tenant, service *model.Service) bool {
+	return slices.ContainsFunc(service.StatedClaims(), func(claim model.Claim) bool {
+		return claim.Kind == model.ByAddress && slices.ContainsFunc(t.Inventory.TwinsWith(claim), t.Parks)
+	})
+}
+
+// matchesOf returns the vacant twins that the Service claims, best first, whether they suit it or not.
+func matchesOf(t desired.Tenant, service *model.Service) (matches []match) {
 	seen := map[string]bool{}
 	for _, claim := range service.Claims() {
 		for _, twin := range t.Inventory.TwinsWith(claim) {
 			if seen[twin.Name] || model.Borrowed(twin, claim) {
 				continue
 			}
-			if seen[twin.Name] = true; vacant(t, twin) {
+			seen[twin.Name] = true
+			if isVacant(t, twin) {
 				matches = append(matches, newMatch(service, twin))
 			}
 		}
@@ -77,7 +100,26 @@ func twinsFor(t desired.Tenant, service *model.Service) (matches []match) {
 	return matches
 }
 
-// ServicesClaiming returns the Services that claim the twin. One may be listed twice.
+// isVacant reports whether the twin has no Service and may be inherited. It is then parked, or it is in the grace
+// period after which it would be parked.
+func isVacant(t desired.Tenant, twin *corev1.Service) bool {
+	if twin.DeletionTimestamp != nil {
+		return false
+	}
+	if names.IsParked(twin) {
+		return t.Parks(twin)
+	}
+	retained := retentionIsOn(rulesFor(t, twin)) && worthKeeping(twin)
+	wouldBeParked := retained || names.IsReserved(twin)
+	if !t.Keeps(twin) || !wouldBeParked {
+		return false
+	}
+	origin, _ := names.OriginOf(twin)
+	serves := func(service *model.Service) bool { return t.Serves(twin, service) }
+	return !slices.ContainsFunc(t.Inventory.ServicesWith(model.NameClaim(origin.Service)), serves) && !t.Redundant(twin)
+}
+
+// ServicesClaiming returns the LoadBalancer Services that claim the twin. A Service may be listed twice.
 func ServicesClaiming(t desired.Tenant, twin *corev1.Service) (services []*model.Service) {
 	for _, claim := range model.TwinClaims(twin) {
 		services = append(services, t.Inventory.ServicesWith(claim)...)
@@ -85,193 +127,111 @@ func ServicesClaiming(t desired.Tenant, twin *corev1.Service) (services []*model
 	return slices.DeleteFunc(services, func(service *model.Service) bool { return service.Balancer == nil })
 }
 
-// wouldTake reports whether the match's Service could take its twin, if no other Service does.
-func wouldTake(t desired.Tenant, m match) bool {
-	if m.claims == 0 || !t.WantsTwin(m.service) || invalidService(m.service).Exists() || !m.service.HasNodePorts() || misfit(t, m) != "" {
+// Claimed reports whether a Service would inherit the twin. Such a twin neither expires nor gives way.
+func Claimed(t desired.Tenant, twin *corev1.Service) bool {
+	return slices.ContainsFunc(ServicesClaiming(t, twin), func(service *model.Service) bool {
+		return wouldInherit(t, newMatch(service, twin))
+	})
+}
+
+// wouldInherit reports whether the match's Service would inherit its twin if no other Service claimed it.
+func wouldInherit(t desired.Tenant, m match) bool {
+	service := m.service
+	servable := t.WantsTwin(service) && !validateService(service).Exists() && service.HasNodePorts()
+	if m.claims == 0 || !servable || whyUnsuitable(t, service, m.twin) != "" {
 		return false
 	}
-	if own := t.TwinOf(m.service); own != nil {
-		return canMoveTo(t, m.service, m.twin) && outgrown(t, own, m)
+	if own := t.TwinOf(service); own != nil {
+		return canMoveTo(t, service, m.twin) && asksToMove(t, own, m)
 	}
-	if holder := t.Inventory.Twin(t.TwinName(m.service)); holder != nil && !t.Parks(holder) {
-		return false // a conflict
+	if holder := t.Inventory.Twin(t.TwinName(service)); holder != nil && !t.Parks(holder) {
+		return false // the Service has a name conflict
 	}
-	// A restore can bring back the address without the conditions. Any other address is another balancer's.
-	shown := m.service.Balancer.Ingress
-	return len(shown) == 0 || len(m.service.Conditions) > 0 || slices.EqualFunc(shown, m.twin.Status.LoadBalancer.Ingress, desired.SameIngress)
+	// An address without kvfleet's conditions is another load balancer's, unless it is the twin's own: a restore
+	// can bring back the address without the conditions.
+	shown := service.Balancer.Ingress
+	return len(shown) == 0 || len(service.Conditions) > 0 ||
+		slices.EqualFunc(shown, m.twin.Status.LoadBalancer.Ingress, desired.SameIngress)
 }
 
-// canMoveTo reports whether the twin is a parked one that could replace the Service's own. A Service that
-// is in scope only through its own twin would get no other.
+// canMoveTo reports whether the twin is a parked one that could replace the Service's own. It cannot if policy no
+// longer offers the Service's class, since the Service would then lose its own twin and get none.
 func canMoveTo(t desired.Tenant, service *model.Service, twin *corev1.Service) bool {
-	return t.Parks(twin) && len(twin.Status.LoadBalancer.Ingress) > 0 && t.Offers(service.Balancer.Class) && sameClass(t, service, twin)
+	return t.Parks(twin) && hasAddress(twin) && t.Offers(service.Balancer.Class) && hasSameClass(t, service, twin)
 }
 
-// outgrown reports whether a Service requests the match's address, which its own twin does not have. The
-// allocator would not give it that while the other twin holds it. Only the tenant's own edit moves a served twin.
-func outgrown(t desired.Tenant, own *corev1.Service, m match) bool {
-	if m.claims&model.ByAddress == 0 || newMatch(m.service, own).claims&model.ByAddress != 0 ||
-		!t.Keeps(own) || names.IsReserved(own) || own.DeletionTimestamp != nil {
+// asksToMove reports whether a Service that has the twin own requests the address of the match's twin. As with
+// any other address, only the tenant's own edit moves a twin that has one.
+func asksToMove(t desired.Tenant, own *corev1.Service, m match) bool {
+	if !m.byAddress() || newMatch(m.service, own).byAddress() {
+		return false
+	}
+	if !t.Keeps(own) || names.IsReserved(own) || own.DeletionTimestamp != nil {
 		return false
 	}
 	v := desired.View{Tenant: t, Service: m.service, Twin: own}
-	ledger := map[string]string{names.AddressRequest: own.Annotations[names.AddressRequest]}
-	return len(own.Status.LoadBalancer.Ingress) == 0 || addressRequest(v, asked(v)).record(ledger, v.Adopting())
+	return !hasAddress(own) || addressRequest(v).isEdit(v)
 }
 
-// Claimed reports whether a Service would take the twin over. Such a twin neither expires nor gives way.
-func Claimed(t desired.Tenant, twin *corev1.Service) bool {
-	return slices.ContainsFunc(ServicesClaiming(t, twin), func(service *model.Service) bool { return wouldTake(t, newMatch(service, twin)) })
-}
-
-// outranked reports whether the match's twin is the first choice of a Service with a better claim.
-func outranked(t desired.Tenant, m match) bool {
+// hasBetterRival reports whether the match's twin is the first choice of a Service with a better claim to it.
+func hasBetterRival(t desired.Tenant, m match) bool {
 	return slices.ContainsFunc(ServicesClaiming(t, m.twin), func(rival *model.Service) bool {
-		if other := newMatch(rival, m.twin); compareMatches(other, m) >= 0 || !wouldTake(t, other) {
+		rivalMatch := newMatch(rival, m.twin)
+		if compareMatches(rivalMatch, m) >= 0 || !wouldInherit(t, rivalMatch) {
 			return false
 		}
-		choices := twinsFor(t, rival)
-		first := slices.IndexFunc(choices, func(choice match) bool { return wouldTake(t, choice) })
+		choices := matchesOf(t, rival)
+		first := slices.IndexFunc(choices, func(choice match) bool { return wouldInherit(t, choice) })
 		return first >= 0 && choices[first].twin.Name == m.twin.Name
 	})
 }
 
-// inheritance returns the twin that the view's Service takes over. If there is none, whyNot says why it
-// does not get the best one that it claims, if it claims any.
-func inheritance(v desired.View) (twin *corev1.Service, whyNot string) {
-	if v.Twin != nil && !slices.ContainsFunc(v.Service.StatedClaims(), func(claim model.Claim) bool { return requestsParked(v.Tenant, claim) }) {
-		return nil, ""
-	}
-	for _, m := range twinsFor(v.Tenant, v.Service) {
-		why := misfit(v.Tenant, m)
-		switch {
-		case why != "":
-		case !wouldTake(v.Tenant, m) || v.NoVMs().Exists():
-			continue
-		case outranked(v.Tenant, m):
-			why = "another Service has a better claim to it"
-		default:
-			return m.twin, ""
-		}
-		whyNot = cmp.Or(whyNot, "the kept address "+addressList(m.twin)+" was not returned, since "+why)
-	}
-	return nil, whyNot
-}
-
-func requestsParked(t desired.Tenant, claim model.Claim) bool {
-	return claim.Kind == model.ByAddress && slices.ContainsFunc(t.Inventory.TwinsWith(claim), t.Parks)
-}
-
-// inherit plans the one write that makes from the Service's twin. It keeps its name and its placement,
-// and takes all else from the Service.
-func inherit(v desired.View, from *corev1.Service) Plan {
-	earlier, _ := names.OriginOf(from)
-	v.Twin = from.DeepCopy()
+// planInheritance plans the one write that gives an existing twin to the view's Service. The twin keeps its name,
+// its address and its pool, and takes everything else from the Service.
+func planInheritance(v desired.View, inherited *corev1.Service) Plan {
+	earlier, _ := names.OriginOf(inherited)
+	v.Twin = inherited.DeepCopy()
 	v.Twin.Labels[names.ClusterLabel] = v.ID.Name
-	v.Twin.Labels[names.ServiceNamespaceLabel], v.Twin.Labels[names.ServiceNameLabel] = v.Service.Key.Namespace, v.Service.Key.Name
+	v.Twin.Labels[names.ServiceNamespaceLabel] = v.Service.Key.Namespace
+	v.Twin.Labels[names.ServiceNameLabel] = v.Service.Key.Name
 	if !v.Adopting() {
-		delete(v.Twin.Labels, names.ParkedLabel)
-		for _, key := range slices.Concat(parkingAnnotations, []string{names.NotReturnedAnnotation}) {
-			delete(v.Twin.Annotations, key)
-		}
-		v.Twin.Annotations[names.InheritedAnnotation] = earlier.Service.String()
-		(&Plan{Twin: v.Twin}).bind(v.Service)
-		// A pool that the twin is in already is no edit, which would drop an address that the allocator wrote.
-		if request := addressRequest(v, asked(v)); len(model.Pick(request.values, addressKeys)) == 0 {
-			request.record(v.Twin.Annotations, true)
-		}
+		unpark(v, earlier)
 	}
-	v.HasSelectorPeers = len(from.Spec.Selector) > 0 && slices.ContainsFunc(sharers(v.Tenant, from), func(other *corev1.Service) bool {
-		return !names.IsParked(other) && model.ShareLocally(from, other)
-	})
-	plan := shapeTwin(v)
-	plan.Twin.Annotations[names.InheritedAnnotation] = earlier.Service.String()
-	plan.Inherits = from
+	v.HasSelectorPeers = hasSelectorPeers(v.Tenant, inherited)
+
+	plan := buildTwin(v)
+	plan.Inherits = inherited
+	plan.limitGrowth(v)
+	annotations := plan.Twin.Annotations
+	annotations[names.InheritedAnnotation] = earlier.Service.String()
+	annotations[names.BoundAtAnnotation] = formatTime(v.Now)
+	switch {
+	case !names.IsParked(inherited):
+		storeKeptAddress(plan.Twin)
+	case lostKeptAddress(inherited): // only a reservation is inherited in that state
+		annotations[names.NotReturnedAnnotation] = notReturned(inherited, "the allocator has taken it back")
+	}
 	return plan
 }
 
-// misfit says in what a new twin of the match's Service would differ from the match's twin, if it would.
-// An internal Service must never inherit a public address.
-func misfit(t desired.Tenant, m match) string {
-	v, b, spec := desired.View{Tenant: t, Service: m.service, Twin: m.twin}, m.service.Balancer, &m.twin.Spec
-	switch {
-	case !sameClass(t, m.service, m.twin):
-		return "it is of another class"
-	case len(b.Families) > 0 && len(spec.IPFamilies) > 0 && spec.IPFamilies[0] != b.Families[0] && !madeDo(m.twin, b):
-		return "it has another primary IP family"
+// unpark edits the view's twin, which has the mark, to look as if it had always belonged to the view's Service.
+func unpark(v desired.View, earlier names.Origin) {
+	annotations := v.Twin.Annotations
+	delete(v.Twin.Labels, names.ParkedLabel)
+	for _, key := range append([]string{names.ParkedAtAnnotation, names.NotReturnedAnnotation}, expiryAnnotations...) {
+		delete(annotations, key)
 	}
-	return misplacement(v)
+	annotations[names.InheritedAnnotation] = earlier.Service.String()
+	bind(v.Twin, v.Service)
+	// The twin is already in the requested pool. To treat that request as an edit would remove a loadBalancerIP
+	// that the allocator wrote.
+	if r := addressRequest(v); !hasAny(r.values, addressKeys) && !names.IsReserved(v.Twin) {
+		r.record(annotations, true)
+	}
 }
 
-// sameClass reports whether the twin has the Service's class, both in the tenant and in the infra cluster.
-func sameClass(t desired.Tenant, service *model.Service, twin *corev1.Service) bool {
-	had, class := names.Stored(twin, names.ClassAnnotation), service.Balancer.Class
-	rules, _ := t.Policy.Services.ForClass(class)
-	plain := func(class string) bool {
-		return class == "" || class == t.Policy.Services.TenantClass && t.Policy.Services.Classes[class] == nil
-	}
-	return (had == class || plain(had) && plain(class)) && ptr.Deref(twin.Spec.LoadBalancerClass, "") == rules.InfraClass
-}
-
-// madeDo reports whether the twin has the only family of the infra cluster, as a new one would.
-func madeDo(twin *corev1.Service, b *model.Balancer) bool {
-	return len(b.Families) > 1 && !b.RequireDualStack && len(twin.Spec.IPFamilies) == 1 && ptr.Deref(twin.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyPreferDualStack
-}
-
-func misplacement(v desired.View) string {
-	const otherPool, otherAddress = "it is from another pool", "the requested address is another"
-	request := addressRequest(v, asked(v))
-	want, have := request.over(v.Rules().Annotations), model.Pick(v.Twin.Annotations, request.keys)
-	wantsAddress, wantsPool := len(model.Pick(want, addressKeys)) > 0, len(model.Pick(want, poolKeys)) > 0
-	// An address in the spec that no Service asked for is the allocator's own choice.
-	accepted, _, _ := strings.Cut(names.Stored(v.Twin, names.AddressRequest), ",")
-	hasAddress := len(model.Pick(have, addressKeys)) > 0 || v.Twin.Spec.LoadBalancerIP != "" && (accepted != "" || v.Adopting())
-	hasPool := len(model.Pick(have, poolKeys)) > 0
-	switch {
-	case wantsAddress && !holdsAll(v.Twin, want):
-		return otherAddress
-	case request.refusal.Exists():
-		return otherPool
-	case names.IsReserved(v.Twin) && !hasPool && len(request.values) == 0 && (hasAddress || v.Twin.Spec.LoadBalancerIP != ""):
-		return "" // the operator chose this address for the name, in place of the default pool
-	case wantsPool && !placedAs(v.Twin, model.Pick(want, poolKeys), have), hasPool && !wantsPool && !wantsAddress:
-		return otherPool
-	case hasAddress && !hasPool && !wantsAddress && !wantsPool:
-		return "it was requested, and this Service requests none"
-	}
-	return ""
-}
-
-// holdsAll reports whether the twin has every address that the placement keys ask for.
-func holdsAll(twin *corev1.Service, placement map[string]string) bool {
-	held := model.HeldIPs(twin)
-	for list := range maps.Values(model.Pick(placement, addressKeys)) {
-		for field := range strings.SplitSeq(list, ",") {
-			if !slices.Contains(held, parseIP(field)) {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-// bind says on the twin whose it is, unless its name does.
-func (p *Plan) bind(service *model.Service) {
-	const uuidLength = 36
-	uid := string(service.UID)
-	switch {
-	case p.Twin.Name == service.Twin:
-		uid = ""
-	case len(uid) != uuidLength: // a forged one may be of any length
-		uid = service.Twin[1:]
-	}
-	desired.SetOrDelete(p.Twin.Annotations, names.ServiceUIDAnnotation, uid)
-}
-
-// sharers returns the tenant's other twins, parked or not, that have an address of this one.
-func sharers(t desired.Tenant, twin *corev1.Service) (found []*corev1.Service) {
-	for _, ip := range model.HeldIPs(twin) {
-		found = append(found, t.Inventory.TwinsWith(model.AddressClaim(ip))...)
-	}
-	return slices.DeleteFunc(found, func(other *corev1.Service) bool { return other.Name == twin.Name })
+func hasSelectorPeers(t desired.Tenant, twin *corev1.Service) bool {
+	return len(twin.Spec.Selector) > 0 && slices.ContainsFunc(sharersOf(t, twin), func(other *corev1.Service) bool {
+		return !names.IsParked(other) && model.ShareLocally(twin, other)
+	})
 }

@@ -28,7 +28,7 @@ func TrimAnnotations(b *model.Balancer, rules *policy.Services) {
 	kept := map[string]string{}
 	var withheld []string
 	for key, value := range b.Annotations {
-		if isPlacementKey(key) || allowed(globs, key) {
+		if isPlacementKey(key) || isAllowed(globs, key) {
 			kept[key] = value
 		} else {
 			withheld = append(withheld, key)
