@@ -102,6 +102,13 @@ spec:
           annotations:
             summary: "{{ or $labels.tenant `A tenant` }} has Services whose address leads to none of their ready pods ({{ $value }}). See kvfleet services --problems."
             runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetservicesdark
+        - alert: KvfleetAddressConflict
+          expr: sum by (job) (kvfleet_address_conflicts) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "Load balancers of two tenants have the same address. See kvfleet addresses."
+            runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetaddressconflict
         - alert: KvfleetWritesFailing
           expr: |
             sum by (job) (rate(kvfleet_writes_total{target="infra", result="error"}[5m]))

@@ -270,3 +270,17 @@ tests:
             exp_annotations:
               summary: "A tenant does not accept kvfleet's credential."
               runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleettenantunauthorized
+  - name: one address for two tenants, seen by any one replica
+    interval: 1m
+    input_series:
+      - {series: 'kvfleet_address_conflicts{job="k", instance="a"}', values: 0x4 1x10}
+      - {series: 'kvfleet_address_conflicts{job="k", instance="b"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: KvfleetAddressConflict, eval_time: 5m}
+      - alertname: KvfleetAddressConflict
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: k, severity: critical}
+            exp_annotations:
+              summary: "Load balancers of two tenants have the same address. See kvfleet addresses."
+              runbook_url: https://github.com/kvfleet/kvfleet/blob/main/docs/troubleshooting.md#kvfleetaddressconflict
