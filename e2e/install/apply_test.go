@@ -98,7 +98,7 @@ func TestRolesAloneServeTheListedNamespaces(t *testing.T) {
 		tenant.VMs[0].Migrate()
 		f.Eventually(web.RoutesTo(tenant.VMs...))
 		web.Delete()
-		f.Eventually(web.Gone, web.NoTwin)
+		f.Eventually(web.Gone, web.Parked)
 	}
 	joined := byCluster.NewVM().Join(lab.Uninitialized)
 	f.Eventually(unlisted.NoTwin, joined.NodeHas(func(node *corev1.Node) error {

@@ -35,7 +35,8 @@ func newHelmRelease(t *testing.T) helmRelease {
 		namespace.Labels["pod-security.kubernetes.io/enforce"] = "restricted"
 	})
 	// The Job's Pod runs as this account, which no controller of the lab creates.
-	f.Create(f.Lab.Infra, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "default"}})
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "default"}}
+	f.Create(f.Lab.Infra, account)
 	return helmRelease{Fleet: f, t: t}
 }
 
@@ -87,8 +88,9 @@ func finishedJob(succeeded bool) batchv1.JobStatus {
 		status = batchv1.JobStatus{StartTime: &now, CompletionTime: &now, Succeeded: 1}
 		conditions = []batchv1.JobConditionType{batchv1.JobSuccessCriteriaMet, batchv1.JobComplete}
 	}
-	for _, condition := range conditions {
-		status.Conditions = append(status.Conditions, batchv1.JobCondition{Type: condition, Status: corev1.ConditionTrue})
+	for _, conditionType := range conditions {
+		condition := batchv1.JobCondition{Type: conditionType, Status: corev1.ConditionTrue}
+		status.Conditions = append(status.Conditions, condition)
 	}
 	return status
 }
@@ -184,8 +186,8 @@ func TestHelmInstallsASecondInstanceWithEveryValue(t *testing.T) {
 	for value, test := range map[string]struct{ got, want string }{
 		"replicas":                  {fmt.Sprint(*deployment.Spec.Replicas), "3"},
 		"image":                     {container.Image, "example.com/kvfleet:v1"},
-		"instance":                  {container.Args[2], "--instance=second"},
-		"metrics.secure":            {container.Args[3], "--metrics-secure"},
+		"instance":                  {container.Args[3], "--instance=second"},
+		"metrics.secure":            {container.Args[2], "--metrics-secure"},
 		"extraArgs":                 {container.Args[4], "--management-kubeconfig=/management/kubeconfig"},
 		"resources":                 {container.Resources.Limits.Memory().String(), "2Gi"},
 		"extraVolumeMounts":         {container.VolumeMounts[1].MountPath, "/management"},

@@ -98,7 +98,7 @@ func TestOnlyTheShippedScraperReadsTheDeployedMetrics(t *testing.T) {
 	f.Eventually(func() error {
 		code, page, err := scrape(replica, endpoint.Scheme, scraper.BearerToken)
 		named := strings.Contains(page, fmt.Sprintf(`state="served",tenant=%q} 1`, tenant.ID()))
-		return errors.Join(err, lab.Equal("the code", code, http.StatusOK), lab.Equal("the tenant is named", named, true))
+		return errors.Join(err, lab.Equal("the code", code, http.StatusOK), lab.Equal("tenant named", named, true))
 	})
 
 	f.Create(f.Lab.Infra, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "other"}})

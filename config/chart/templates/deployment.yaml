@@ -50,14 +50,14 @@ spec:
           args:
             - run
             - --config=/etc/kvfleet/config.yaml
+            {{- if .Values.metrics.secure }}
+            - --metrics-secure
+            {{- end }}
             {{- if ne .Values.instance "kvfleet" }}
             - --instance={{ .Values.instance }}
             {{- end }}
             {{- with .Values.namespaces }}
             - --namespaces={{ join "," . }}
-            {{- end }}
-            {{- if .Values.metrics.secure }}
-            - --metrics-secure
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
