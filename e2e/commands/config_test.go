@@ -19,11 +19,14 @@ func TestConfigCheckNeedsNoCluster(t *testing.T) {
 		code int
 		says string
 	}{
-		f.configFile("defaults: {takeover: true}"):                                         {0, `"valid": true`},
-		f.configFile("defaults:\n  takeovr: true"):                                         {2, `line 4: defaults: unknown key \"takeovr\"`},
-		f.configFile("defaults: {vms: {labels: {a: b}, workerLabels: {a: c}}}"):            {2, "different values"},
+		f.configFile("defaults: {takeover: true}"): {0, `"valid": true`},
+
+		f.configFile("defaults:\n  takeovr: true"): {2, `line 4: defaults: unknown key \"takeovr\"`},
+
+		f.configFile("defaults: {vms: {labels: {a: b}, workerLabels: {a: c}}}"): {2, "different values"},
+
 		f.configFile("overrides: [{tenant: a/b, policy: {services: {retainFor: later}}}]"): {2, "not a duration"},
-		f.configFile("") + ".missing":                                                      {1, "no such file"},
+		f.configFile("") + ".missing": {1, "no such file"},
 	} {
 		result := f.Exec("config", "check", file, "-o", "json", "--kubeconfig=/nonexistent")
 		if result.ExitCode != want.code || !strings.Contains(result.Stdout+result.Stderr, want.says) {
@@ -57,7 +60,8 @@ func TestAnEncodedKubeconfigIsNotShown(t *testing.T) {
 	f := newFleet(t)
 	encoded := base64.StdEncoding.EncodeToString([]byte("users: [{user: {token: secret}}]"))
 	result := f.Exec("run", "--cloud-config="+f.File("cloud", "kubeconfig: "+encoded))
-	if result.ExitCode != 1 || strings.Contains(result.Stderr, encoded) || !strings.Contains(result.Stderr, "kubeconfig: want the path") {
+	namesTheKey := strings.Contains(result.Stderr, "kubeconfig: want the path")
+	if result.ExitCode != 1 || strings.Contains(result.Stderr, encoded) || !namesTheKey {
 		t.Errorf("got %+v", result)
 	}
 }
@@ -76,17 +80,21 @@ func TestCommandsFollowTheSettingsInForce(t *testing.T) {
 	replica := f.Run(config.Flag(), "--allow-annotation=example.com/*", "--controllers=loadbalancer,endpoints")
 	tenant.NewVM().Join(lab.Uninitialized) // a plan that assumed the node controller would change it
 	f.Eventually(web.HasAddress, web.RoutesTo(tenant.VMs[0]),
-		f.says(show, 0, `services.allowedPools overrides[0] ["public"]`, `services.allowedAnnotations --allow-annotation ["example.com/*"]`, "nodes.enabled built in true"))
+		f.says(show, 0, `services.allowedPools overrides[0] ["public"]`,
+			`services.allowedAnnotations --allow-annotation ["example.com/*"]`, "nodes.enabled built in true"))
 	f.Eventually(f.says("explain "+nameOf(web), 0), f.says("plan "+tenant.ID(), 0, "0 risks, 0 changes"))
 	f.expect("explain "+nameOf(web)+" "+f.Config(""), 2, "PoolNotAllowed")
 	f.expect("plan "+tenant.ID()+" --controllers=node", 0, "providerID")
 
 	f.expect("config diff "+f.configFile(body("allowedPools: [public]")), 0, "0 tenants would change, and 2 would not")
 	relabelled := body("allowedPools: [public], labels: {team: a}")
-	f.expect("config diff "+f.configFile(relabelled), 0, `services.labels.team: <none> -> "a"`, web.TwinName(), "label team <none> -> a", "1 tenant would change")
+	f.expect("config diff "+f.configFile(relabelled), 0, `services.labels.team: <none> -> "a"`,
+		web.TwinName(), "label team <none> -> a", "1 tenant would change")
 	f.expect("config diff "+f.configFile(body("allowedPools: []")), 2, "PoolNotAllowed")
-	f.expect("config diff "+f.configFile("defaults: {vms: {namespace: elsewhere}}"), 2, "refused while it has twins", bystander.ID())
-	f.expect("config diff -o json "+f.configFile(strings.Replace(relabelled, "[{", `[{namespace: "typo-*"}, {`, 1)), 2, `"unmatched": [ "overrides[0]: typo-*" ]`)
+	f.expect("config diff "+f.configFile("defaults: {vms: {namespace: elsewhere}}"), 2,
+		"refused while it has twins", bystander.ID())
+	f.expect("config diff -o json "+f.configFile(strings.Replace(relabelled, "[{", `[{namespace: "typo-*"}, {`, 1)), 2,
+		`"unmatched": [ "overrides[0]: typo-*" ]`)
 
 	values := f.File("values.yaml", "replicas: 3\nconfig:\n  "+relabelled)
 	f.expect("config diff "+values, 0, `services.labels.team: <none> -> "a"`, "1 tenant would change")
@@ -100,7 +108,8 @@ func TestCommandsFollowTheSettingsInForce(t *testing.T) {
 	f.expect("config diff "+values+" "+grant("elsewhere", tenant.ID()), 2, "in the namespace elsewhere", `-> "a"`)
 
 	config.Set(body("allowedPool: []"))
-	f.Eventually(f.says("status", 2, "FileInvalid", `unknown key "allowedPool"`), replica.Reports(1, "kvfleet_config_problems", "reason=FileInvalid"))
+	f.Eventually(f.says("status", 2, "FileInvalid", `unknown key "allowedPool"`),
+		replica.Reports(1, "kvfleet_config_problems", "reason=FileInvalid"))
 	f.expect(show, 2, `["public"]`, "FileInvalid")
 
 	// A replica that starts now runs on the last good file, which alone allows the Service's pool.
@@ -113,7 +122,11 @@ func TestCommandsFollowTheSettingsInForce(t *testing.T) {
 
 	tenant.Proxy.ResetRequests()
 	config.Set(relabelled)
-	f.Eventually(web.TwinHas(func(twin *corev1.Service) error { return lab.Equal("the label", twin.Labels["team"], "a") }))
-	f.Must(lab.Equal("watches opened again", tenant.Proxy.Requests().Where(func(r lab.Request) bool { return r.Verb == "watch" }), nil))
-	f.Eventually(f.says("status", 0), f.says(show, 0, "services.labels.team"), replica.Reports(0, "kvfleet_config_problems"))
+	f.Eventually(web.TwinHas(func(twin *corev1.Service) error {
+		return lab.Equal("the label", twin.Labels["team"], "a")
+	}))
+	watches := tenant.Proxy.Requests().Where(func(r lab.Request) bool { return r.Verb == "watch" })
+	f.Must(lab.Equal("watches opened again", watches, nil))
+	f.Eventually(f.says("status", 0), f.says(show, 0, "services.labels.team"),
+		replica.Reports(0, "kvfleet_config_problems"))
 }

@@ -115,7 +115,9 @@ func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
 	}
 	settingsLease := &coordinationv1.Lease{}
 	settingsLease.Namespace, settingsLease.Name = lab.SystemNamespace, f.Instance+"-settings"
-	published := lab.Has(infra, lab.SystemNamespace, settingsLease.Name, func(*coordinationv1.Lease) error { return nil })
+	published := lab.Has(infra, lab.SystemNamespace, settingsLease.Name, func(*coordinationv1.Lease) error {
+		return nil
+	})
 	edit := func(change func(*v1alpha1.Policy)) {
 		lab.Edit(f, infra, lab.SystemNamespace, "grant", func(p *v1alpha1.TenantPolicy) { change(&p.Spec.Policy) })
 	}

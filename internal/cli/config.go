@@ -180,7 +180,9 @@ func (cmd *clientCommand) policyOf(config *policy.Settings, id tenant.ID) shownP
 
 func (p printer) shownPolicy(shown shownPolicy) {
 	header := []row{{bold, []string{"KEY", "SOURCE", "VALUE"}}}
-	keys := rowsOf(shown.Settings, normal, func(s policy.Setting) []string { return []string{s.Key, s.Source, s.Text()} })
+	keys := rowsOf(shown.Settings, normal, func(s policy.Setting) []string {
+		return []string{s.Key, s.Source, s.Text()}
+	})
 	p.table("", slices.Concat(header, keys))
 	p.configProblems(shown.Problems)
 	p.list("Not seen", normal, shown.Unseen)

@@ -30,7 +30,8 @@ func TestBadPolicies(t *testing.T) {
 		{"vms", "network: [a]", `.network: want text, got a list`},
 		{"vms", "cidrs: 10.0.0.0/8", `.cidrs: want a list, got text`},
 		{"vms", "cidrs: [10.0.0.0/8, 10.0.0.0/33]", `.cidrs[1]: "10.0.0.0/33" is not a CIDR`},
-		{"vms", "cidrs: [10.0.0.1/8]", `.cidrs[0]: "10.0.0.1/8" has bits set past its length; the whole range is 10.0.0.0/8`},
+		{"vms", "cidrs: [10.0.0.1/8]",
+			`.cidrs[0]: "10.0.0.1/8" has bits set past its length; the whole range is 10.0.0.0/8`},
 		{"vms", `cidrs: ["::ffff:10.0.0.0/104"]`, `.cidrs[0]: "::ffff:10.0.0.0/104" is not a CIDR`},
 		{"vms", "cidrs: [null]", `.cidrs[0]: want a value, got nothing`},
 		{"vms", "labels: {}", `.labels: must not be empty`},
@@ -41,7 +42,8 @@ func TestBadPolicies(t *testing.T) {
 		{"vms", "namespace: {{.Name}}", `.namespace: want text, got a mapping; put quotes around a template`},
 		{"vms", `namespace: "{{.Name"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: unclosed action`},
 		{"vms", `namespace: "{{.UID}}"`, `.namespace: bad template over {{.Name}} and {{.Namespace}}: at <.UID>`},
-		{"vms", `namespace: "{{.Name}}_vms"`, `.namespace: for tenant example-namespace/example, "example_vms" is not a valid namespace`},
+		{"vms", `namespace: "{{.Name}}_vms"`,
+			`.namespace: for tenant example-namespace/example, "example_vms" is not a valid namespace`},
 		{"kubeconfig", "server: http://api", `.server: want https://HOST`},
 		{"kubeconfig", "secretName: A", `.secretName: "A" is not a valid Secret name`},
 		{"kubeconfig", "secretKey: a/b", `.secretKey: "a/b" is not a valid Secret key`},
@@ -87,21 +89,27 @@ func TestBadFiles(t *testing.T) {
 		"empty":           {"", `line 1: the file must have "apiVersion: kvfleet.io/v1alpha1" and "kind: Config"`},
 		"another version": {"apiVersion: v1", `line 1: apiVersion: "v1" is not one of`},
 		"another kind":    {"kind: Secret", `line 1: kind: "Secret" is not one of`},
-		"syntax":          {header + "defaults:\n\ttakeover: true", "line 4: found character that cannot start any token, such as a tab"},
-		"no-break space":  {"apiVersion:\u00a0v\nkind: Config", "line 2: mapping values are not allowed in this context; look at the indentation, and for a no-break"},
+		"syntax": {header + "defaults:\n\ttakeover: true",
+			"line 4: found character that cannot start any token, such as a tab"},
+		"no-break space": {"apiVersion:\u00a0v\nkind: Config",
+			"line 2: mapping values are not allowed in this context; look at the indentation, and for a no-break"},
 		"second document": {header + "---\n" + header, "line 4: a second document starts here"},
 		"too large":       {header + strings.Repeat("#", yamldoc.MaxFileBytes), "the file is larger than 1 MiB"},
 		"alias bomb":      {aliasBomb, "line 3: overrides[3].policy.nodes.hostLabels["},
 		"alias cycle":     {header + "overrides: &o [*o]", "line 3: overrides[0]: want a mapping, got a list"},
 		"merge cycle":     {header + "defaults: &d {<<: [*d, *d]}", `line 3: defaults: "<<" is nested more than 20`},
 		"long aliases":    {longAliases, "line 3: defaults.nodes.hostLabels[41]: the file holds more than"},
-		"too many keys":   {header + "defaults: {" + repeat(10_001, "a%d") + "}", "line 3: defaults: more than 10000 keys"},
-		"one line":        {`{"overrides": [{"policy": {"takeover": true}}, {"policy": {"takeover": []}}]}`, "line 1: overrides[1].policy.takeover: want true or false"},
-		"half discovery":  {header + "discovery: {secretName: a}", "line 3: discovery: set both"},
-		"no target":       {header + "overrides: [{policy: {}}]", "line 3: overrides[0]: set exactly one"},
-		"two targets":     {header + "overrides: [{namespace: a, tenant: a/b}]", "line 3: overrides[0]: set exactly one"},
-		"bare tenant":     {header + "overrides: [{tenant: a}]", `line 3: overrides[0].tenant: "a" is not a tenant`},
-		"misplaced":       {header + "overrides: [{namespace: a/b}]", `line 3: overrides[0].namespace: "a/b" matches no namespace`},
+		"too many keys": {header + "defaults: {" + repeat(10_001, "a%d") + "}",
+			"line 3: defaults: more than 10000 keys"},
+		"one line": {`{"overrides": [{"policy": {"takeover": true}}, {"policy": {"takeover": []}}]}`,
+			"line 1: overrides[1].policy.takeover: want true or false"},
+		"half discovery": {header + "discovery: {secretName: a}", "line 3: discovery: set both"},
+		"no target":      {header + "overrides: [{policy: {}}]", "line 3: overrides[0]: set exactly one"},
+		"two targets": {header + "overrides: [{namespace: a, tenant: a/b}]",
+			"line 3: overrides[0]: set exactly one"},
+		"bare tenant": {header + "overrides: [{tenant: a}]", `line 3: overrides[0].tenant: "a" is not a tenant`},
+		"misplaced": {header + "overrides: [{namespace: a/b}]",
+			`line 3: overrides[0].namespace: "a/b" matches no namespace`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := write(t, test.content)
@@ -140,7 +148,10 @@ overrides: [{tenant: team/wide, policy: {vms: {workerLabels: {cluster.x-k8s.io/c
 
 func TestFaultsThatOnlyTheWholeShows(t *testing.T) {
 	faults := load(t, Sources{File: write(t, header+`defaults: {vms: {namespace: "{{.Name}}", labels: {a: b}}}
-overrides: [{tenant: team/fine}, {tenant: team/a.b}, {namespace: "trial-*", policy: {vms: {workerLabels: {a: c}}}}]`)}).Faults()
+overrides:
+- {tenant: team/fine}
+- {tenant: team/a.b}
+- {namespace: "trial-*", policy: {vms: {workerLabels: {a: c}}}}`)}).Faults()
 	if len(faults) != 2 {
 		t.Fatalf("got %v, want two", faults)
 	}
@@ -149,7 +160,8 @@ overrides: [{tenant: team/fine}, {tenant: team/a.b}, {namespace: "trial-*", poli
 }
 
 func TestFaultsUnderEveryKindOfGlob(t *testing.T) {
-	for glob, want := range map[string]string{"team-?": "team-x", "team-[ab]": "team-a", "team-[0-9]*": "team-0example"} {
+	examples := map[string]string{"team-?": "team-x", "team-[ab]": "team-a", "team-[0-9]*": "team-0example"}
+	for glob, want := range examples {
 		faults := load(t, Sources{File: write(t, header+`defaults: {vms: {labels: {a: b}}}
 overrides: [{namespace: "`+glob+`", policy: {vms: {workerLabels: {a: c}}}}]`)}).Faults()
 		if len(faults) != 1 {

@@ -98,7 +98,8 @@ func TestLimitsAreExact(t *testing.T) {
 func TestLimitsHoldForLayersTogether(t *testing.T) {
 	half := strings.Repeat("x", maxAnnotationBytes/2)
 	twoLayers := func(first, second string) string {
-		return "defaults: {services: {" + first + "}}\noverrides: [{namespace: team, policy: {services: {" + second + "}}}]"
+		return "defaults: {services: {" + first + "}}\n" +
+			"overrides: [{namespace: team, policy: {services: {" + second + "}}}]"
 	}
 	for body, want := range map[string]string{
 		twoLayers("classes: {"+repeat(maxMapEntries, "c%d: {}")+"}", "classes: {more: {}}"):   "201 entries are more",
@@ -120,12 +121,13 @@ func TestLimitsHoldForLayersTogether(t *testing.T) {
 }
 
 func TestAnnotationsThatKubernetesWouldRefuse(t *testing.T) {
+	const topology = "service.kubernetes.io/topology-"
 	const ranges = "service.beta.kubernetes.io/load-balancer-source-ranges"
 	for entries, want := range map[string]string{
 		"a: " + strings.Repeat("x", 256<<10): ": 262145 bytes are more than the limit",
 		"a/b/c: x":                           `.a/b/c: "a/b/c" is not a valid key`,
 		ranges + ": '10.0.0.0/8, office'":    ": " + ranges + `: "office" is not a CIDR`,
-		"service.kubernetes.io/topology-mode: Auto, service.kubernetes.io/topology-aware-hints: Disabled": ": service.k",
+		topology + "mode: Auto, " + topology + "aware-hints: Disabled": ": " + topology + "mode and",
 	} {
 		_, err := ParseFile("f", []byte(header+"defaults: {services: {annotations: {"+entries+"}}}"))
 		wantError(t, err, "f: line 3: defaults.services.annotations"+want)

@@ -96,7 +96,7 @@ func (p *Proposal) addValues(values yamldoc.Node) error {
 	keys := values.Keys()
 	for i, key := range keys {
 		if !slices.Contains(chartKeys, key) {
-			return values.Field(key).Errorf("the chart has no such value; kvfleet's settings go under %q", valuesConfigKey)
+			return values.Field(key).Errorf(`the chart has no such value; kvfleet's settings go under "config"`)
 		}
 		if slices.Contains(keys[:i], key) {
 			return values.Field(key).Errorf("duplicate key")
@@ -111,7 +111,8 @@ func (p *Proposal) addValues(values yamldoc.Node) error {
 
 func (p *Proposal) setFile(document yamldoc.Node, file File) error {
 	if p.File != nil {
-		return document.Errorf("%s holds the config already; give one config file or values file", p.File.positions.File)
+		first := p.File.positions.File
+		return document.Errorf("%s holds the config already; give one config file or values file", first)
 	}
 	p.File = &file
 	return nil

@@ -26,7 +26,8 @@ func editorSchema(t *testing.T) (schema *spec.Schema) {
 }
 
 var jsonTypes = map[reflect.Kind]string{
-	reflect.Struct: "object", reflect.Map: "object", reflect.Slice: "array", reflect.String: "string", reflect.Int: "integer", reflect.Bool: "boolean",
+	reflect.Struct: "object", reflect.Map: "object", reflect.Slice: "array",
+	reflect.String: "string", reflect.Int: "integer", reflect.Bool: "boolean",
 }
 
 func compareSchema(t *testing.T, key string, goType reflect.Type, schema *spec.Schema) {
@@ -51,7 +52,8 @@ func compareSchema(t *testing.T, key string, goType reflect.Type, schema *spec.S
 			}
 		}
 		if len(left) > 0 {
-			t.Errorf("%s has the keys %v, which are no fields; run `make generate`", key, slices.Sorted(maps.Keys(left)))
+			t.Errorf("%s has the keys %v, which are no fields; run `make generate`",
+				key, slices.Sorted(maps.Keys(left)))
 		}
 	}
 }
@@ -66,7 +68,9 @@ func TestEditorSchemaAgreesWithTheReader(t *testing.T) {
 		valid[sample] = true
 	}
 	for body, accepted := range map[string]bool{
-		"defaults: {services: {labels: {version: 1.10, gone: null}, allowedPools: []}, limits: {cacheBytes: 4096}}": true,
+		"defaults: {services: {labels: {version: 1.10, gone: null}, allowedPools: []}}": true,
+
+		"defaults: {limits: {cacheBytes: 4096}}":    true,
 		"defaults: {takeovr: true}":                 false,
 		"defaults: {endpoints: {local: Selector}}":  false,
 		"defaults: {services: {retainFor: later}}":  false,
@@ -85,8 +89,10 @@ func TestEditorSchemaAgreesWithTheReader(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, ofReader := Load(Sources{File: file})
-		if ofSchema := validate.AgainstSchema(schema, document, strfmt.Default); (ofSchema == nil) != want || (ofReader == nil) != want {
-			t.Errorf("want valid: %v; the schema says %v, and the reader %v, of:\n%s", want, ofSchema, ofReader, content)
+		ofSchema := validate.AgainstSchema(schema, document, strfmt.Default)
+		if (ofSchema == nil) != want || (ofReader == nil) != want {
+			t.Errorf("want valid: %v; the schema says %v, and the reader %v, of:\n%s",
+				want, ofSchema, ofReader, content)
 		}
 	}
 }

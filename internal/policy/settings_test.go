@@ -122,9 +122,10 @@ func TestEveryKeyReachesThePolicyHoweverTheFileIsSaved(t *testing.T) {
 		t.Fatal(err)
 	}
 	escaped := strings.NewReplacer("/", `\/`, "😀", `\ud83d\ude00`).Replace(tabbed.String())
+	inUTF16 := must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+escaped))))
 	for name, content := range map[string]string{
 		"JSON with escapes":     escaped,
-		"JSON in UTF-16":        string(must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+escaped))))),
+		"JSON in UTF-16":        string(inUTF16),
 		"plain":                 plain,
 		"CRLF":                  strings.ReplaceAll(plain, "\n", "\r\n"),
 		"BOM":                   "\ufeff" + plain,
@@ -189,9 +190,12 @@ overrides: [{namespace: team, policy: {services: {annotations: {changed: b, remo
 		},
 	}, {
 		name: "text that looks like a number or a truth value stays as written",
-		file: "defaults: {services: {labels: {a: 1.10, b: no, c: 010, d: True, e: 2026-01-02, 1e3: 0x1F}}, takeover: yes}",
+		file: `
+defaults: {services: {labels: {a: 1.10, b: no, c: 010, d: True, e: 2026-01-02, 1e3: 0x1F}}, takeover: yes}`,
 		want: func(p *Policy) {
-			p.Services.Labels = map[string]string{"a": "1.10", "b": "no", "c": "010", "d": "True", "e": "2026-01-02", "1e3": "0x1F"}
+			p.Services.Labels = map[string]string{
+				"a": "1.10", "b": "no", "c": "010", "d": "True", "e": "2026-01-02", "1e3": "0x1F",
+			}
 			p.Takeover = true
 		},
 	}, {
@@ -202,7 +206,9 @@ overrides: [{namespace: team, policy: {services: {annotations: {changed: b, remo
 		name: "classes merge by key and follow the tenant's settings, and null removes one",
 		file: `
 defaults: {services: {classes: {a/kept: {infraClass: a/b, labels: {x: null}}, a/removed: {}}}}
-overrides: [{namespace: team, policy: {services: {maxRetained: 1, labels: {x: z}, classes: {a/kept: {allowedPools: [c]}, a/removed: null}}}}]`,
+overrides:
+- namespace: team
+  policy: {services: {maxRetained: 1, labels: {x: z}, classes: {a/kept: {allowedPools: [c]}, a/removed: null}}}`,
 		want: func(p *Policy) {
 			p.Services.MaxRetained = 1
 			kept := p.Services
@@ -230,9 +236,12 @@ overrides: [{tenant: team/blue, policy: {vms: {namespace: team}}}]`,
 		allow: []string{"b/*"},
 		want:  func(*Policy) {},
 	}, {
-		name:  "the cloud config is the lowest layer",
-		cloud: "infraLabels: {a: cloud, b: cloud}\nloadBalancer: {selectorless: true}\ninstancesV2: {zoneAndRegionEnabled: no}",
-		file:  "defaults: {services: {labels: {b: file}}, endpoints: {local: Pods}}",
+		name: "the cloud config is the lowest layer",
+		cloud: `
+infraLabels: {a: cloud, b: cloud}
+loadBalancer: {selectorless: true}
+instancesV2: {zoneAndRegionEnabled: no}`,
+		file: "defaults: {services: {labels: {b: file}}, endpoints: {local: Pods}}",
 		want: func(p *Policy) {
 			p.Services.Labels = map[string]string{"a": "cloud", "b": "file"}
 			p.Endpoints.Cluster, p.Nodes.ZoneAndRegion = External, false
@@ -255,7 +264,9 @@ overrides: [{tenant: team/blue, policy: {vms: {namespace: team}}}]`,
 		want:  func(*Policy) {},
 	}} {
 		t.Run(test.name, func(t *testing.T) {
-			sources := Sources{File: write(t, header+test.file), CloudConfig: write(t, test.cloud), AllowAnnotations: test.allow}
+			sources := Sources{
+				File: write(t, header+test.file), CloudConfig: write(t, test.cloud), AllowAnnotations: test.allow,
+			}
 			wantPolicy(t, load(t, sources), blue, test.want)
 		})
 	}
@@ -350,10 +361,16 @@ func TestSettingsReadTheSameFromTheirJSON(t *testing.T) {
 }
 
 func TestDescribeNamesTheSourceOfEachKey(t *testing.T) {
-	settings := load(t, Sources{AllowAnnotations: []string{"b/*"}, CloudConfig: write(t, "infraLabels: {a: b}"), File: write(t, header+`
-defaults: {services: {allowedPools: ["{{.Name}}"], annotations: {gone: a}, classes: {a/b: {infraClass: c}, a/gone: {infraClass: c}}}}
+	cloud, file := write(t, "infraLabels: {a: b}"), write(t, header+`
+defaults:
+  services:
+    allowedPools: ["{{.Name}}"]
+    annotations: {gone: a}
+    classes: {a/b: {infraClass: c}, a/gone: {infraClass: c}}
 overrides:
-- {tenant: team/blue, policy: {limits: {nodes: 1, services: 1}, services: {annotations: {gone: null}, classes: {a/gone: null}}}}`)})
+- tenant: team/blue
+  policy: {limits: {nodes: 1, services: 1}, services: {annotations: {gone: null}, classes: {a/gone: null}}}`)
+	settings := load(t, Sources{AllowAnnotations: []string{"b/*"}, CloudConfig: cloud, File: file})
 	for _, object := range [][2]string{
 		{"a", `{"tenant": "team/blue", "policy": {"limits": {"writeBurst": 1, "writesPerSecond": 1}}}`},
 		{"b", `{"tenant": "team/blue", "policy": {"limits": {"writeBurst": 2}}}`},

@@ -39,7 +39,9 @@ func (g *namespaceGuard) listIsDue() bool {
 
 // keptNamespaces returns the KeptVMNamespaces for the wanted settings, which have none yet. before is nil
 // if no earlier settings are known.
-func (g *namespaceGuard) keptNamespaces(ctx context.Context, before, wanted *policy.Settings) (map[string]string, error) {
+func (g *namespaceGuard) keptNamespaces(
+	ctx context.Context, before, wanted *policy.Settings,
+) (map[string]string, error) {
 	if before == nil {
 		return nil, nil
 	}

@@ -103,15 +103,21 @@ func (r *rig) start() {
 	time.Sleep(promised)
 }
 
-func (r *rig) publish(encoded string) {
-	r.server.Put(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "kvfleet-settings", Annotations: map[string]string{LeaseKey: encoded}}})
+func (r *rig) publish(encoded string) { r.server.Put(leaseWith(encoded)) }
+
+func leaseWith(encoded string) *coordinationv1.Lease {
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "system", Name: "kvfleet-settings", Annotations: map[string]string{LeaseKey: encoded},
+	}}
 }
 
 // put stores a generation of the one TenantPolicy, which is for blue.
 func (r *rig) put(generation int, rules, status string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
-	if err := yaml.Unmarshal(fmt.Appendf(nil, `{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy,
-		metadata: {namespace: system, name: grant, uid: one, generation: %d}, spec: {tenant: team/blue, policy: %s}, status: {%s}}`, generation, rules, status), object); err != nil {
+	const manifest = `{apiVersion: kvfleet.io/v1alpha1, kind: TenantPolicy,
+		metadata: {namespace: system, name: grant, uid: one, generation: %d},
+		spec: {tenant: team/blue, policy: %s}, status: {%s}}`
+	if err := yaml.Unmarshal(fmt.Appendf(nil, manifest, generation, rules, status), object); err != nil {
 		r.Fatal(err)
 	}
 	r.server.Put(object)
@@ -127,8 +133,10 @@ func (r *rig) want(quota int, reasons ...Reason) *policy.Policy {
 		r.Fatal(err)
 	}
 	problems := r.state.Load().problems
-	if p.Services.MaxLoadBalancers != quota || !slices.EqualFunc(problems, reasons, func(p Problem, reason Reason) bool { return p.Reason == reason }) {
-		r.Fatalf("got the quota %d and the problems %v, want %d and %v", p.Services.MaxLoadBalancers, problems, quota, reasons)
+	hasReason := func(p Problem, reason Reason) bool { return p.Reason == reason }
+	if p.Services.MaxLoadBalancers != quota || !slices.EqualFunc(problems, reasons, hasReason) {
+		r.Fatalf("got the quota %d and the problems %v, want %d and %v",
+			p.Services.MaxLoadBalancers, problems, quota, reasons)
 	}
 	for _, reason := range allReasons {
 		var series dto.Metric
@@ -150,12 +158,16 @@ func (r *rig) wantCondition(reason, fragment string) {
 func TestAFileThatIsNotGoodLeavesTheLastGoodOne(t *testing.T) {
 	inRig(t, "defaults: "+quota(1), func(r *rig) {
 		r.start()
-		for i, content := range []string{header + "defaults: {services: {maxLoadbalancers: 9}}", "", header + "defaults: {services: {", "missing"} {
-			if r.write(r.sources.File, content); content == "missing" {
+		for i, content := range []string{
+			header + "defaults: {services: {maxLoadbalancers: 9}}", "", header + "defaults: {services: {", "missing",
+		} {
+			r.write(r.sources.File, content)
+			if content == "missing" {
 				_ = os.Remove(r.sources.File)
 			}
 			r.want(i+1, FileInvalid)
-			r.write(r.sources.File, "\ufeff"+strings.ReplaceAll(header+"# note\ndefaults: "+quota(i+2)+"\n", "\n", "\r\n"))
+			good := header + "# note\ndefaults: " + quota(i+2) + "\n"
+			r.write(r.sources.File, "\ufeff"+strings.ReplaceAll(good, "\n", "\r\n"))
 			r.want(i + 2)
 		}
 	})
@@ -170,7 +182,8 @@ func TestAValidHalfOfAFileNeverCounts(t *testing.T) {
 			r.write(r.sources.File, content)
 			time.Sleep(1500 * time.Millisecond)
 		}
-		if r.want(1); r.changes.Load() != 1 {
+		r.want(1)
+		if r.changes.Load() != 1 {
 			r.Errorf("the settings changed %d times after the start", r.changes.Load()-1)
 		}
 	})
@@ -184,7 +197,8 @@ func TestSettingsThatNeedARestartSaySo(t *testing.T) {
 		r.write(r.sources.File, header+"discovery: {secretName: admin, tenantName: x}\ndefaults: "+quota(2))
 		r.write(r.sources.CloudConfig, "infraLabels: {a: new}")
 		p := r.want(2, RestartNeeded, RestartNeeded)
-		if _, found := r.state.Load().settings.DiscoveredTenant("team", "admin"); found || p.Services.Labels["a"] != "old" {
+		_, found := r.state.Load().settings.DiscoveredTenant("team", "admin")
+		if found || p.Services.Labels["a"] != "old" {
 			r.Errorf("without a restart: discovered %v, labels %v", found, p.Services.Labels)
 		}
 		r.start()
@@ -221,7 +235,8 @@ func TestATenantKeepsItsPolicyWhenValidPartsAddUpToAnInvalidOne(t *testing.T) {
 		r.put(1, "{vms: {workerLabels: {owner: blue}}}", "")
 		r.start()
 		for i := range 2 {
-			r.write(r.sources.File, header+fmt.Sprintf("defaults: {vms: {labels: {owner: other%d}}, services: {maxLoadBalancers: 2}}", i))
+			const conflicting = "defaults: {vms: {labels: {owner: other%d}}, services: {maxLoadBalancers: 2}}"
+			r.write(r.sources.File, header+fmt.Sprintf(conflicting, i))
 			r.want(1, PolicyInvalid)
 		}
 		r.wantCondition(v1alpha1.ReasonInvalid, "different values")
@@ -235,7 +250,8 @@ func TestASpecThatIsInvalidOnceMergedIsNotAccepted(t *testing.T) {
 		inRig(t, "defaults: "+quota(9), func(r *rig) {
 			r.put(1, quota(1), "")
 			r.start()
-			object := r.put(2, "{vms: {workerLabels: {cluster.x-k8s.io/cluster-name: x}}, services: {maxLoadBalancers: 2}}", "").DeepCopy()
+			const conflicting = "{workerLabels: {cluster.x-k8s.io/cluster-name: x}}"
+			object := r.put(2, "{vms: "+conflicting+", services: {maxLoadBalancers: 2}}", "").DeepCopy()
 			unstructured.RemoveNestedField(object.Object, "spec", "tenant")
 			_ = unstructured.SetNestedField(object.Object, value, "spec", key)
 			r.server.Put(object)
@@ -321,12 +337,13 @@ func TestAReplicaThatStartsDuringABadFileRunsOnThePublishedOne(t *testing.T) {
 }
 
 func TestNoReplicaStartsOnPublishedSettingsThatAreIncompleteOrInvalid(t *testing.T) {
+	incomplete := Published{Settings: &policy.Settings{}, Missing: []Part{FileOverrides}}
 	invalid := &policy.Settings{}
 	invalid.File.Overrides = []v1alpha1.Override{{}}
 	for want, published := range map[string]string{
 		"no replica has published any": "",
 		"are damaged":                  "damaged",
-		"overrides did not fit":        must(Published{Settings: &policy.Settings{}, Missing: []Part{FileOverrides}}.encode()),
+		"overrides did not fit":        must(incomplete.encode()),
 		"is not valid either":          must(Published{Settings: invalid}.encode()),
 	} {
 		inRig(t, "defaults: {typo: 1}", func(r *rig) {
@@ -379,11 +396,14 @@ func TestMatchedFollowsTheTenantsAndIsWrittenOnlyOnAChange(t *testing.T) {
 
 func TestANewVMNamespaceWaitsForTheTwinsToGo(t *testing.T) {
 	twinIn := func(namespace string) *corev1.Service {
-		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "twin", Annotations: map[string]string{names.TenantAnnotation: blue.String()}}}
+		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: "twin", Annotations: map[string]string{names.TenantAnnotation: blue.String()},
+		}}
 	}
 	inRig(t, "defaults: "+quota(1), func(r *rig) {
 		wantNamespace := func(p *policy.Policy, want string) {
-			if r.Helper(); p.VMs.Namespace != want {
+			r.Helper()
+			if p.VMs.Namespace != want {
 				r.Fatalf("the VMs are in %s, want %s", p.VMs.Namespace, want)
 			}
 		}
@@ -404,13 +424,14 @@ func TestANewVMNamespaceWaitsForTheTwinsToGo(t *testing.T) {
 }
 
 func TestPublishedSettingsSayWhatDidNotFit(t *testing.T) {
-	settings := &policy.Settings{Cloud: policy.Cloud{Kubeconfig: "a credential"}, Objects: []policy.Object{{Name: "kept"}}}
+	settings := &policy.Settings{Objects: []policy.Object{{Name: "kept"}}}
+	settings.Kubeconfig = "a credential"
 	roundTrip := func() *Published {
 		encoded := must(Published{Settings: settings}.encode())
 		if len(encoded) > leases.MaxPacked {
 			t.Fatalf("%d bytes do not fit", len(encoded))
 		}
-		return must(decode(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{LeaseKey: encoded}}}))
+		return must(decode(leaseWith(encoded)))
 	}
 	if p := roundTrip(); p.Missing != nil || p.Settings.Kubeconfig != "" {
 		t.Errorf("got %v missing, and the kubeconfig %q", p.Missing, p.Settings.Kubeconfig)
@@ -418,7 +439,11 @@ func TestPublishedSettingsSayWhatDidNotFit(t *testing.T) {
 	for range 15_000 {
 		settings.File.Overrides = append(settings.File.Overrides, v1alpha1.Override{Tenant: new(rand.Text())})
 	}
-	if p := roundTrip(); !slices.Equal(p.Missing, []Part{FileOverrides}) || len(p.Settings.Objects) != 1 || len(settings.File.Overrides) == 0 {
+	p := roundTrip()
+	if len(settings.File.Overrides) == 0 {
+		t.Error("encode changed the settings in force")
+	}
+	if !slices.Equal(p.Missing, []Part{FileOverrides}) || len(p.Settings.Objects) != 1 {
 		t.Errorf("got %v missing, and %d objects", p.Missing, len(p.Settings.Objects))
 	}
 	if _, err := decode(&coordinationv1.Lease{}); !errors.Is(err, ErrDamaged) {

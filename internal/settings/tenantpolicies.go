@@ -41,10 +41,8 @@ func watchTenantPolicies(c client.WithWatch, namespace string, into *store.Store
 
 // readTenantPolicy takes an unstructured object, since decoding into the Go type would drop unknown keys.
 func readTenantPolicy(object *unstructured.Unstructured) *tenantPolicy {
-	p := &tenantPolicy{
-		Object:          policy.Object{Name: object.GetName(), UID: object.GetUID(), Generation: object.GetGeneration()},
-		resourceVersion: object.GetResourceVersion(),
-	}
+	p := &tenantPolicy{resourceVersion: object.GetResourceVersion()}
+	p.Name, p.UID, p.Generation = object.GetName(), object.GetUID(), object.GetGeneration()
 	p.specErr = policy.CheckObjectKeys(slices.Sorted(maps.Keys(object.Object)))
 	if p.specErr == nil {
 		p.Spec, p.specErr = readSpec(object, "spec")
@@ -82,5 +80,7 @@ func (p *tenantPolicy) lastAccepted(known *policy.Object) *policy.Object {
 	if known != nil && known.Generation >= p.status.AcceptedGeneration {
 		return known
 	}
-	return &policy.Object{Name: p.Name, UID: p.UID, Generation: p.status.AcceptedGeneration, Spec: *p.status.AcceptedSpec}
+	return &policy.Object{
+		Name: p.Name, UID: p.UID, Generation: p.status.AcceptedGeneration, Spec: *p.status.AcceptedSpec,
+	}
 }
