@@ -3,6 +3,7 @@ package scenarios
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +16,8 @@ const shutdownTaint = "node.cloudprovider.kubernetes.io/shutdown"
 
 func tainted(vm *lab.VM, key string, want bool) lab.Check {
 	return vm.NodeHas(func(node *corev1.Node) error {
-		return lab.Equal(node.Name+" has the taint "+key, slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key }), want)
+		found := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+		return lab.Equal(node.Name+" has the taint "+key, found, want)
 	})
 }
 
@@ -58,21 +60,34 @@ func nodeGone(vm *lab.VM) lab.Check {
 
 func nodeKept(vm *lab.VM) lab.Check { return vm.NodeHas(func(*corev1.Node) error { return nil }) }
 
+// noted holds once kvfleet has noted the VM on its Node, without which it never deletes the Node.
+func noted(vm *lab.VM) lab.Check {
+	return vm.NodeHas(func(node *corev1.Node) error {
+		name, _, _ := strings.Cut(node.Annotations["kvfleet.io/vm"], "@")
+		return lab.Equal("the noted VM", name, vm.Name)
+	})
+}
+
 func TestNodeIsInitialisedAndOnlyThenUntainted(t *testing.T) {
 	s := newScene(t).serve()
 	s.tenant.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "nodes/status"))
-	vm := s.tenant.NewVM(annotate[*lab.VMI](kubevirtv1.InstancetypeAnnotation, "u1.large")).Join(lab.Uninitialized, func(node *corev1.Node) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "example.com/dedicated", Effect: corev1.TaintEffectNoSchedule})
+	vm := s.tenant.NewVM(annotate[*lab.VMI](kubevirtv1.InstancetypeAnnotation, "u1.large"))
+	vm.Join(lab.Uninitialized, func(node *corev1.Node) {
+		dedicated := corev1.Taint{Key: "example.com/dedicated", Effect: corev1.TaintEffectNoSchedule}
+		node.Spec.Taints = append(node.Spec.Taints, dedicated)
 	})
 	s.Eventually(tried(s.tenant.Proxy, 2, "patch nodes/status"))
+	s.Eventually(vm.NodeHasEvent("NodeWriteFailed", "cannot update the Node"))
 	s.Must(tainted(vm, lab.UninitializedTaint, true)())
 
 	s.tenant.Proxy.Up()
 	s.Eventually(initialised(vm), vm.NodeHasEvent("NodeInitialized", "kubevirt://"+vm.Name))
 	s.Must(lab.All(
-		providerID(vm, "kubevirt://"+vm.Name), internalIPs(vm, vm.IPv4, vm.IPv6), nodeAddresses(vm, corev1.NodeHostName, vm.Node),
+		providerID(vm, "kubevirt://"+vm.Name), internalIPs(vm, vm.IPv4, vm.IPv6),
+		nodeAddresses(vm, corev1.NodeHostName, vm.Node),
 		nodeLabel(vm, corev1.LabelInstanceTypeStable, "u1.large"), tainted(vm, "example.com/dedicated", true),
-		nodeLabel(vm, corev1.LabelTopologyZone, lab.Zone(vm.Host)), nodeLabel(vm, corev1.LabelTopologyRegion, lab.Region),
+		nodeLabel(vm, corev1.LabelTopologyZone, lab.Zone(vm.Host)),
+		nodeLabel(vm, corev1.LabelTopologyRegion, lab.Region),
 	)())
 }
 
@@ -80,12 +95,14 @@ func TestProviderIDThatIsAlreadySetIsKeptAndDoesNotMeanInitialised(t *testing.T)
 	s := newScene(t).serve()
 	foreign, preset := s.tenant.NewVM().Join(lab.Uninitialized, withProviderID("harvester://1234")), s.tenant.NewVM()
 	preset.Join(lab.Uninitialized, withProviderID("kubevirt://"+preset.Name))
-	s.Eventually(initialised(foreign), providerID(foreign, "harvester://1234"), initialised(preset), internalIPs(preset, preset.Addresses()...))
+	s.Eventually(initialised(foreign), providerID(foreign, "harvester://1234"))
+	s.Eventually(initialised(preset), internalIPs(preset, preset.Addresses()...))
 }
 
 func TestNodeWaitsForItsVMsAddress(t *testing.T) {
 	s := newScene(t).serve()
-	vm := s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Status.Phase, vmi.Status.Interfaces = kubevirtv1.Scheduled, nil }).Join(lab.Uninitialized)
+	vm := s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Status.Phase, vmi.Status.Interfaces = kubevirtv1.Scheduled, nil })
+	vm.Join(lab.Uninitialized)
 	s.Consistently(quiet, tainted(vm, lab.UninitializedTaint, true))
 	vm.Migrate()
 	vm.Edit(func(vmi *lab.VMI) { vmi.Status.Phase = kubevirtv1.Running })
@@ -109,12 +126,16 @@ func TestNodeAddressesAnswerTheVMAndDoNotFightTheKubelet(t *testing.T) {
 	vm := s.tenant.NewVM().Join(lab.Uninitialized)
 	s.Eventually(initialised(vm))
 	vm.EditNodeStatus(func(node *corev1.Node) {
-		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "10.0.2.2"}, {Type: corev1.NodeHostName, Address: "guest"}}
+		node.Status.Addresses = []corev1.NodeAddress{
+			{Type: corev1.NodeInternalIP, Address: "10.0.2.2"}, {Type: corev1.NodeHostName, Address: "guest"},
+		}
 	})
 	s.Consistently(quiet, internalIPs(vm, "10.0.2.2"))
 
 	vm.Migrate()
 	s.Eventually(internalIPs(vm, vm.Addresses()...), nodeAddresses(vm, corev1.NodeHostName, "guest"))
+	vm.EditNodeStatus(func(node *corev1.Node) { node.Status.Addresses = nil })
+	s.Eventually(internalIPs(vm, vm.Addresses()...))
 	s.replica.Stop()
 	vm.Migrate()
 	s.restart()
@@ -123,7 +144,8 @@ func TestNodeAddressesAnswerTheVMAndDoNotFightTheKubelet(t *testing.T) {
 
 func TestListedLabelsOfHostAndVMIStayInStep(t *testing.T) {
 	s := newScene(t)
-	vm, host := s.vms[2], &corev1.Node{ObjectMeta: objectMeta("", s.Lab.Unique("host"), map[string]string{"rack": "r1", "secret": "x"})}
+	vm, hostLabels := s.vms[2], map[string]string{"rack": "r1", "secret": "x"}
+	host := &corev1.Node{ObjectMeta: objectMeta("", s.Lab.Unique("host"), hostLabels)}
 	s.Create(s.Lab.Infra, host)
 	vm.MoveTo(host.Name, vm.IPv4, vm.IPv6)
 	vm.Edit(label[*lab.VMI]("pool", "gpu"))
@@ -154,7 +176,6 @@ func TestNodeOfAStoppedVMIsTaintedUntilItIsBack(t *testing.T) {
 	s.Eventually(tainted(vm, shutdownTaint, true))
 
 	restarted := s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Name = vm.Name })
-	vm.SetNodeReady(corev1.ConditionTrue)
 	s.Eventually(tainted(vm, shutdownTaint, false), internalIPs(vm, restarted.Addresses()...))
 
 	restarted.Delete()
@@ -164,23 +185,29 @@ func TestNodeOfAStoppedVMIsTaintedUntilItIsBack(t *testing.T) {
 	s.Eventually(nodeGone(vm))
 }
 
-func TestNodeIsDeletedOnlyIfUnreadyAndKubevirtsAndWithoutAVM(t *testing.T) {
+func TestNodeIsDeletedOnlyIfUnreadyAndItsVMWasHere(t *testing.T) {
 	s := newScene(t).serve()
 	gone, stillReady, stillRuns := s.vms[0], s.vms[1], s.vms[2]
-	foreign, unnamed := s.tenant.NewVM().Join(withProviderID("metal3://1234")), s.tenant.NewVM().Join(withProviderID(""))
-	for _, vm := range []*lab.VM{stillReady, foreign, unnamed, gone} {
+	foreign := s.tenant.NewVM().Join(withProviderID("metal3://1234"))
+	elsewhere := (&lab.VM{Tenant: s.tenant, Name: s.Lab.Unique("elsewhere")}).Join()
+	s.Eventually(noted(gone), noted(stillReady), noted(stillRuns))
+
+	s.replica.Stop()
+	for _, vm := range []*lab.VM{stillReady, foreign, gone} {
 		vm.Delete()
 	}
-	for _, vm := range []*lab.VM{stillRuns, foreign, unnamed, gone} {
+	for _, vm := range []*lab.VM{stillRuns, foreign, elsewhere, gone} {
 		vm.SetNodeReady(corev1.ConditionUnknown)
 	}
+	s.Run()
 	s.Eventually(nodeGone(gone), gone.NodeHasEvent("NodeDeleted", gone.Name))
-	s.Consistently(quiet, nodeKept(stillReady), nodeKept(stillRuns), nodeKept(foreign), nodeKept(unnamed))
+	s.Consistently(quiet, nodeKept(stillReady), nodeKept(stillRuns), nodeKept(foreign), nodeKept(elsewhere))
 }
 
 func TestNodeIsKeptUntilALiveReadProvesItsVMGone(t *testing.T) {
 	s := newScene(t).serve()
 	vm := s.vms[2]
+	s.Eventually(noted(vm))
 	liveRead := func(r lab.Request) bool { return r.IsRead() && r.Resource == "virtualmachines" }
 	s.Infra.Inject(lab.Status(http.StatusServiceUnavailable).When(liveRead))
 	s.Infra.ResetRequests()
