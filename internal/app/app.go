@@ -19,12 +19,8 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
-	"github.com/kvfleet/kvfleet/internal/controllers/loadbalancer"
-	"github.com/kvfleet/kvfleet/internal/controllers/node"
-	"github.com/kvfleet/kvfleet/internal/controllers/offboard"
-	"github.com/kvfleet/kvfleet/internal/controllers/vm"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/leases"
@@ -84,11 +80,13 @@ func Run(ctx context.Context, o Options) error {
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var directory *provider.Directory
-	var fleet *engine.Fleet
+	var f *fleet.Fleet
+	var slicesBusy func() bool
 	reports := report.NewPublisher(report.Options{
 		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
 		Namespaces: o.Namespaces, LeaseNamespace: o.LeaseNamespace, Infra: infraClient, Management: managementClient,
-		Tenants: func(owned *shard.Ownership) []status.Tenant { return fleet.Rows(owned) },
+		Tenants:    func(owned *shard.Ownership) []status.Tenant { return f.Statuses(owned) },
+		SlicesBusy: func() bool { return slicesBusy != nil && slicesBusy() },
 	})
 	gate := shard.New(shard.Options{
 		Annotations: reports.Annotations,
@@ -104,11 +102,11 @@ func Run(ctx context.Context, o Options) error {
 			return errors.Join(directory.Synced(ctx, since), cache.Wait(ctx, since))
 		},
 	})
-	fleet = engine.New(engine.Options{
+	f = fleet.New(fleet.Options{
 		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
-		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: fleet.NewConnector,
+		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: f.NewConnector,
 	}, policies, o.Namespaces)
 	directory = tenants.Directory()
 
@@ -116,13 +114,18 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	if err := f.SetupWithManager(ctx, mgr, directory); err != nil {
+		return err
+	}
+	slicesBusy, err = setUpControllers(ctx, f, o)
+	if err != nil {
+		return err
+	}
 	err = errors.Join(
 		mgr.GetLocalManager().Add(cache.Feeds),
 		tenants.SetupWithManager(ctx, mgr),
-		fleet.SetupWithManager(ctx, mgr, directory),
-		setUpControllers(mgr, fleet, o),
-		setUpSettings(mgr, fleet, policies),
-		setUpReports(mgr, fleet, reports),
+		setUpSettings(mgr, f, policies),
+		setUpReports(mgr, f, reports),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), policies.Ready()) }),
 	)
@@ -132,45 +135,30 @@ func Run(ctx context.Context, o Options) error {
 	return mgr.Start(ctx)
 }
 
-func setUpControllers(mgr mcmanager.Manager, fleet *engine.Fleet, o Options) error {
-	vms, err := vm.Setup(mgr, fleet)
-	var slices *engine.Controller
-	if err == nil && (o.Twins || o.Slices) {
-		slices, err = loadbalancer.Setup(mgr, fleet, vms, o.Grace)
-	}
-	if o.Twins {
-		err = errors.Join(err, offboard.Setup(mgr, fleet, o.Grace))
-	}
-	if o.Nodes {
-		err = errors.Join(err, node.Setup(mgr, fleet, vms, slices))
-	}
-	return err
-}
-
 // setUpSettings has the fleet follow the settings, and the holder of the first shard publish them.
-func setUpSettings(mgr mcmanager.Manager, fleet *engine.Fleet, policies *settings.Source) error {
-	fleet.Gate.Subscribe(func(owned *shard.Ownership) {
-		if owned.Index == 0 && !fleet.DryRun {
+func setUpSettings(mgr mcmanager.Manager, f *fleet.Fleet, policies *settings.Source) error {
+	f.Gate.Subscribe(func(owned *shard.Ownership) {
+		if owned.Index == 0 && !f.DryRun {
 			go policies.Publish(owned.Context())
 		}
 	})
 	return mgr.GetLocalManager().Add(manager.RunnableFunc(func(ctx context.Context) error {
-		policies.Run(ctx, fleet.PolicyChanged)
+		policies.Run(ctx, f.PolicyChanged)
 		return nil
 	}))
 }
 
 // setUpReports has the tenants' status served as metrics, and published for the commands.
-func setUpReports(mgr mcmanager.Manager, fleet *engine.Fleet, reports *report.Publisher) error {
-	if !fleet.DryRun {
-		fleet.Gate.Subscribe(reports.AddShard)
+func setUpReports(mgr mcmanager.Manager, f *fleet.Fleet, reports *report.Publisher) error {
+	if !f.DryRun {
+		f.Gate.Subscribe(reports.AddShard)
 		if err := mgr.GetLocalManager().Add(reports); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
 		ctrlmetrics.Registry.Register(metrics.Registry),
-		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return fleet.Rows(nil) })),
+		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return f.Statuses(nil) })),
 	)
 }
 

@@ -4,71 +4,83 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 )
 
-// A tenant's stance says whether a cloud-provider-kubevirt of its own could disturb its neighbours.
+// kccmState says whether a tenant may have a cloud-provider-kubevirt of its own. Greater is safer.
+type kccmState = int32
+
 const (
-	mayDisturb int32 = iota
-	outOfReach
-	harmless
+	// kccmMayRun is also the state of a tenant that has not been connected to yet.
+	kccmMayRun kccmState = iota
+	// kccmUnknown is the state of a tenant that cannot be reached.
+	kccmUnknown
+	kccmAbsent
 )
 
-// standby adds the neighbours to Standby, and returns when the Lease will expire, if that is awaited.
+// standby says why the tenant must not be served yet, if it must not. If it waits for the Lease of its
+// cloud-provider-kubevirt to expire, expiry is that time.
+//
+// That controller rewrites the slices of its whole namespace, so the tenants of a namespace are taken over
+// together. Only the start of a takeover waits for the neighbours: otherwise a tenant could stop them by
+// making up a Lease.
 func (t *Tenant) standby(spec *tenantspec.Spec, link provider.Status) (why desired.Cause, expiry time.Time) {
 	var lease *remote.Lease
 	conn, connected := link.Connection.(*remote.Connection)
 	if connected {
 		lease = conn.KCCMLease()
 	}
-	adopted := lease != nil && slices.ContainsFunc(t.fleet.Infra.Twins(t.InfraID), marked(t.fleet.Instance))
+	adopted := lease != nil && slices.ContainsFunc(t.fleet.Infra.Twins(t.InfraID), hasMark(t.fleet.Instance))
 	why = tenantspec.Standby(spec, lease, adopted)
 	if why.Reason == names.KCCMRunning || why.Reason == names.KCCMReturned {
 		expiry = lease.Expiry
 	}
-	stance := mayDisturb
+
+	state := kccmMayRun
+	failed := link.ConnectError != nil || link.KubeconfigError != nil
 	switch {
 	case spec.Takeover == names.HandBack:
 	case connected && !why.Exists():
-		stance = harmless
-	case !connected && (link.ConnectError != nil || link.KubeconfigError != nil):
-		stance = outOfReach
+		state = kccmAbsent
+	case !connected && failed:
+		state = kccmUnknown
 	}
-	if t.stance.Swap(stance) != stance {
+	if t.kccm.Swap(state) != state {
 		t.fleet.wakeNeighbours(t)
 	}
-	// The slice controller of cloud-provider-kubevirt rewrites the slices of its whole namespace, so
-	// those tenants move together. Only the start of a takeover waits for that: otherwise a tenant
-	// could stop its neighbours by making up a Lease.
-	waits := stance == harmless && lease != nil && t.Conn() == nil && !adopted
-	t.fleet.setWaiting(t, waits)
-	if waits {
-		why = t.fleet.unclearNeighbour(t)
+
+	startsTakeover := state == kccmAbsent && lease != nil && t.Conn() == nil && !adopted
+	t.fleet.setWaiting(t, startsTakeover)
+	if startsTakeover {
+		why = t.fleet.neighbourNotReady(t)
 	}
 	return why, expiry
 }
 
-func marked(instance string) func(*corev1.Service) bool {
+func hasMark(instance string) func(*corev1.Service) bool {
 	return func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] == instance }
 }
 
-// unclearNeighbour waits for a neighbour that is out of reach only if the namespace still has twins
-// that cloud-provider-kubevirt made.
-func (f *Fleet) unclearNeighbour(t *Tenant) desired.Cause {
-	needed := outOfReach
-	if slices.ContainsFunc(f.Infra.TwinsIn(t.InfraID.Namespace), marked("")) {
-		needed = harmless
+// neighbourNotReady names a tenant of the namespace that holds up t's takeover, if there is one. A tenant
+// that cannot be reached does so only if the namespace still has twins that cloud-provider-kubevirt made.
+func (f *Fleet) neighbourNotReady(t *Tenant) desired.Cause {
+	needed := kccmUnknown
+	if slices.ContainsFunc(f.Infra.TwinsIn(t.InfraID.Namespace), hasMark("")) {
+		needed = kccmAbsent
 	}
-	for _, entry := range f.Directory.In(t.InfraID.Namespace) {
-		if other := f.Tenant(entry.Name); !entry.Excluded && entry.Invalid == "" && (other == nil || other.stance.Load() < needed) {
-			return desired.Causef(names.NeighbourNotReady, "the tenants of a namespace are taken over together, and %s is not ready for it or cannot be reached", entry.ID)
+	for _, found := range f.Directory.In(t.InfraID.Namespace) {
+		if found.Excluded || found.Invalid != "" {
+			continue
+		}
+		if other := f.Tenant(found.Name); other == nil || other.kccm.Load() < needed {
+			return desired.Causef(names.NeighbourNotReady, "the tenants of a namespace are taken over together, "+
+				"and %s is not ready for it or cannot be reached", found.ID)
 		}
 	}
 	return desired.Cause{}
@@ -77,7 +89,7 @@ func (f *Fleet) unclearNeighbour(t *Tenant) desired.Cause {
 func (f *Fleet) setWaiting(t *Tenant, waits bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if waits && t.ctx.Err() == nil {
+	if waits && !t.ended() {
 		f.waiting[t] = struct{}{}
 	} else {
 		delete(f.waiting, t)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
-	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
@@ -38,7 +37,8 @@ func stateOf(spec *tenantspec.Spec, link provider.Status, standby desired.Cause)
 	} else if link.KubeconfigError != nil {
 		badSecret = desired.Causef(names.KubeconfigMissing, "%v", link.KubeconfigError)
 	}
-	switch connected := link.Connection != nil; {
+	connected := link.Connection != nil
+	switch {
 	case spec.Invalid != "":
 		return status.Refused, desired.Causef(names.InvalidTenant, "%s", spec.Invalid)
 	case spec.Takeover == names.HandBack:
@@ -46,9 +46,11 @@ func stateOf(spec *tenantspec.Spec, link provider.Status, standby desired.Cause)
 	case standby.Exists():
 		return status.Standby, standby
 	case connected && badSecret.Exists():
-		return status.Engaged, desired.Causef(badSecret.Reason, "%s; the earlier kubeconfig stays in use", badSecret.Message)
+		return status.Engaged, desired.Causef(badSecret.Reason,
+			"%s; the earlier kubeconfig stays in use", badSecret.Message)
 	case connected && link.ConnectError != nil:
-		return status.Engaged, desired.Causef(names.ConnectionFailed, "the new kubeconfig does not work, so the earlier one stays in use: %v", link.ConnectError)
+		return status.Engaged, desired.Causef(names.ConnectionFailed,
+			"the new kubeconfig does not work, so the earlier one stays in use: %v", link.ConnectError)
 	case connected:
 		return status.Engaged, desired.Cause{}
 	case badSecret.Reason == names.KubeconfigRefused:
@@ -75,27 +77,30 @@ func classify(err error) (status.State, desired.Cause) {
 	return state, desired.Causef(reason, "%v", err)
 }
 
-// setState logs a change of state or reason once.
+// setState stores the tenant's state, and logs it if the state or its reason has changed.
 func (t *Tenant) setState(connected bool, state status.State, why desired.Cause) {
-	row := *t.row.Load()
-	if connected != row.Connected {
-		if row.Connected, row.LastSync = connected, (time.Time{}); !connected {
-			row.LastSync = time.Now().Truncate(time.Second)
+	s := *t.state.Load()
+	if connected != s.Connected {
+		s.Connected, s.LastSync = connected, time.Time{}
+		if !connected {
+			s.LastSync = time.Now().Truncate(time.Second)
 		}
 	}
-	changed := state != row.State || why.Reason != row.Reason
-	if changed || withoutDigits(why.Message) != withoutDigits(row.Message) {
-		changed = changed || why.Reason == names.KubeconfigRefused // a new message means that someone wrote another bad Secret
-		row.State, row.Reason, row.Message = state, why.Reason, why.Message
+	newReason := state != s.State || why.Reason != s.Reason
+	newMessage := withoutDigits(why.Message) != withoutDigits(s.Message)
+	if newReason || newMessage {
+		s.State, s.Reason, s.Message = state, why.Reason, why.Message
 	}
-	if changed && t.ctx.Err() == nil {
-		log := logr.FromContextOrDiscard(t.ctx).WithValues("tenant", row.ID, "state", state)
+	anotherBadSecret := newMessage && why.Reason == names.KubeconfigRefused
+	worthLogging := newReason || anotherBadSecret
+	if worthLogging && !t.ended() {
+		log := t.Logger().WithValues("state", state)
 		if why.Exists() {
 			log = log.WithValues("reason", why.Reason, "message", why.Message)
 		}
 		log.Info("Tenant changed state")
 	}
-	t.row.Store(&row)
+	t.state.Store(&s)
 }
 
 // withoutDigits makes two messages equal that differ only in a port or a stream's number.

@@ -2,131 +2,117 @@ package fleet
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/kvfleet/kvfleet/internal/listers"
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/cache/syncmap"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
-	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/listers"
 	"github.com/kvfleet/kvfleet/internal/queue"
 	"github.com/kvfleet/kvfleet/internal/remote"
 	"github.com/kvfleet/kvfleet/internal/status"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
+	"github.com/kvfleet/kvfleet/internal/writer"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-// Tenant is all that this replica knows of one tenant, for as long as it holds the tenant's shard.
-// Losing it costs only time: a grace starts over, and verdicts are reached again.
+// Tenant is all that this replica knows of one tenant, for as long as it holds the tenant's shard. Losing it
+// costs only time: a grace starts over, and statuses are computed again.
 type Tenant struct {
-	// ID and InfraID are those of every Spec of the tenant.
+	// ID and InfraID are those of every spec of the tenant.
 	ID, InfraID tenant.ID
 
-	// Twins has the outcome of each twin's last reconcile, by the twin's name.
-	Twins Notes[string, TwinOutcome]
-	// Verdicts has what each tenant Service is to be told.
-	Verdicts Notes[store.Key, Verdict]
-	// Told has, for each Service that gets Events but no condition, when the verdict was reached that it was told.
-	Told Notes[store.Key, time.Time]
-	// Orphans has, by name, the twins that no Service wants, with the ConnectedFor at which that began.
-	Orphans Notes[string, time.Duration]
-	Quota   Quota
-	Nodes   Notes[string, NodeNote]
-	// AwaitsVMs says that a twin's plan waits for a VM with the policy's labels.
-	AwaitsVMs atomic.Bool
-	// NodesAwaitVMs says that a Node is only spared because the tenant has no VM here.
-	NodesAwaitVMs atomic.Bool
-	// HadVMs says that the tenant has been seen with a VM or a twin in this infra cluster.
-	HadVMs atomic.Bool
+	// TwinFailures and SliceFailures say why a twin, or its slices, could not be written.
+	TwinFailures, SliceFailures WriteFailures
+	// Services has the status that was last computed for each Service. Only the tenant's status reads it.
+	Services syncmap.Map[store.Key, ServiceStatus]
 	// Departure is nil unless the tenant has departed and left twins with this installation's mark.
 	Departure atomic.Pointer[Departure]
+	Contests  writer.Contests
 
 	fleet *Fleet
-	name  multicluster.ClusterName
 	shard *shard.Ownership
 	ctx   context.Context
 	stop  context.CancelFunc
 	// control is nil for a departed tenant.
 	control provider.Control
 	spec    atomic.Pointer[tenantspec.Spec]
-	row     atomic.Pointer[status.Tenant]
-	stance  atomic.Int32
+	// state has the fields of the tenant's status that Admit sets.
+	state atomic.Pointer[status.Tenant]
+	// kccm holds a kccmState.
+	kccm     atomic.Int32
+	restores restoreDetector
+	hadVMs   atomic.Bool
 
-	budget   queue.Budget
-	contests contests
-	history  history
-	// throttled is when the tenant last had to wait for its budget.
+	budget queue.Budget
+	// throttled is when the tenant last had to wait for a budget.
 	throttled atomic.Pointer[time.Time]
 
 	mu sync.Mutex
-	// engagement is nil while the tenant is not engaged, and connected sums up the earlier ones.
-	engagement *engagement
-	connected  time.Duration
+	// engagement is nil while the tenant is not engaged, and engagedBefore sums up the earlier ones.
+	engagement    *engagement
+	engagedBefore time.Duration
+	// controllerStates is for StateOf.
+	controllerStates []any
 }
 
-// TwinOutcome is what the twin controller decided for a Service, and how writing it went.
-type TwinOutcome struct {
-	Service types.UID
-	// Plan has no Twin.
-	Plan    twinplan.Plan
-	Failure desired.Cause
-}
-
-// Verdict is a servicestatus.Status about the Service with this UID.
-type Verdict struct {
+// ServiceStatus is the status of one tenant Service.
+type ServiceStatus struct {
 	servicestatus.Status
-	Service types.UID
-	Reached time.Time
-	// Foreign says that the Service is another's to serve. It gets an Event, and no finalizer or status.
-	Foreign bool
-}
-
-// NodeNote is what the node controller last did for a Node.
-type NodeNote struct {
-	// Answered are the VM's addresses as last written, and Told the reason of the last Event.
-	Answered []netip.Addr
-	Told     names.Reason
+	UID types.UID
+	// Since is when this replica first computed the reason that Status.Ready has.
+	Since time.Time
 }
 
 // Departure is how far the offboarding of a tenant has come.
 type Departure struct {
-	// Empty is since when the tenant has had no VM, or zero.
-	Empty time.Time
-	Why   desired.Cause
-}
-
-type engagement struct {
-	ctx   context.Context
-	conn  *remote.Connection
-	since time.Time
+	// WithoutVMsSince is zero while the tenant has VMs.
+	WithoutVMsSince time.Time
+	// Why says why its twins are still there.
+	Why desired.Cause
 }
 
 func newTenant(ctx context.Context, f *Fleet, spec *tenantspec.Spec, control provider.Control) *Tenant {
-	t := &Tenant{
-		ID: spec.ID, InfraID: spec.InfraID, fleet: f, control: control,
-		name: multicluster.ClusterName(spec.InfraID.String()), shard: f.Gate.Of(spec.InfraID.Namespace),
-	}
-	if t.ctx, t.stop = context.WithCancel(ctx); t.shard == nil {
+	t := &Tenant{ID: spec.ID, InfraID: spec.InfraID, fleet: f, control: control}
+	t.shard = f.Gate.Of(spec.InfraID.Namespace)
+	t.ctx, t.stop = context.WithCancel(ctx)
+	if t.shard == nil {
 		t.stop() // the shard has just been lost
 	}
 	t.spec.Store(spec)
-	t.row.Store(&status.Tenant{ID: t.ID.String(), State: status.Connecting, Since: time.Now()})
+	t.state.Store(&status.Tenant{ID: t.ID.String(), State: status.Connecting, Since: time.Now()})
 	return t
 }
+
+// Fleet returns the Fleet that the tenant is in.
+func (t *Tenant) Fleet() *Fleet { return t.fleet }
+
+// Shard returns the replica's Ownership of the tenant's shard.
+func (t *Tenant) Shard() *shard.Ownership { return t.shard }
+
+// Context ends when the tenant leaves the Fleet.
+func (t *Tenant) Context() context.Context { return t.ctx }
+
+func (t *Tenant) ended() bool { return t.ctx.Err() != nil }
+
+// Namespace returns the infra namespace of the tenant's VMs and twins.
+func (t *Tenant) Namespace() string { return t.InfraID.Namespace }
+
+// WriteBudget returns what limits the rate of all controllers' writes for the tenant.
+func (t *Tenant) WriteBudget() *queue.Budget { return &t.budget }
+
+// NoteThrottled has the tenant's status say, for a while, that its writes have to wait.
+func (t *Tenant) NoteThrottled() { t.throttled.Store(new(time.Now())) }
 
 // Spec returns what the operator says of the tenant now.
 func (t *Tenant) Spec() *tenantspec.Spec { return t.spec.Load() }
@@ -134,76 +120,53 @@ func (t *Tenant) Spec() *tenantspec.Spec { return t.spec.Load() }
 // Departed reports whether the tenant has twins, but no Cluster or Secret.
 func (t *Tenant) Departed() bool { return t.control == nil }
 
-// Connect implements provider.Connector.
-func (t *Tenant) Connect(ctx context.Context, config *rest.Config) (provider.Connection, error) {
-	options := remote.Options{WatchLease: t.fleet.Twins || t.fleet.Nodes, TrimAnnotations: true}
-	conn, err := remote.Connect(ctx, config, t.ID, t.Spec().Policy, options)
-	if err != nil {
-		return nil, err
+// Logger returns a logger that names the tenant.
+func (t *Tenant) Logger() logr.Logger {
+	return logr.FromContextOrDiscard(t.ctx).WithValues("tenant", t.ID.String())
+}
+
+// Listers reads the infra cluster's caches, and the tenant's if it is engaged.
+func (t *Tenant) Listers() listers.Listers { return t.ListersWith(t.Conn()) }
+
+// ListersWith reads the infra cluster's caches, and those of conn unless it is nil.
+func (t *Tenant) ListersWith(conn *remote.Connection) listers.Listers {
+	var tenantCache *remote.Cache
+	if conn != nil {
+		tenantCache = &conn.Cache
 	}
-	t.history.follow(conn)
-	conn.Leases.Subscribe(conn.Context(), func(_, _ *remote.Lease) { t.control.Wake() })
-	return conn, nil
-}
-
-// Conn returns the tenant's connection. It is nil while the tenant is down or standing by.
-func (t *Tenant) Conn() *remote.Connection {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if e := t.engagement; e != nil && e.ctx.Err() == nil {
-		return e.conn
-	}
-	return nil
-}
-
-// ConnectedFor is a clock that runs only while the tenant is engaged.
-func (t *Tenant) ConnectedFor() time.Duration {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.engagement == nil {
-		return t.connected
-	}
-	return t.connected + time.Since(t.engagement.since)
-}
-
-func (t *Tenant) engage(ctx context.Context, conn *remote.Connection) {
-	// These are about objects that may have gone while nothing was watching.
-	t.Twins.clear()
-	t.Verdicts.clear()
-	t.Told.clear()
-	t.Nodes.clear()
-
-	e := &engagement{ctx: ctx, conn: conn, since: time.Now()}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.endEngagement()
-	t.engagement = e
-	context.AfterFunc(ctx, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.engagement == e {
-			t.endEngagement()
-		}
-	})
-}
-
-func (t *Tenant) endEngagement() {
-	if t.engagement != nil {
-		t.connected, t.engagement = t.connected+time.Since(t.engagement.since), nil
-	}
-}
-
-// InfraSnapshot returns what is known of the tenant without its connection.
-func (t *Tenant) InfraSnapshot() listers.Listers { return t.snapshot(nil) }
-
-func (t *Tenant) snapshot(known *remote.Cache) listers.Listers {
-	snapshot := listers.New(t.fleet.Installation, t.Spec(), t.fleet.Infra, known)
-	snapshot.NeighbourOwns = t.neighbourOwns
-	return snapshot
+	l := listers.New(t.fleet.Installation, t.Spec(), t.fleet.Infra, tenantCache)
+	l.NeighbourOwns = t.neighbourOwns
+	return l
 }
 
 func (t *Tenant) neighbourOwns(vmLabels map[string]string) bool {
 	return slices.ContainsFunc(t.fleet.Owners(t.InfraID.Namespace, vmLabels), func(other *Tenant) bool {
-		return other != t && labels.SelectorFromValidatedSet(other.Spec().Policy.VMs.Labels).Matches(labels.Set(vmLabels))
+		selector := labels.SelectorFromValidatedSet(other.Spec().Policy.VMs.Labels)
+		return other != t && selector.Matches(labels.Set(vmLabels))
 	})
+}
+
+// HasHadVMs reports whether the tenant has a VM or a twin in this infra cluster, or had one at an earlier
+// call. A tenant that has had none may be served by the kvfleet of another infra cluster.
+func (t *Tenant) HasHadVMs() bool {
+	if !t.hadVMs.Load() && !t.ListersWith(nil).NoVMs().Exists() {
+		t.hadVMs.Store(true)
+	}
+	return t.hadVMs.Load()
+}
+
+// StateOf returns the tenant's one value of the type S, which starts as the zero value. A controller keeps
+// what it must remember of a tenant in an unexported type. No other controller can read that, and it is
+// freed with the tenant.
+func StateOf[S any](t *Tenant) *S {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, state := range t.controllerStates {
+		if state, isS := state.(*S); isS {
+			return state
+		}
+	}
+	state := new(S)
+	t.controllerStates = append(t.controllerStates, state)
+	return state
 }

@@ -83,3 +83,26 @@ func (t Listers) ServicesWanting(twin string) []*model.Service {
 	slices.SortFunc(services, func(a, b *model.Service) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	return services
 }
+
+// WantedTwinNames returns the twin's name of each LoadBalancer Service. There are none while the tenant is unknown.
+func (t Listers) WantedTwinNames() (twins []string) {
+	if t.Remote == nil {
+		return nil
+	}
+	for _, service := range t.Remote.Services.All() {
+		if service.Balancer != nil {
+			twins = append(twins, t.TwinName(service))
+		}
+	}
+	return twins
+}
+
+// ServedByAnotherInstallation reports whether twin, which may be nil, is labelled for the Service and has
+// another installation's mark.
+func (t Listers) ServedByAnotherInstallation(twin *corev1.Service, service *model.Service) bool {
+	if twin == nil || !t.MarkedByAnother(twin) {
+		return false
+	}
+	origin, _ := names.OriginOf(twin)
+	return origin.Service == service.Key
+}

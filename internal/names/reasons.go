@@ -6,6 +6,7 @@ type Reason string
 // Reasons on a tenant Service.
 const (
 	Served               Reason = "Served"
+	Recovered            Reason = "Recovered"
 	AddressPending       Reason = "AddressPending"
 	AllocationFailed     Reason = "AllocationFailed"
 	AddressNotAllowed    Reason = "AddressNotAllowed"

@@ -1,263 +1,159 @@
-// Package queue is a work queue that is fair among tenants.
+// Package queue runs work for many tenants, so that no backlog, flood or hanging server of one tenant
+// delays another.
 //
-// Each tenant has a lane. Lanes take turns, each has a few items in work at the most, and one whose
-// tenant has used up its writes waits. So no backlog, flood or hang of one tenant delays another. Live
-// changes go ahead of the backlog that a start or a reconnection brings, and that goes ahead of retries.
+// Each tenant has a lane of keys. The lanes take turns, only a few keys of one lane run at once, and a lane
+// waits while its tenant is over its write rate. Changes run before the backlog that a start or a
+// reconnection brings, and the backlog runs before retries. As in client-go's work queue, a key waits only
+// once however often it is added, and never runs twice at the same time.
 package queue
 
 import (
+	"context"
 	"sync"
 	"time"
-
-	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
-	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
 )
 
-const firstRetry, longestRetry = 25 * time.Millisecond, 10 * time.Second
+// Tenant is the owner of a lane.
+type Tenant interface {
+	comparable
+	// Context ends when the tenant is gone. The queue then drops its keys.
+	Context() context.Context
+	// Namespace is the infra namespace that the tenant's writes go to.
+	Namespace() string
+	// WriteBudget is shared by the tenant's lanes in all queues. It may be nil.
+	WriteBudget() *Budget
+}
 
-// Request is a tenant and the key of an object in it.
-type Request = mcreconcile.Request
-
-// Options size a queue.
+// Options size a Queue.
 type Options struct {
-	// Name labels its metrics.
+	// Name labels the queue's metrics.
 	Name string
-	// PerTenant is how many requests of one tenant may be in work at once.
+	// Workers is how many keys run at once. A key that has run for 50 ms no longer counts, so that
+	// requests which hang do not stop the queue.
+	Workers int
+	// PerTenant is how many keys of one tenant run at once, however long they take.
 	PerTenant int
-	// BacklogAtOnce, unless zero, bounds the backlog in work, over all tenants.
-	BacklogAtOnce int
-	// LivePatience, unless zero, is how long a worker waits for the first try of a live change.
-	LivePatience time.Duration
+	// MaxBacklog, unless zero, is how many keys of the backlog run at once. Each counts for at most 2 s.
+	MaxBacklog int
+	// ChangeTimeout, unless zero, replaces the 50 ms of Workers for the first attempt at a change.
+	ChangeTimeout time.Duration
 }
 
-// Fair implements workqueue.TypedRateLimitingInterface.
-type Fair struct {
-	Options
-	budgetOf func(multicluster.ClusterName) *Budget
-	metrics  queueMetrics
-
-	mu      sync.Mutex
-	ready   sync.Cond
-	lanes   map[multicluster.ClusterName]*lane
-	turns   [priorities][]*lane
-	waiting int
-	stopped bool
-	// admitted is the backlog in work, and attended the live changes that have a worker's LivePatience.
-	admitted, attended tally
-	crowded            time.Time
+// Attempt describes one run of a key.
+type Attempt struct {
+	// Changed is when the oldest change was seen that no attempt has handled successfully. It is zero if
+	// no change caused the attempt.
+	Changed time.Time
+	// Failures counts the attempts that have failed in a row, and LastError is the error of the last one.
+	Failures  int
+	LastError error
+	// LaneBudget makes only this tenant's lane in this queue wait.
+	LaneBudget *Budget
 }
 
-// New returns an empty queue.
-func New(options Options, budgetOf func(multicluster.ClusterName) *Budget) *Fair {
-	q := &Fair{Options: options, budgetOf: budgetOf, metrics: newMetrics(options.Name), lanes: map[multicluster.ClusterName]*lane{}}
-	q.ready.L = &q.mu
-	return q
+// Result says whether and when a key runs again.
+type Result struct {
+	// Err has the key retried with a back-off.
+	Err error
+	// RequeueAfter, unless zero, runs the key again after that time at the latest.
+	RequeueAfter time.Duration
+	// RetryAfter keeps the key from running for that time, even if it is added again.
+	RetryAfter time.Duration
 }
 
-// Add queues a live change.
-func (q *Fair) Add(request Request) { q.AddSince(request, time.Now()) }
+// Queue calls a function for each key that is added, each time on a new goroutine.
+type Queue[T Tenant, K comparable] struct {
+	options Options
+	run     func(T, K, Attempt) Result
+	metrics queueMetrics
 
-// AddSince queues a live change that was seen at the given time.
-func (q *Fair) AddSince(request Request, seen time.Time) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	it := q.item(request)
-	it.changed = earliest(it.changed, seen)
-	q.add(request, it, live)
+	mu    sync.Mutex
+	lanes map[T]*lane[T, K]
+	// turns has, for each priority, the lanes that are waiting for a worker, in order.
+	turns       [priorities][]*lane[T, K]
+	busyWorkers int
+	// runningBacklog counts towards MaxBacklog, and runningChanges are the keys that got the ChangeTimeout.
+	runningBacklog, runningChanges namespaceCounter
 }
 
-// AddBacklog queues work that no change has prompted.
-func (q *Fair) AddBacklog(request Request) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.add(request, q.item(request), backlog)
+// New returns an empty Queue. It needs no start, and has no goroutine while it is idle.
+func New[T Tenant, K comparable](options Options, run func(T, K, Attempt) Result) *Queue[T, K] {
+	return &Queue[T, K]{options: options, run: run, metrics: newMetrics(options.Name), lanes: map[T]*lane[T, K]{}}
 }
 
-// AddAfter queues the request after a delay, unless it is handed out before that.
-func (q *Fair) AddAfter(request Request, delay time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if it := q.item(request); !it.detached || delay != detachedDelay {
-		q.addAt(request, it, time.Now().Add(delay))
-	}
-}
-
-// AddRateLimited counts a failure, and queues the request after a delay that doubles with each.
-func (q *Fair) AddRateLimited(request Request) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	it := q.item(request)
-	q.addAt(request, it, time.Now().Add(min(firstRetry<<min(it.failures, 16), longestRetry)))
-	it.failures++
-	q.metrics.retries.Inc()
-}
-
-// HoldBack keeps a request that is in work from being handed out again for a while, whatever changes.
-func (q *Fair) HoldBack(request Request, delay time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.item(request).notBefore = time.Now().Add(delay)
-}
-
-// Forget ends the failures of a request that is in work.
-func (q *Fair) Forget(request Request) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if it := q.item(request); !it.detached {
-		it.failures, it.cause = 0, time.Time{}
-	}
-}
-
-// NumRequeues counts the failures in a row of a request that is in work.
-func (q *Fair) NumRequeues(request Request) int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.item(request).failures
-}
-
-// Cause returns when the oldest change was seen that a request in work is to carry out, however many
-// attempts that has taken. It is zero for backlog.
-func (q *Fair) Cause(request Request) time.Time {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.item(request).cause
-}
-
-// Refused returns the Budget for those writes of a request in work that fail or serve no traffic. It
-// holds up only the tenant's lane in this queue.
-func (q *Fair) Refused(request Request) *Budget {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return &q.lanes[request.ClusterName].refused
-}
-
-func (q *Fair) item(request Request) *item {
-	l := q.lanes[request.ClusterName]
-	if l == nil {
-		l = &lane{name: request.ClusterName, items: map[Request]*item{}, budget: q.budgetOf(request.ClusterName)}
-		q.lanes[l.name] = l
-	}
-	if l.items[request] == nil {
-		l.items[request] = &item{}
-	}
-	return l.items[request]
-}
-
-func (q *Fair) add(request Request, it *item, p priority) {
-	if it.waiting && it.priority <= p {
-		return
-	}
-	if !it.waiting {
-		q.setWaiting(it, true)
-	}
-	if it.priority = p; it.holds == 0 {
-		l := q.lanes[request.ClusterName]
-		l.order[p] = append(l.order[p], request)
-		q.schedule(l)
-	}
-}
-
-func (q *Fair) addAt(request Request, it *item, due time.Time) {
-	if it.timer != nil && !due.Before(it.due) {
-		return
-	}
-	it.stopTimer()
-	it.due, it.timer = due, time.AfterFunc(time.Until(due), func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if it.due != due { // stopped too late
-			return
-		}
-		it.stopTimer()
-		if it.failures > 0 && it.changed.IsZero() {
-			q.add(request, it, retry)
-		} else {
-			q.add(request, it, live)
-		}
+// Add queues a key for a change that was seen at the given time. It returns how many keys the tenant has
+// in the queue.
+func (q *Queue[T, K]) Add(tenant T, key K, seen time.Time) (keys int) {
+	return q.update(tenant, key, func(l *lane[T, K], it *item[K]) {
+		it.unhandledChange = earliest(it.unhandledChange, seen)
+		q.enqueue(l, it, change)
 	})
 }
 
-// Get waits for the next request. The caller must pass it to Done.
-func (q *Fair) Get() (request Request, shutdown bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for !q.stopped {
-		p, due := q.nextTurn()
-		if !due {
-			q.ready.Wait()
-			continue
-		}
-		l := pop(&q.turns[p])
-		l.inTurn[p] = false
-		request, found := q.next(l, p)
-		q.schedule(l)
-		if found {
-			return request, false
-		}
-	}
-	return Request{}, true
+// AddBacklog queues a key behind all changes.
+func (q *Queue[T, K]) AddBacklog(tenant T, key K) {
+	q.update(tenant, key, func(l *lane[T, K], it *item[K]) { q.enqueue(l, it, backlog) })
 }
 
-// Done ends the work on a request. If it was added meanwhile, it is handed out again.
-func (q *Fair) Done(request Request) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	l := q.lanes[request.ClusterName]
-	it := l.items[request]
-	if it.holds--; it.holds > 0 {
-		return
-	}
-	l.inWork--
-	if it.discharge != nil {
-		it.discharge()
-		it.discharge = nil
-	}
-	if !it.started.IsZero() {
-		q.metrics.duration.Observe(time.Since(it.started).Seconds())
-		it.started = time.Time{}
-	}
-	switch {
-	case it.outcome != nil:
-		l.order[live] = append(l.order[live], request)
-	case it.waiting:
-		l.order[it.priority] = append(l.order[it.priority], request)
-	case it.timer == nil:
-		delete(l.items, request)
-	}
-	q.schedule(l)
+// AddAfter queues a key after a delay, unless it starts to run before then.
+func (q *Queue[T, K]) AddAfter(tenant T, key K, delay time.Duration) {
+	q.update(tenant, key, func(l *lane[T, K], it *item[K]) { q.enqueueAt(l, it, time.Now().Add(delay)) })
 }
 
-// Len counts the requests that wait for a worker.
-func (q *Fair) Len() int {
+// Len returns how many keys the tenant has in the queue, whether they wait or run.
+func (q *Queue[T, K]) Len(tenant T) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.waiting
-}
-
-// LenOf counts all the requests of one tenant.
-func (q *Fair) LenOf(name multicluster.ClusterName) int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if l := q.lanes[name]; l != nil {
+	if l := q.lanes[tenant]; l != nil {
 		return len(l.items)
 	}
 	return 0
 }
 
-// ShutDown makes every Get return.
-func (q *Fair) ShutDown() {
+// Busy reports whether any key counts towards Options.Workers.
+func (q *Queue[T, K]) Busy() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.stopped = true
-	q.ready.Broadcast()
+	return q.busyWorkers > 0
 }
 
-// ShutDownWithDrain is ShutDown. Work is drained by shard, before its Lease is released.
-func (q *Fair) ShutDownWithDrain() { q.ShutDown() }
+// update calls edit with the key's item, which it creates if needed, and returns the length of the lane.
+func (q *Queue[T, K]) update(tenant T, key K, edit func(*lane[T, K], *item[K])) (keys int) {
+	if tenant.Context().Err() != nil {
+		return 0
+	}
+	q.withLock(func() {
+		l := q.lanes[tenant]
+		if l == nil {
+			l = &lane[T, K]{tenant: tenant, items: map[K]*item[K]{}}
+			q.lanes[tenant] = l
+		}
+		it := l.items[key]
+		if it == nil {
+			it = &item[K]{key: key, backoff: retryBackoff}
+			l.items[key] = it
+		}
+		edit(l, it)
+		keys = len(l.items)
+	})
+	return keys
+}
 
-// ShuttingDown reports whether ShutDown was called.
-func (q *Fair) ShuttingDown() bool {
+// withLock changes the queue, and then starts whatever may run.
+func (q *Queue[T, K]) withLock(edit func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.stopped
+	edit()
+	q.dispatch()
+}
+
+// earliest returns the earlier time. The zero time stands for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() {
+		return b
+	}
+	if !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

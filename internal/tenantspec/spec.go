@@ -96,9 +96,6 @@ func Departed(twin *corev1.Service, infraID tenant.ID, policies Policies, namesp
 	return &Spec{ID: id, InfraID: infraID, Policy: rules, Object: corev1.ObjectReference{Kind: twin.Annotations[names.FoundByAnnotation]}}
 }
 
-// Frozen reports whether nothing at all may be written for the tenant.
-func (s *Spec) Frozen() bool { return s.Takeover == names.HandBack || s.Invalid != "" }
-
 // OptedIn reports whether the operator has agreed to a takeover from cloud-provider-kubevirt.
 func (s *Spec) OptedIn() bool {
 	return s.Takeover == names.OptIn || s.Takeover == "" && s.Policy.Takeover

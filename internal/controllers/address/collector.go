@@ -5,25 +5,26 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/fleet"
 )
 
-var infoDesc = prometheus.NewDesc("kvfleet_address_info", "Always 1; the labels say which tenant holds an address, and whether it is served, parked or reserved.",
+var infoDesc = prometheus.NewDesc("kvfleet_address_info",
+	"Always 1; the labels say which tenant holds an address, and whether it is served, parked or reserved.",
 	[]string{"address", "tenant", "state"}, nil)
 
 // collector reads the addresses of the replica's tenants from the cache, at each scrape.
-type collector struct{ fleet *engine.Fleet }
+type collector struct{ fleet *fleet.Fleet }
 
 // Describe implements prometheus.Collector.
 func (collector) Describe(descs chan<- *prometheus.Desc) { descs <- infoDesc }
 
 // Collect implements prometheus.Collector.
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	seen := map[[3]string]bool{} // twins can share an address, and a series given twice would fail the whole scrape
+	seen := map[[3]string]bool{} // twins can share an address, and a repeated series would fail the whole scrape
 	for _, t := range c.fleet.Tenants() {
-		snapshot, id := t.InfraSnapshot(), t.ID.String()
+		l, id := t.ListersWith(nil), t.ID.String()
 		for _, twin := range c.fleet.Infra.Held(t.InfraID) {
-			if !snapshot.Keeps(twin) && !snapshot.Parks(twin) {
+			if !l.Keeps(twin) && !l.Parks(twin) {
 				continue
 			}
 			for _, address := range desired.Addresses(twin.Status.LoadBalancer.Ingress) {

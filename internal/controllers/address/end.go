@@ -2,24 +2,20 @@ package address
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// catchUpTime bounds the wait for the cache to show a deletion.
-const catchUpTime = 10 * time.Second
-
 // +kubebuilder:rbac:groups="",resources=services,verbs=delete;patch
 
-// End parks or releases a twin. Either holds only for the twin as it was read, so a late write cannot
-// touch one that has been taken over since. The watch then wakes the other controllers.
-func End(ctx context.Context, w *engine.Work, ending twinplan.Ending) error {
+// End parks or releases a twin. The write fails if the twin has changed since it was read, so a late one
+// cannot touch a twin that another Service has taken over.
+func End(ctx context.Context, w *controller.Work, ending twinplan.Ending) error {
 	if ending.Parked == nil {
 		return release(ctx, w, ending)
 	}
@@ -28,34 +24,40 @@ func End(ctx context.Context, w *engine.Work, ending twinplan.Ending) error {
 		return err
 	}
 	if ending.Why != "" {
-		Record(ctx, w, names.AddressParked, parked, ending.Why)
+		Record(w, names.AddressParked, parked, ending.Why)
 	}
 	return nil
 }
 
 // release deletes a twin and then its slices, which the garbage collector would get to only later.
-func release(ctx context.Context, w *engine.Work, ending twinplan.Ending) error {
-	twin, sent := ending.Twin, &w.Tenant.Addresses().Released
-	if beingReleased(w.Tenant, twin) {
+func release(ctx context.Context, w *controller.Work, ending twinplan.Ending) error {
+	twin, key := ending.Twin, client.ObjectKeyFromObject(ending.Twin)
+	if alreadyDeleted(w, twin) {
 		return nil
 	}
-	sent.Set(twin.UID, time.Now()) // before the watch can show the deletion
-	if err := w.Write(twin.Name, []byte("release"), func() error { return w.ToInfra.DeleteUnchanged(ctx, twin.DeepCopy()) }); err != nil {
-		sent.Forget(twin.UID)
+	deleted := &w.Tenant.Fleet().DeletedTwins
+	deleted.Set(twin.UID, struct{}{}) // before the watch can show the deletion
+	err := w.Write(twin.Name, []byte("release"), func() error { return w.ToInfra.DeleteUnchanged(ctx, twin.DeepCopy()) })
+	if err != nil {
+		deleted.Delete(twin.UID)
 		return err
 	}
-	defer Record(ctx, w, names.AddressReleased, twin, ending.Why)
-	for _, slice := range w.Snapshot.Infra.SlicesOf(client.ObjectKeyFromObject(twin)) {
-		if w.Snapshot.Manages(slice) {
-			if err := w.ToInfra.Delete(ctx, slice.DeepCopy()); err != nil {
-				return err
-			}
+	w.Listers.Infra.Services.MarkStale(key, twin.ResourceVersion)
+	Record(w, names.AddressReleased, twin, ending.Why)
+
+	for _, slice := range w.Listers.Infra.SlicesOf(key) {
+		if !w.Listers.Manages(slice) {
+			continue
+		}
+		if err := w.ToInfra.Delete(ctx, slice.DeepCopy()); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func beingReleased(t *engine.Tenant, twin *corev1.Service) bool {
-	sent, found := t.Addresses().Released.Get(twin.UID)
-	return found && time.Since(sent) < catchUpTime
+// alreadyDeleted reports whether release has deleted the twin, and the watch has yet to show that.
+func alreadyDeleted(w *controller.Work, twin *corev1.Service) bool {
+	entry := w.Listers.Infra.Services.Entry(client.ObjectKeyFromObject(twin))
+	return entry.Value == nil || entry.Behind() > 0
 }

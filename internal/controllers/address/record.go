@@ -1,15 +1,15 @@
 package address
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -24,22 +24,23 @@ var logMessages = map[names.Reason]string{
 
 // Record leaves one log line about the twin's addresses and one Event on the twin.
 // why may be empty.
-func Record(ctx context.Context, w *engine.Work, what names.Reason, twin *corev1.Service, why string) {
+func Record(w *controller.Work, what names.Reason, twin *corev1.Service, why string) {
 	if w.ToInfra.DryRun || len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
-	logEntry(w.Tenant.Logger(), what, twin, why)
-	if err := w.ToInfra.Event(ctx, Reference(twin), corev1.EventTypeNormal, what, Describe(what, twin, why)); err != nil {
-		logr.FromContextOrDiscard(ctx).Error(err, "Cannot record an Event") // the write that it tells of must not be repeated
-	}
+	logAddresses(w.Tenant.Logger(), what, twin, why)
+	w.InfraEvents.Record(events.Event{
+		About: Reference(twin), Type: corev1.EventTypeNormal, Reason: what, Message: Describe(what, twin, why),
+	})
 }
 
-func logEntry(log logr.Logger, what names.Reason, twin *corev1.Service, why string) {
+func logAddresses(log logr.Logger, what names.Reason, twin *corev1.Service, why string) {
 	if len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
 	origin, _ := names.OriginOf(twin)
-	log = log.WithValues("address", addressesOf(twin), "service", origin.Service.String(), "twin", twin.Namespace+"/"+twin.Name)
+	log = log.WithValues("address", addressesOf(twin), "service", origin.Service.String())
+	log = log.WithValues("twin", twin.Namespace+"/"+twin.Name)
 	if until := twin.Annotations[names.ParkedUntilAnnotation]; until != "" && what == names.AddressParked {
 		log = log.WithValues("until", until)
 	}
@@ -53,7 +54,8 @@ func logEntry(log logr.Logger, what names.Reason, twin *corev1.Service, why stri
 func Describe(what names.Reason, twin *corev1.Service, why string) string {
 	origin, _ := names.OriginOf(twin)
 	id, _ := names.TenantOf(twin) // its labels and annotations have been checked by now
-	message := fmt.Sprintf("%s: %s, for the Service %s of the tenant %s", logMessages[what], addressesOf(twin), origin.Service, id)
+	message := fmt.Sprintf("%s: %s, for the Service %s of the tenant %s",
+		logMessages[what], addressesOf(twin), origin.Service, id)
 	if until := twin.Annotations[names.ParkedUntilAnnotation]; until != "" && what == names.AddressParked {
 		message += ", until " + until
 	}
@@ -65,7 +67,9 @@ func Describe(what names.Reason, twin *corev1.Service, why string) string {
 
 // Reference is the object of an Event on the twin.
 func Reference(twin *corev1.Service) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: twin.Namespace, Name: twin.Name, UID: twin.UID}
+	return corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Service", Namespace: twin.Namespace, Name: twin.Name, UID: twin.UID,
+	}
 }
 
 func addressesOf(twin *corev1.Service) string {

@@ -4,57 +4,62 @@ import (
 	"context"
 	"slices"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/queue"
 )
 
-func (r *reconciler) WatchInfra(ctx context.Context) {
-	r.fleet.Infra.Services.Subscribe(ctx, func(before, after *corev1.Service) {
-		store.Both(func(twin *corev1.Service) {
-			if names.IsParked(twin) {
-				r.sweeps.Add(r.fleet.TenantOf(twin), store.Key{})
-			}
-		})(before, after)
+// Setup adds the controller, which watches until ctx ends, and the metric of who has which address.
+func Setup(ctx context.Context, f *fleet.Fleet) error {
+	sweeps := controller.New(controller.Options{Queue: queue.Options{Name: "address", Workers: 8, PerTenant: 1}}, reconcile)
+	f.Infra.Services.Subscribe(ctx, store.Both(func(twin *corev1.Service) {
+		if names.IsParked(twin) {
+			sweeps.Add(f.TenantOf(twin), struct{}{})
+		}
+	}))
+	f.Infra.Services.Subscribe(ctx, func(before, after *corev1.Service) {
 		if before != nil {
-			r.logOthersWrite(before, after)
+			logOthersWrite(logr.FromContextOrDiscard(ctx), f, before, after)
 		}
 	})
+	f.OnResync(func(t *fleet.Tenant) {
+		if len(f.Infra.Parked(t.InfraID)) > 0 {
+			sweeps.AddBacklog(t, struct{}{})
+		}
+	})
+	return metrics.Registry.Register(collector{f})
 }
 
-// logOthersWrite logs what no reconcile will: a twin that someone else has deleted, as `kvfleet addresses
-// release` does, and an address that reaches a reservation.
-func (r *reconciler) logOthersWrite(before, after *corev1.Service) {
-	if after != nil && after.UID == before.UID && !names.IsParked(after) {
+// logOthersWrite logs the two changes that no reconcile logs: someone else has deleted a twin, as `kvfleet
+// addresses release` does, or the allocator has given a reservation its address.
+func logOthersWrite(log logr.Logger, f *fleet.Fleet, before, after *corev1.Service) {
+	deleted := after == nil || after.UID != before.UID
+	if !deleted && !names.IsParked(after) {
 		return
 	}
-	notes, deleted := &r.fleet.Addresses, after == nil || after.UID != before.UID
-	_, released := notes.Released.Get(before.UID)
+	_, deletedByUs := f.DeletedTwins.Get(before.UID)
 	if deleted {
-		notes.Released.Forget(before.UID)
-		notes.Damaged.Forget(before.UID)
-		notes.LiveReads.Forget(before.UID)
+		f.DeletedTwins.Delete(before.UID)
 	}
+	ours := before.Labels[names.InstanceLabel] == f.Instance && f.Gate.Of(before.Namespace) != nil
 	id, err := names.TenantOf(before)
-	if err != nil || released || before.Labels[names.InstanceLabel] != r.fleet.Instance || r.fleet.Gate.Of(before.Namespace) == nil {
+	if err != nil || deletedByUs || !ours {
 		return
 	}
-	if log := r.log.WithValues("tenant", id.String()); deleted {
-		logEntry(log, names.AddressReleased, before, "its twin was deleted")
-	} else if !slices.Equal(desired.Addresses(before.Status.LoadBalancer.Ingress), desired.Addresses(after.Status.LoadBalancer.Ingress)) {
-		logEntry(log, names.AddressAssigned, after, "")
+	log = log.WithValues("tenant", id.String())
+	if deleted {
+		logAddresses(log, names.AddressReleased, before, "its twin was deleted")
+		return
 	}
-}
-
-// WatchTenant has nothing to watch: a twin that a Service claims is looked at again by time.
-func (*reconciler) WatchTenant(context.Context, *engine.Tenant, *remote.Connection) {}
-
-func (r *reconciler) Resync(t *engine.Tenant) {
-	if len(r.fleet.Infra.Parked(t.InfraID)) > 0 {
-		r.sweeps.AddBacklog(t, store.Key{})
+	had, has := desired.Addresses(before.Status.LoadBalancer.Ingress), desired.Addresses(after.Status.LoadBalancer.Ingress)
+	if !slices.Equal(had, has) {
+		logAddresses(log, names.AddressAssigned, after, "")
 	}
 }

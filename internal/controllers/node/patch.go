@@ -11,33 +11,39 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/diff"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// patchNode writes the addresses first, so that a Node has them by the time its taint goes. It sends
-// JSON merge patches: a strategic one would merge the addresses by their type.
-func patchNode(ctx context.Context, w *engine.Work, node, want *model.Node, object *corev1.Node) error {
+type patchFunc func(context.Context, client.Object, client.Patch) error
+
+// patchNode writes the addresses first, so that a Node has them by the time its taint goes. It sends JSON
+// merge patches, because a strategic one would merge the addresses by their type. object receives each answer.
+func patchNode(ctx context.Context, w *controller.Work, node, want *model.Node, object *corev1.Node) error {
 	ctx = w.Describe(ctx, func() []diff.Difference {
 		return diff.Compare("Node/"+node.Name, diff.NodeFields(node), diff.NodeFields(want))
 	})
-	write := func(part string, before, after *corev1.Node, send func(context.Context, client.Object, client.Patch) error) error {
+	write := func(part string, before, after *corev1.Node, send patchFunc) error {
 		state, _ := client.MergeFrom(before).Data(after) // they hold only strings and times
 		after.ResourceVersion = object.ResourceVersion
 		data, _ := client.MergeFrom(before).Data(after)
-		return w.Write(string(node.UID)+part, state, func() error { return send(ctx, object, client.RawPatch(types.MergePatchType, data)) })
+		return w.Write(string(node.UID)+part, state, func() error {
+			return send(ctx, object, client.RawPatch(types.MergePatchType, data))
+		})
 	}
 	if !slices.Equal(node.Addresses, want.Addresses) {
-		if err := write("/status", &corev1.Node{}, &corev1.Node{Status: corev1.NodeStatus{Addresses: want.Addresses}}, w.ToTenant.PatchStatus); err != nil {
+		withAddresses := &corev1.Node{Status: corev1.NodeStatus{Addresses: want.Addresses}}
+		if err := write("/status", &corev1.Node{}, withAddresses, w.ToTenant.PatchStatus); err != nil {
 			return err
 		}
 	}
-	if maps.Equal(node.Labels, want.Labels) && node.VMNote == want.VMNote && node.ProviderID == want.ProviderID && equality.Semantic.DeepEqual(node.Taints, want.Taints) {
+	before, after := labelsAndSpec(node), labelsAndSpec(want)
+	if equality.Semantic.DeepEqual(before, after) {
 		return nil
 	}
-	return write("", labelsAndSpec(node), labelsAndSpec(want), w.ToTenant.Patch)
+	return write("", before, after, w.ToTenant.Patch)
 }
 
 func labelsAndSpec(node *model.Node) *corev1.Node {
@@ -45,5 +51,8 @@ func labelsAndSpec(node *model.Node) *corev1.Node {
 	labels := map[string]string{"": "stands for the others"}
 	maps.Copy(labels, node.Labels)
 	annotations := map[string]string{"": "stands for the others", names.VMAnnotation: node.VMNote}
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: annotations}, Spec: corev1.NodeSpec{ProviderID: node.ProviderID, Taints: node.Taints}}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: annotations},
+		Spec:       corev1.NodeSpec{ProviderID: node.ProviderID, Taints: node.Taints},
+	}
 }

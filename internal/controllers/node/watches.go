@@ -4,31 +4,32 @@ import (
 	"context"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/controller"
+	"github.com/kvfleet/kvfleet/internal/controllers/triggers"
+	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
+	"github.com/kvfleet/kvfleet/internal/policy"
+	"github.com/kvfleet/kvfleet/internal/queue"
 	"github.com/kvfleet/kvfleet/internal/remote"
 )
 
-// WatchInfra leaves the infra cluster to the vm controller, which calls vmChanged.
-func (*reconciler) WatchInfra(context.Context) {}
-
-func (r *reconciler) vmChanged(w *engine.Work, nodes []string) {
-	for _, node := range nodes {
-		r.nodes.Add(w.Tenant, store.Key{Name: node})
-	}
-}
-
-func (r *reconciler) WatchTenant(ctx context.Context, t *engine.Tenant, conn *remote.Connection) {
-	conn.Nodes.Subscribe(ctx, store.Both(func(node *model.Node) {
-		r.nodes.Add(t, store.Key{Name: node.Name})
-		r.nodes.Bound(t, conn, t.Spec().Policy.Limits.Nodes)
-	}))
-}
-
-func (r *reconciler) Resync(t *engine.Tenant) {
-	if conn := t.Conn(); conn != nil {
-		for _, node := range conn.Nodes.All() {
-			r.nodes.AddBacklog(t, store.Key{Name: node.Name})
+// Setup adds the controller.
+func Setup(f *fleet.Fleet, on *triggers.Triggers) {
+	r := &reconciler{}
+	nodes := controller.New(controller.Options{
+		Queue:  queue.Options{Name: "node", Workers: 32, PerTenant: 2},
+		LogKey: "node", MaxObjects: func(limits policy.Limits) int { return limits.Nodes },
+	}, r.reconcile)
+	on.OnNode(nodes.Add)
+	f.OnEngage(func(ctx context.Context, t *fleet.Tenant, conn *remote.Connection) {
+		fleet.StateOf[state](t).clear() // its Nodes may have changed while nothing was watching
+		conn.Nodes.Subscribe(ctx, store.Both(func(node *model.Node) { nodes.Add(t, node.Name) }))
+	})
+	f.OnResync(func(t *fleet.Tenant) {
+		if conn := t.Conn(); conn != nil {
+			for _, node := range conn.Nodes.All() {
+				nodes.AddBacklog(t, node.Name)
+			}
 		}
-	}
+	})
 }

@@ -2,33 +2,35 @@ package offboard
 
 import (
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	engine "github.com/kvfleet/kvfleet/internal/fleet"
+	"github.com/kvfleet/kvfleet/internal/controller"
+	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
-	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/queue"
 )
 
-func (r *reconciler) WatchInfra(ctx context.Context) {
-	cache := r.fleet.Infra
-	cache.Services.Subscribe(ctx, store.Both(func(twin *corev1.Service) { r.Resync(r.fleet.TenantOf(twin)) }))
-	cache.VMIs.Subscribe(ctx, store.Both(func(vmi *model.VMI) { r.addOwners(vmi.Key.Namespace, vmi.Labels) }))
-	cache.VMs.Subscribe(ctx, store.Both(func(vm *model.VM) { r.addOwners(vm.Key.Namespace, vm.Labels) }))
-}
-
-// WatchTenant has nothing to watch: a tenant that is engaged has not departed.
-func (*reconciler) WatchTenant(context.Context, *engine.Tenant, *remote.Connection) {}
-
-func (r *reconciler) Resync(t *engine.Tenant) {
-	if t != nil && t.Departed() {
-		r.departures.Add(t, store.Key{})
+// Setup adds the controller, which watches until ctx ends. grace is the wait after a tenant's last VM has gone.
+func Setup(ctx context.Context, f *fleet.Fleet, grace time.Duration) {
+	r := &reconciler{fleet: f, grace: grace}
+	departures := controller.New(controller.Options{
+		Queue: queue.Options{Name: "offboard", Workers: 2, PerTenant: 1},
+	}, r.reconcile)
+	add := func(t *fleet.Tenant) {
+		if t != nil && t.Departed() {
+			departures.Add(t, struct{}{})
+		}
 	}
-}
-
-func (r *reconciler) addOwners(namespace string, labels map[string]string) {
-	for _, t := range r.fleet.Owners(namespace, labels) {
-		r.Resync(t)
+	addOwners := func(namespace string, labels map[string]string) {
+		for _, t := range f.Owners(namespace, labels) {
+			add(t)
+		}
 	}
+	f.Infra.Services.Subscribe(ctx, store.Both(func(twin *corev1.Service) { add(f.TenantOf(twin)) }))
+	f.Infra.VMIs.Subscribe(ctx, store.Both(func(vmi *model.VMI) { addOwners(vmi.Key.Namespace, vmi.Labels) }))
+	f.Infra.VMs.Subscribe(ctx, store.Both(func(vm *model.VM) { addOwners(vm.Key.Namespace, vm.Labels) }))
+	f.OnResync(add)
 }

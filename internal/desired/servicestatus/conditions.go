@@ -22,48 +22,88 @@ func Current(service *model.Service) corev1.ServiceStatus {
 	return status
 }
 
-// Apply returns those parts as they should be, and the findings that are news to the Service.
-func (v Status) Apply(service *model.Service) (status corev1.ServiceStatus, news []desired.Cause) {
+// Apply returns those parts as they should be, and the causes that are new to the Service. Each of those gets an
+// Event. The conditions thus record which Events were sent, and a restart repeats none.
+func (s Status) Apply(service *model.Service) (status corev1.ServiceStatus, news []desired.Cause) {
 	status = Current(service)
 	// Behind a conflict there may be a working load balancer, such as one with another cluster name.
-	if v.Ready.Reason != names.NameConflict && !slices.EqualFunc(status.LoadBalancer.Ingress, v.Ingress, desired.SameIngress) {
-		status.LoadBalancer.Ingress = v.Ingress
+	keepIngress := s.Ready.Reason == names.NameConflict
+	if !keepIngress && !slices.EqualFunc(status.LoadBalancer.Ingress, s.Ingress, desired.SameIngress) {
+		status.LoadBalancer.Ingress = s.Ingress
 	}
-	set := func(kind string, holds metav1.ConditionStatus, f desired.Cause) {
-		before := meta.FindStatusCondition(service.Conditions, kind)
-		if f.Reason == names.AddressPending && before != nil && before.Reason == string(names.AllocationFailed) {
-			return // the allocator's Event has expired, but its reason stands
+	set := func(conditionType string, holds bool, cause desired.Cause) {
+		condition := metav1.Condition{
+			Type: conditionType, Status: metav1.ConditionFalse,
+			Reason: string(cause.Reason), Message: cause.Message, ObservedGeneration: service.Generation,
 		}
-		// NoEndpoints comes and goes in front of the other findings, which are told once all the same.
-		told := func(f desired.Cause) bool {
-			return before != nil && (before.Reason == string(f.Reason) || before.Reason == string(names.NoEndpoints) && strings.Contains(before.Message, f.Message))
+		if holds {
+			condition.Status = metav1.ConditionTrue
 		}
-		if f.Reason != names.Served && f.Reason != names.AddressPending && !told(f) {
-			news = append(news, f)
-		}
-		if f.Reason == names.NoEndpoints && v.Outranked.Exists() && !told(v.Outranked) {
-			news = append(news, v.Outranked)
-		}
-		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
-			Type: kind, Status: holds, Reason: string(f.Reason), Message: f.Message, ObservedGeneration: service.Generation,
-		})
+		meta.SetStatusCondition(&status.Conditions, condition)
 	}
-	if v.Ready.Reason == names.Served {
-		set(names.ReadyCondition, metav1.ConditionTrue, v.Ready)
-	} else {
-		set(names.ReadyCondition, metav1.ConditionFalse, v.Ready)
+
+	// The allocator's Event expires after an hour, but its reason still stands.
+	ready := meta.FindStatusCondition(service.Conditions, names.ReadyCondition)
+	allocatorsReasonStands := s.Ready.Reason == names.AddressPending && hasReason(ready, names.AllocationFailed)
+	if !allocatorsReasonStands {
+		set(names.ReadyCondition, s.Ready.Reason == names.Served, s.Ready)
+		news = s.readyNews(ready)
 	}
-	tells := func(conditions []metav1.Condition) bool {
-		ready := meta.FindStatusCondition(conditions, names.ReadyCondition)
-		return ready != nil && strings.Contains(ready.Message, v.Provenance.Message)
+
+	degraded := meta.FindStatusCondition(service.Conditions, names.DegradedCondition)
+	if s.Degraded.Exists() {
+		set(names.DegradedCondition, true, s.Degraded)
+		return status, append(news, s.degradedNews(degraded)...)
 	}
-	if v.Provenance.Exists() && !tells(service.Conditions) && tells(status.Conditions) {
-		news = append(news, v.Provenance)
-	}
-	if v.Degraded.Exists() {
-		set(names.DegradedCondition, metav1.ConditionTrue, v.Degraded)
-	} else {
-		meta.RemoveStatusCondition(&status.Conditions, names.DegradedCondition)
+	meta.RemoveStatusCondition(&status.Conditions, names.DegradedCondition)
+	if degraded != nil && s.Ready.Reason == names.Served && hasReason(ready, names.Served) {
+		news = append(news, desired.Causef(names.Recovered,
+			"the load balancer is no longer degraded; the reason was %s", degraded.Reason))
 	}
 	return status, news
+}
+
+// readyNews returns what the Ready condition did not say before. before is nil if there was none.
+func (s Status) readyNews(before *metav1.Condition) (news []desired.Cause) {
+	if !hasReason(before, s.Ready.Reason) {
+		news = append(news, s.Ready)
+	}
+	for _, part := range []desired.Cause{s.Provenance, s.Withheld} {
+		if part.Exists() && !mentions(before, part) {
+			news = append(news, part)
+		}
+	}
+	return news
+}
+
+// degradedNews is readyNews for the Degraded condition. NoEndpoints comes and goes in front of the other
+// causes, each of which gets only one Event all the same.
+func (s Status) degradedNews(before *metav1.Condition) (news []desired.Cause) {
+	causes := []desired.Cause{s.Degraded}
+	if s.Degraded.Reason == names.NoEndpoints && s.Outranked.Exists() {
+		causes = append(causes, s.Outranked)
+	}
+	return slices.DeleteFunc(causes, func(cause desired.Cause) bool {
+		wasOutranked := hasReason(before, names.NoEndpoints) && mentions(before, cause)
+		return hasReason(before, cause.Reason) || wasOutranked
+	})
+}
+
+func hasReason(condition *metav1.Condition, reason names.Reason) bool {
+	return condition != nil && condition.Reason == string(reason)
+}
+
+func mentions(condition *metav1.Condition, cause desired.Cause) bool {
+	return condition != nil && strings.Contains(condition.Message, cause.Message)
+}
+
+// EventType returns the type of a tenant Service's Event. It is Warning only if someone should act.
+func EventType(reason names.Reason) string {
+	switch reason {
+	case names.Served, names.Recovered, names.AddressReturned, names.AddressPending, names.AnnotationsWithheld,
+		names.NoVMs:
+		return corev1.EventTypeNormal
+	default:
+		return corev1.EventTypeWarning
+	}
 }

@@ -37,6 +37,8 @@ type Status struct {
 	Details Details
 	// Provenance says that the Service got a kept address back, or why not. Ready's message has it too.
 	Provenance desired.Cause
+	// Withheld names the annotations that policy does not pass on. Ready's message has it too.
+	Withheld desired.Cause
 }
 
 // emptyPatience is how long an address may lead nowhere before its Service is told, so that a
@@ -60,7 +62,10 @@ func Compute(v desired.View, twin twinplan.Plan, endpoints sliceplan.Plan, failu
 	problems := slices.DeleteFunc([]desired.Cause{twin.Refusal, failure}, func(f desired.Cause) bool { return !f.Exists() })
 	switch {
 	case len(verdict.Ingress) > 0 && len(twin.Withheld) > 0:
-		verdict.Ready = desired.Causef(names.Served, "the load balancer has its address; annotations that the operator has not allowed are not passed on: %s", text.List(twin.Withheld, 5))
+		verdict.Withheld = desired.Causef(names.AnnotationsWithheld,
+			"annotations that the operator has not allowed are not passed on: %s", text.List(twin.Withheld, 5))
+		verdict.Ready = desired.Causef(names.Served, "the load balancer has its address")
+		verdict.Ready.Message += "; " + verdict.Withheld.Message
 	case len(verdict.Ingress) > 0:
 		verdict.Ready = desired.Causef(names.Served, "the load balancer has its address")
 	case len(problems) > 0:

@@ -1,0 +1,37 @@
+package app
+
+import (
+	"context"
+
+	"github.com/kvfleet/kvfleet/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/internal/controllers/finalizer"
+	"github.com/kvfleet/kvfleet/internal/controllers/node"
+	"github.com/kvfleet/kvfleet/internal/controllers/offboard"
+	"github.com/kvfleet/kvfleet/internal/controllers/release"
+	"github.com/kvfleet/kvfleet/internal/controllers/service"
+	"github.com/kvfleet/kvfleet/internal/controllers/slice"
+	"github.com/kvfleet/kvfleet/internal/controllers/triggers"
+	"github.com/kvfleet/kvfleet/internal/controllers/twin"
+	"github.com/kvfleet/kvfleet/internal/fleet"
+)
+
+// setUpControllers adds the controllers that --controllers asks for. slicesBusy reports whether slices are
+// being written. It is nil if the installation writes none.
+func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (slicesBusy func() bool, err error) {
+	on := triggers.Setup(ctx, f)
+	if o.Twins || o.Slices {
+		slicesBusy = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
+		service.Setup(ctx, f, on)
+	}
+	if o.Nodes {
+		node.Setup(f, on)
+	}
+	if !o.Twins {
+		return slicesBusy, nil
+	}
+	twin.Setup(f, on)
+	finalizer.Setup(ctx, f, on, o.Grace)
+	release.Setup(f, on, o.Grace)
+	offboard.Setup(ctx, f, o.Grace)
+	return slicesBusy, address.Setup(ctx, f)
+}
