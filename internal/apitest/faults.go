@@ -16,7 +16,8 @@ func Status(code, retryAfter int) Fault {
 		if retryAfter > 0 {
 			header.Set("Retry-After", strconv.Itoa(retryAfter))
 		}
-		return &http.Response{StatusCode: code, Header: header, Body: io.NopCloser(strings.NewReader(http.StatusText(code)))}
+		body := io.NopCloser(strings.NewReader(http.StatusText(code)))
+		return &http.Response{StatusCode: code, Header: header, Body: body}
 	}
 }
 

@@ -40,12 +40,12 @@ type Server struct {
 const firstVersion = 1
 
 type change struct {
-	kind   schema.GroupKind
-	what   watch.EventType
-	object client.Object
+	kind      schema.GroupKind
+	eventType watch.EventType
+	object    client.Object
 }
 
-// Request is a request that the server has had.
+// Request is a request that the server has received.
 type Request struct {
 	*http.Request
 	// Verb is "list", "watch" or a method other than GET.
@@ -67,13 +67,13 @@ func (s *Server) Put(object client.Object) { s.record(watch.Modified, object) }
 // Delete removes an object.
 func (s *Server) Delete(object client.Object) { s.record(watch.Deleted, object) }
 
-func (s *Server) record(what watch.EventType, object client.Object) {
+func (s *Server) record(eventType watch.EventType, object client.Object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	object, kind := object.DeepCopyObject().(client.Object), must(apiutil.GVKForObject(object, scheme.Scheme))
 	object.GetObjectKind().SetGroupVersionKind(kind)
 	object.SetResourceVersion(strconv.Itoa(s.version() + 1))
-	s.history = append(s.history, change{kind.GroupKind(), what, object})
+	s.history = append(s.history, change{kind.GroupKind(), eventType, object})
 	for _, wake := range s.watches {
 		select {
 		case wake <- struct{}{}:
@@ -135,7 +135,10 @@ func (s *Server) RoundTrip(raw *http.Request) (*http.Response, error) {
 		r.Namespace = path[i+1]
 	}
 	if raw.Method == http.MethodGet {
-		r.Verb = map[bool]string{true: "watch", false: "list"}[raw.URL.Query().Get("watch") == "true"]
+		r.Verb = "list"
+		if raw.URL.Query().Get("watch") == "true" {
+			r.Verb = "watch"
+		}
 	}
 	s.mu.Lock()
 	s.requests = append(s.requests, r)
@@ -169,7 +172,8 @@ func (r Request) kind() schema.GroupVersionKind {
 }
 
 func (r Request) covers(c change) bool {
-	return c.kind == r.kind().GroupKind() && (r.Namespace == "" || r.Namespace == c.object.GetNamespace())
+	inNamespace := r.Namespace == "" || r.Namespace == c.object.GetNamespace()
+	return inNamespace && c.kind == r.kind().GroupKind()
 }
 
 func (s *Server) list(r Request) *http.Response {
@@ -177,10 +181,13 @@ func (s *Server) list(r Request) *http.Response {
 	defer s.mu.Unlock()
 	objects := map[string]client.Object{}
 	for _, c := range s.history {
-		if key := client.ObjectKeyFromObject(c.object).String(); r.covers(c) && key > r.URL.Query().Get("continue") {
-			if objects[key] = c.object; c.what == watch.Deleted {
-				delete(objects, key)
-			}
+		key := client.ObjectKeyFromObject(c.object).String()
+		switch {
+		case !r.covers(c) || key <= r.URL.Query().Get("continue"):
+		case c.eventType == watch.Deleted:
+			delete(objects, key)
+		default:
+			objects[key] = c.object
 		}
 	}
 	keys, token := slices.Sorted(maps.Keys(objects)), ""
@@ -213,10 +220,11 @@ func (s *Server) watch(r Request) *http.Response {
 	go func() {
 		for ctx.Err() == nil {
 			s.mu.Lock()
-			news := s.history[min(sent-firstVersion, len(s.history)):]
+			unsent := s.history[min(sent-firstVersion, len(s.history)):]
 			s.mu.Unlock()
-			for _, c := range news {
-				if sent++; r.covers(c) {
+			for _, c := range unsent {
+				sent++
+				if r.covers(c) {
 					_, _ = events.Write(r.encodeEvent(c)) // it fails only once the watch has ended
 				}
 			}

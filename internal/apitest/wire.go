@@ -58,7 +58,11 @@ func (r Request) encodeList(objects []client.Object, version, token string) []by
 			metav1.TypeMeta
 			Metadata metav1.ListMeta  `json:"metadata"`
 			Items    []runtime.Object `json:"items"`
-		}{metav1.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}, metav1.ListMeta{ResourceVersion: version, Continue: token}, items}))
+		}{
+			TypeMeta: metav1.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind},
+			Metadata: metav1.ListMeta{ResourceVersion: version, Continue: token},
+			Items:    items,
+		}))
 	}
 	list := must(scheme.Scheme.New(kind)).(client.ObjectList)
 	list.GetObjectKind().SetGroupVersionKind(kind)
@@ -69,7 +73,7 @@ func (r Request) encodeList(objects []client.Object, version, token string) []by
 }
 
 func (r Request) encodeEvent(c change) []byte {
-	event := metav1.WatchEvent{Type: string(c.what)}
+	event := metav1.WatchEvent{Type: string(c.eventType)}
 	if !r.wantsProtobuf() {
 		event.Object.Raw = must(json.Marshal(r.shown(c.object)))
 		return must(json.Marshal(event))

@@ -8,7 +8,7 @@ import (
 	"unicode"
 )
 
-// Plain spells out the characters that a terminal would act on or hide, and cuts the result after
+// Plain escapes the characters that a terminal would act on or hide, and cuts the result after
 // limit bytes.
 func Plain(s string, limit int) string {
 	var out strings.Builder

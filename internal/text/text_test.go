@@ -21,7 +21,8 @@ func TestPlain(t *testing.T) {
 }
 
 func TestList(t *testing.T) {
-	if got := text.List([]string{"a", "b"}, 2) + "; " + text.List([]string{"a", "b", "c", "d"}, 2); got != "a, b; a, b and 2 more" {
+	got := text.List([]string{"a", "b"}, 2) + "; " + text.List([]string{"a", "b", "c", "d"}, 2)
+	if got != "a, b; a, b and 2 more" {
 		t.Errorf("got %q", got)
 	}
 }

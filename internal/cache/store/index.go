@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Index finds rows by the terms that its function gives for each.
+// Index finds entries by the terms that its function gives for each.
 type Index[T any] struct {
 	terms func(*T) []string
 	// weigh is nil unless the index keeps sums.
@@ -13,39 +13,42 @@ type Index[T any] struct {
 	seeds [2]maphash.Seed
 }
 
-// NewIndex returns an index that any number of tables can use.
+// NewIndex returns an index that any number of stores can use.
 func NewIndex[T any](terms func(*T) []string) *Index[T] {
 	return &Index[T]{terms: terms, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
 }
 
-// NewSum returns an index that keeps, for Store.Sum, only the weight of the rows under each term.
+// NewSum returns an index that keeps, for Store.Sum, only the weight of the entries under each term.
 func NewSum[T any](terms func(*T) []string, weigh func(*T) int) *Index[T] {
 	index := NewIndex(terms)
 	index.weigh = weigh
 	return index
 }
 
-// digest stands for one term of one index, and is smaller than most terms. With 128 bits under
-// secret seeds, no two collide.
+// digest is the hash of one term of one index. It is stored in place of the term, which is usually larger.
+// It has 128 bits and random seeds, so a tenant cannot cause a collision.
 type digest [2]uint64
 
 func (i *Index[T]) digest(term string) digest {
 	return digest{maphash.String(i.seeds[0], term), maphash.String(i.seeds[1], term)}
 }
 
-// postings has the values under each term. Most terms have one, which takes no allocation.
+// postings has the values under each term, for all indexes of a store. Most terms have a single value,
+// which needs no allocation.
 type postings[T any] struct {
 	single  map[digest]*T
 	several map[digest]*valueSet[T]
 	sums    map[digest]int
 }
 
-// enter puts a value under each of its terms, or with the sign -1 takes it out.
-func (p *postings[T]) enter(index *Index[T], value *T, sign int) {
-	for _, word := range index.terms(value) {
-		switch term := index.digest(word); {
+// update adds a value under each of its terms if sign is +1, and removes it if sign is -1.
+func (p *postings[T]) update(index *Index[T], value *T, sign int) {
+	for _, text := range index.terms(value) {
+		term := index.digest(text)
+		switch {
 		case index.weigh != nil:
-			if put(&p.sums, term, p.sums[term]+sign*index.weigh(value)); p.sums[term] == 0 {
+			put(&p.sums, term, p.sums[term]+sign*index.weigh(value))
+			if p.sums[term] == 0 {
 				delete(p.sums, term)
 			}
 		case sign > 0:
@@ -77,7 +80,8 @@ func (p *postings[T]) count(term digest) int {
 }
 
 func (p *postings[T]) add(term digest, value *T) {
-	switch first, set := p.single[term], p.several[term]; {
+	first, set := p.single[term], p.several[term]
+	switch {
 	case set != nil:
 		set.add(value)
 	case first == nil:
@@ -92,14 +96,15 @@ func (p *postings[T]) remove(term digest, value *T) {
 	if p.single[term] == value {
 		delete(p.single, term)
 	} else if set := p.several[term]; set != nil {
-		if set.remove(value); len(set.values) == 1 {
+		set.remove(value)
+		if len(set.values) == 1 {
 			delete(p.several, term)
 			put(&p.single, term, set.values[0])
 		}
 	}
 }
 
-// put makes the map at its first entry. Most tables are small, and there are several for each tenant.
+// put allocates the map only for its first entry. Most stores are small, and there are several for each tenant.
 func put[K comparable, V any](into *map[K]V, key K, value V) {
 	if *into == nil {
 		*into = map[K]V{}
@@ -113,7 +118,8 @@ type valueSet[T any] struct {
 	positions map[*T]int
 }
 
-const longestSearch = 64
+// maxLinearSearch is the most values that a valueSet holds without a map.
+const maxLinearSearch = 64
 
 func (s *valueSet[T]) position(value *T) int {
 	if s.positions == nil {
@@ -129,7 +135,8 @@ func (s *valueSet[T]) add(value *T) {
 	if s.position(value) >= 0 {
 		return
 	}
-	if s.values = append(s.values, value); s.positions != nil || len(s.values) > longestSearch {
+	s.values = append(s.values, value)
+	if s.positions != nil || len(s.values) > maxLinearSearch {
 		for i := len(s.positions); i < len(s.values); i++ {
 			put(&s.positions, s.values[i], i)
 		}

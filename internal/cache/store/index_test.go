@@ -17,43 +17,49 @@ type tagged struct {
 
 var (
 	byTag      = store.NewIndex(func(v *tagged) []string { return v.tags })
-	tagLengths = store.NewSum(func(v *tagged) []string { return v.tags[:1] }, func(v *tagged) int { return len(v.name) })
-	byName     = store.NewIndex(func(v *tagged) []string { return []string{v.name} })
+	tagLengths = store.NewSum(
+		func(v *tagged) []string { return v.tags[:1] },
+		func(v *tagged) int { return len(v.name) },
+	)
+	byName = store.NewIndex(func(v *tagged) []string { return []string{v.name} })
 )
 
-// The tags are skewed, so that some terms have one row and some a hundred. They repeat within a row,
+// The tags are skewed, so that some terms have one entry and some a hundred. They repeat within an entry,
 // and are also names, which must not mix the two indexes up.
 func TestAnIndexAgreesWithASearch(t *testing.T) {
-	random, rows := rand.New(rand.NewPCG(1, 2)), store.New(byTag, byName, tagLengths)
+	random, entries := rand.New(rand.NewPCG(1, 2)), store.New(byTag, byName, tagLengths)
 	tag := func() string { return fmt.Sprint(int(random.ExpFloat64() * 2)) }
 	for step := range 6000 {
-		row := store.Entry[tagged]{Value: &tagged{name: fmt.Sprint(random.IntN(300)), tags: []string{tag(), tag(), tag()}}}
-		key := store.Key{Name: row.Value.name}
-		if emptying := step/1500%2 == 1; emptying || random.IntN(5) == 0 {
-			row.Value = nil
+		value := &tagged{name: fmt.Sprint(random.IntN(300)), tags: []string{tag(), tag(), tag()}}
+		entry := store.Entry[tagged]{Value: value}
+		key := store.Key{Name: entry.Value.name}
+		emptying := step/1500%2 == 1
+		if emptying || random.IntN(5) == 0 {
+			entry.Value = nil
 		}
-		rows.Set(key, row)
+		entries.Set(key, entry)
 		if step%1000 == 999 {
-			rows.Retain(func(v *tagged) bool { return v.name < "5" })
+			entries.Retain(func(v *tagged) bool { return v.name < "5" })
 		}
 		term, sum := tag(), 0
-		for _, v := range rows.All() {
+		for _, v := range entries.All() {
 			if v.tags[0] == term {
 				sum += len(v.name)
 			}
 		}
-		if got := rows.Sum(tagLengths, term); got != sum {
+		if got := entries.Sum(tagLengths, term); got != sum {
 			t.Fatalf("step %d: the sum for %s is %d, want %d", step, term, got, sum)
 		}
-		want := slices.DeleteFunc(rows.All(), func(v *tagged) bool { return !slices.Contains(v.tags, term) })
-		got := rows.Find(byTag, term)
-		if len(got) != len(want) || rows.Count(byTag, term) != len(want) || slices.ContainsFunc(want, func(v *tagged) bool { return !slices.Contains(got, v) }) {
-			t.Fatalf("step %d: %d rows for %s, want %d", step, len(got), term, len(want))
+		want := slices.DeleteFunc(entries.All(), func(v *tagged) bool { return !slices.Contains(v.tags, term) })
+		got := entries.Find(byTag, term)
+		anyMissing := slices.ContainsFunc(want, func(v *tagged) bool { return !slices.Contains(got, v) })
+		if len(got) != len(want) || entries.Count(byTag, term) != len(want) || anyMissing {
+			t.Fatalf("step %d: %d entries for %s, want %d", step, len(got), term, len(want))
 		}
 	}
 }
 
-// BenchmarkRow reports the heap of a row with a term of its own and one that it shares with four others.
+// BenchmarkRow reports the heap of an entry with a term of its own and one that it shares with four others.
 func BenchmarkRow(b *testing.B) {
 	const count = 50_000
 	values := make([]tagged, count)
@@ -61,16 +67,16 @@ func BenchmarkRow(b *testing.B) {
 		values[i] = tagged{name: fmt.Sprint("name-", i), tags: []string{fmt.Sprint("tag-", i/5)}}
 	}
 	var before, after runtime.MemStats
-	var rows *store.Store[tagged]
+	var entries *store.Store[tagged]
 	runtime.GC()
 	runtime.ReadMemStats(&before)
 	for b.Loop() {
-		rows = store.New(byTag, byName)
+		entries = store.New(byTag, byName)
 		for i := range values {
-			rows.Set(store.Key{Name: values[i].name}, store.Entry[tagged]{Value: &values[i]})
+			entries.Set(store.Key{Name: values[i].name}, store.Entry[tagged]{Value: &values[i]})
 		}
 	}
 	runtime.GC()
 	runtime.ReadMemStats(&after)
-	b.ReportMetric(float64(after.HeapAlloc-before.HeapAlloc)/float64(rows.Len()), "heap-B/row")
+	b.ReportMetric(float64(after.HeapAlloc-before.HeapAlloc)/float64(entries.Len()), "heap-B/entry")
 }
