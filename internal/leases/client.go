@@ -27,8 +27,10 @@ func NewClient(config *rest.Config) (*coordinationclient.CoordinationV1Client, e
 	return coordinationclient.NewForConfig(config)
 }
 
-// Put writes a Lease that has one writer, whatever is there. last is what Put returned before, or nil.
-func Put(ctx context.Context, leases coordinationclient.LeaseInterface, lease, last *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+// Put creates or overwrites a Lease that has only one writer. last is what Put returned before, or nil.
+func Put(
+	ctx context.Context, leases coordinationclient.LeaseInterface, lease, last *coordinationv1.Lease,
+) (*coordinationv1.Lease, error) {
 	if last != nil {
 		lease.ResourceVersion = last.ResourceVersion
 		if written, err := leases.Update(ctx, lease, metav1.UpdateOptions{}); !kube.Raced(err) {
@@ -39,7 +41,8 @@ func Put(ctx context.Context, leases coordinationclient.LeaseInterface, lease, l
 	if apierrors.IsNotFound(err) {
 		lease.ResourceVersion = ""
 		return leases.Create(ctx, lease, metav1.CreateOptions{})
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	lease.ResourceVersion = current.ResourceVersion

@@ -30,13 +30,15 @@ const (
 	RoleLabel  = names.Prefix + "lease"
 	CountLabel = names.Prefix + "shards"
 	IndexLabel = names.Prefix + "shard"
-	// RevisionLabel is on a membership Lease. The first release wrote none, and ignores it.
-	RevisionLabel = names.Prefix + "revision"
 )
 
-// Revision counts the changes to what kvfleet stores that an earlier release would misread. With 2 came
-// twins whose name does not follow from their Service's UID.
-const Revision = 2
+// Annotations on a membership Lease.
+const (
+	// leavingAnnotation is "true" once the replica is shutting down.
+	leavingAnnotation = names.Prefix + "leaving"
+	// preloadedAnnotation lists the shards that the replica is ready to take, such as "0,3".
+	preloadedAnnotation = names.Prefix + "preloaded"
+)
 
 // Role is what a Lease is for.
 type Role string
@@ -69,33 +71,69 @@ func (l Layout) Name(role Role, index int) string {
 // Labels returns the labels of a shard's Lease.
 func (l Layout) Labels(role Role, index int) map[string]string {
 	return map[string]string{
-		names.InstanceLabel: l.Instance, RoleLabel: string(role), CountLabel: strconv.Itoa(l.Count), IndexLabel: strconv.Itoa(index),
+		names.InstanceLabel: l.Instance,
+		RoleLabel:           string(role),
+		CountLabel:          strconv.Itoa(l.Count),
+		IndexLabel:          strconv.Itoa(index),
 	}
 }
 
-// Lease is what one of kvfleet's Leases says.
+// Lease is the content of one of kvfleet's Leases.
 type Lease struct {
 	Role         Role
 	Count, Index int
-	Revision     int
 	// Holder is empty for a Lease that was released.
 	Holder           string
 	Created, Renewed time.Time
+	// Leaving and Preloaded are those of HandoverAnnotations.
+	Leaving   bool
+	Preloaded []int
 }
 
-// Read reads labels that are missing as zero.
+// Read returns the content of a Lease. Whatever is missing or malformed reads as zero.
 func Read(lease *coordinationv1.Lease) Lease {
-	read := Lease{Role: Role(lease.Labels[RoleLabel]), Holder: ptr.Deref(lease.Spec.HolderIdentity, ""), Created: lease.CreationTimestamp.Time}
+	read := Lease{
+		Role:    Role(lease.Labels[RoleLabel]),
+		Holder:  ptr.Deref(lease.Spec.HolderIdentity, ""),
+		Created: lease.CreationTimestamp.Time,
+		Leaving: lease.Annotations[leavingAnnotation] == "true",
+	}
 	read.Count, _ = strconv.Atoi(lease.Labels[CountLabel])
 	read.Index, _ = strconv.Atoi(lease.Labels[IndexLabel])
-	read.Revision, _ = strconv.Atoi(lease.Labels[RevisionLabel])
 	if lease.Spec.RenewTime != nil {
 		read.Renewed = lease.Spec.RenewTime.Time
+	}
+	for field := range strings.SplitSeq(lease.Annotations[preloadedAnnotation], ",") {
+		if shard, err := strconv.Atoi(field); err == nil {
+			read.Preloaded = append(read.Preloaded, shard)
+		}
 	}
 	return read
 }
 
-// Replica returns the --replica-id of the holder, without what tells its processes apart.
+// HandoverAnnotations returns the annotations by which a membership Lease says that its replica is
+// shutting down, and which shards it is ready to take.
+func HandoverAnnotations(leaving bool, preloaded []int) map[string]string {
+	annotations := map[string]string{}
+	if leaving {
+		annotations[leavingAnnotation] = "true"
+	}
+	var shards []string
+	for _, shard := range preloaded {
+		shards = append(shards, strconv.Itoa(shard))
+	}
+	if len(shards) > 0 {
+		annotations[preloadedAnnotation] = strings.Join(shards, ",")
+	}
+	return annotations
+}
+
+// IsShardOf reports whether this is the Lease of one of count shards.
+func (l Lease) IsShardOf(count int) bool {
+	return l.Role == Ownership && l.Count == count && l.Index >= 0 && l.Index < count
+}
+
+// Replica returns the --replica-id of the holder, without the suffix that tells its processes apart.
 func (l Lease) Replica() string { return l.Holder[:max(0, strings.LastIndex(l.Holder, "_"))] }
 
 const (

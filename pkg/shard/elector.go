@@ -16,125 +16,188 @@ import (
 
 var errNotOurs = errors.New("the shard is not this replica's to take")
 
-// elector runs the election of one shard for as long as the replica lives. It does so even for a
-// shard that it does not want, because a Lease's expiry counts from when it is first seen.
+// elector runs client-go's leader election for one shard, for as long as the replica lives. It wraps the
+// election's lock, so that it can refuse a shard that the replica does not want, and so that an Ownership
+// follows each write of the Lease. The election's callbacks would miss a Lease that is taken again after
+// the process was frozen.
 type elector struct {
 	resourcelock.Interface
 	index int
-	// serve is called with each new Ownership, and returns when that has ended.
+	// serve is called on a new goroutine with each new Ownership.
 	serve func(*Ownership)
 	// onLapse is called when an Ownership ends without having been given up.
 	onLapse func()
 
 	wanted atomic.Bool
-	mu     sync.Mutex
-	// round ends the current election round, which releases the Lease if it is held.
-	round      context.CancelFunc
-	hurried    bool
-	owned      *Ownership
+	// expired is the shard's Lease if the Gate has seen it expire, and otherwise nil.
+	expired atomic.Pointer[leases.Lease]
+
+	// parent is the parent of each Ownership's context.
+	parent context.Context
+	// lastHolder is the holder that the last Get found.
 	lastHolder string
-	// base is the parent of each Ownership's context.
-	base context.Context
+
+	mu sync.Mutex
+	// endRound ends the current election round, which releases the Lease if it is held.
+	endRound context.CancelFunc
+	// triedAtOnce says that a round has been restarted since the Lease became available.
+	triedAtOnce bool
+	owned       *Ownership
 }
 
 // run holds one election round after another until ctx ends, and then drains and releases the shard.
 func (e *elector) run(ctx context.Context) {
-	e.base = context.WithoutCancel(ctx)
-	stop := context.AfterFunc(ctx, func() { e.want(false, true) })
+	e.parent = context.WithoutCancel(ctx)
+	stop := context.AfterFunc(ctx, e.stop)
 	defer stop()
 	for {
-		round, cancel := context.WithCancel(logr.NewContext(e.base, logr.Discard()))
+		round, endRound := context.WithCancel(logr.NewContext(e.parent, logr.Discard()))
 		e.mu.Lock()
-		e.round = cancel
+		e.endRound = endRound
 		e.mu.Unlock()
 		if ctx.Err() != nil {
-			cancel()
+			endRound()
 			return
 		}
 		leaderelection.RunOrDie(round, leaderelection.LeaderElectionConfig{
-			Lock: e, LeaseDuration: leases.Duration, RenewDeadline: writeWindow, RetryPeriod: renewPeriod, ReleaseOnCancel: true,
-			// Ownership follows the lock's writes instead: the callbacks miss a Lease retaken after a freeze.
-			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+			Lock:            e,
+			LeaseDuration:   leases.Duration,
+			RenewDeadline:   writeWindow,
+			RetryPeriod:     renewPeriod,
+			ReleaseOnCancel: true,
+			Callbacks: leaderelection.LeaderCallbacks{
+				OnStartedLeading: func(context.Context) {},
+				OnStoppedLeading: func() {},
+			},
 		})
-		cancel()
-		e.disown()
+		endRound()
+		e.endOwnership()
 	}
 }
 
-// want says whether the replica should hold the shard. With now set, a round that is only waiting
-// starts over, and so tries at once and not at its next turn.
-func (e *elector) want(wanted, now bool) {
-	e.wanted.Store(wanted)
+// compete makes the replica take the shard, or keep it. available says that nobody holds the Lease. The
+// round is then restarted, so that it tries at once and not after its retry period.
+func (e *elector) compete(available bool) {
+	e.wanted.Store(true)
 	e.mu.Lock()
-	owned, round, hurried := e.owned, e.round, e.hurried
-	e.hurried = now
-	e.mu.Unlock()
-	switch {
-	case round == nil:
-	case owned == nil && now && (!hurried || !wanted):
-		round()
-	case owned != nil && !wanted:
-		go func() { owned.drain(); round() }()
+	defer e.mu.Unlock()
+	waiting := e.owned == nil && e.endRound != nil
+	if waiting && available && !e.triedAtOnce {
+		e.endRound()
+	}
+	e.triedAtOnce = available
+}
+
+// resign makes the replica give the shard up if it holds it, and not take it. It does not wait.
+func (e *elector) resign() {
+	e.wanted.Store(false)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.triedAtOnce = false
+	if owned, endRound := e.owned, e.endRound; owned != nil {
+		go func() {
+			owned.drain()
+			endRound()
+		}()
 	}
 }
 
-// disown ends the Ownership, if there is one, and waits for its work.
-func (e *elector) disown() {
+// stop is resign, but also ends a round that is only waiting, so that run can return.
+func (e *elector) stop() {
+	e.resign()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.owned == nil && e.endRound != nil {
+		e.endRound()
+	}
+}
+
+// ownership returns nil unless the replica holds the Lease, or did until its last renewal lapsed.
+func (e *elector) ownership() *Ownership {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.owned
+}
+
+// endOwnership ends the Ownership, if there is one, and waits for its work.
+func (e *elector) endOwnership() {
 	e.mu.Lock()
 	owned := e.owned
 	e.owned = nil
 	e.mu.Unlock()
-	if owned != nil {
-		if e.wanted.Load() {
-			e.onLapse()
-		}
-		owned.drain()
+	if owned == nil {
+		return
 	}
+	if e.wanted.Load() {
+		e.onLapse()
+	}
+	owned.drain()
 }
 
+// Get implements resourcelock.Interface. It shows a Lease that the Gate has seen expire as released. The
+// election reads the Lease less often than the Gate, and would notice the expiry several seconds later.
 func (e *elector) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
 	defer cancel()
 	record, raw, err := e.Interface.Get(ctx)
-	if err == nil {
-		e.lastHolder = record.HolderIdentity
+	if err != nil {
+		return nil, nil, err
 	}
-	return record, raw, err
+	e.lastHolder = record.HolderIdentity
+	expired := e.expired.Load()
+	if expired != nil && expired.Holder == record.HolderIdentity && expired.Renewed.Equal(record.RenewTime.Time) {
+		record.HolderIdentity = ""
+	}
+	return record, raw, nil
 }
 
+// Create implements resourcelock.Interface.
 func (e *elector) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return e.write(ctx, record, e.Interface.Create)
+	return e.acquireOrRenew(ctx, func(ctx context.Context) error { return e.Interface.Create(ctx, record) })
 }
 
+// Update implements resourcelock.Interface.
 func (e *elector) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return e.write(ctx, record, e.Interface.Update)
+	send := func(ctx context.Context) error { return e.Interface.Update(ctx, record) }
+	if record.HolderIdentity == "" {
+		return e.release(ctx, send)
+	}
+	return e.acquireOrRenew(ctx, send)
 }
 
-func (e *elector) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
-	e.mu.Lock()
-	owned := e.owned
-	e.mu.Unlock()
-	releasing := record.HolderIdentity == ""
-	if releasing {
-		e.disown()
+func (e *elector) release(ctx context.Context, send func(context.Context) error) error {
+	e.endOwnership()
+	// The library would also release a Lease that another replica has taken meanwhile.
+	if e.lastHolder != e.Identity() {
+		return errNotOurs
 	}
-	// The library would release a Lease that has passed to someone else since it last looked.
-	if releasing && e.lastHolder != e.Identity() || !releasing && owned == nil && !e.wanted.Load() {
+	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
+	defer cancel()
+	return send(ctx)
+}
+
+func (e *elector) acquireOrRenew(ctx context.Context, send func(context.Context) error) error {
+	owned := e.ownership()
+	if owned == nil && !e.wanted.Load() {
 		return errNotOurs
 	}
 	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
 	defer cancel()
 	sent := time.Now()
-	if err := send(ctx, record); err != nil || releasing {
+	if err := send(ctx); err != nil {
 		return err
 	}
-	if owned == nil || !owned.extend(sent) && e.wanted.Load() {
-		e.disown()
-		owned = newOwnership(e.base, e.index, sent)
-		e.mu.Lock()
-		e.owned = owned
-		e.mu.Unlock()
-		go e.serve(owned)
+	if owned != nil {
+		extended := owned.extend(sent)
+		if extended || !e.wanted.Load() {
+			return nil
+		}
+		e.endOwnership()
 	}
+	owned = newOwnership(e.parent, e.index, sent)
+	e.mu.Lock()
+	e.owned = owned
+	e.mu.Unlock()
+	go e.serve(owned)
 	return nil
 }

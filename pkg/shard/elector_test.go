@@ -23,7 +23,7 @@ type sharedRecord struct {
 	version int
 }
 
-// replica is an elector with its own way to a sharedRecord, which can be cut.
+// replica is an elector with its own connection to a sharedRecord, which can be cut.
 type replica struct {
 	*elector
 	name   string
@@ -74,7 +74,10 @@ func startReplica(t *testing.T, lease *sharedRecord, name string, wanted bool) *
 	r.wanted.Store(wanted)
 	var running sync.WaitGroup
 	running.Go(func() { r.run(t.Context()) })
-	t.Cleanup(func() { running.Wait(); time.Sleep(drainTime) })
+	t.Cleanup(func() {
+		running.Wait()
+		time.Sleep(drainTime)
+	})
 	synctest.Wait()
 	return r
 }
@@ -89,13 +92,16 @@ func TestAShardThatIsGivenUpPassesOnAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease := &sharedRecord{}
 		a, b := startReplica(t, lease, "a", true), startReplica(t, lease, "b", false)
-		if time.Sleep(time.Minute); !a.serves() || b.serves() {
+		time.Sleep(time.Minute)
+		if !a.serves() || b.serves() {
 			t.Fatal("want the replica that competes to serve, and no other")
 		}
-		a.want(false, false)
+		a.resign()
 		synctest.Wait()
-		if b.want(true, true); a.serves() || !b.serves() || a.lapses.Load() > 0 {
-			t.Errorf("a serves: %v, b serves: %v, a counts %d lapses", a.serves(), b.serves(), a.lapses.Load())
+		b.compete(true)
+		if a.serves() || !b.serves() || a.lapses.Load() > 0 {
+			t.Errorf("a serves: %v, b serves: %v, a counts %d lapses",
+				a.serves(), b.serves(), a.lapses.Load())
 		}
 	})
 }
@@ -112,13 +118,16 @@ func TestAReplicaThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
 				stopped = time.Now()
 			}
 		}
-		if margin := time.Since(stopped); margin < leases.Duration-writeWindow || time.Since(cut) > 30*time.Second {
+		margin := time.Since(stopped)
+		if margin < leases.Duration-writeWindow || time.Since(cut) > 30*time.Second {
 			t.Errorf("b starts %v after a stopped, and %v after the cut", margin, time.Since(cut))
 		}
 
 		a.cut.Store(false)
-		if time.Sleep(time.Minute); a.serves() || !b.serves() || a.lapses.Load() != 1 {
-			t.Errorf("after the cut a serves: %v, b serves: %v, a counts %d lapses", a.serves(), b.serves(), a.lapses.Load())
+		time.Sleep(time.Minute)
+		if a.serves() || !b.serves() || a.lapses.Load() != 1 {
+			t.Errorf("after the cut a serves: %v, b serves: %v, a counts %d lapses",
+				a.serves(), b.serves(), a.lapses.Load())
 		}
 	})
 }

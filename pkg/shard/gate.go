@@ -1,5 +1,6 @@
 // Package shard divides namespaces among the replicas of a program. A provider that is given a Gate
-// connects only to the tenants of the shards that its replica holds, so memory divides too.
+// connects only to the tenants of the shards that its replica holds, so its memory shrinks
+// with each replica that is added.
 //
 // Each shard is a Lease under client-go's leader election. Election alone does not balance, so each
 // replica also keeps a membership Lease, and competes only for the shards that an even split gives it.
@@ -13,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,7 +33,13 @@ import (
 	"github.com/kvfleet/kvfleet/internal/metrics"
 )
 
-const defaultShards = 16
+const (
+	defaultShards = 16
+	// pollPeriod is how often a wait looks at the state of the Gate. It causes no request.
+	pollPeriod = 10 * time.Millisecond
+	// syncRetryPeriod is how often Options.Synced is called while it fails.
+	syncRetryPeriod = 250 * time.Millisecond
+)
 
 // Options configure a Gate. Name and Namespace are required.
 type Options struct {
@@ -50,27 +56,36 @@ type Options struct {
 	// Synced, if set, must return nil before a shard is served. It waits until the caches that all
 	// shards share were listed after since, which is when the replica was last frozen or cut off.
 	Synced func(ctx context.Context, since time.Time) error
+	// Preload, if set, loads what only one shard needs, and keeps it until ctx ends. It must return when
+	// ctx ends. It is called after Synced, twice: when the shard is assigned to this replica, so that the
+	// old owner can go on serving it meanwhile, and again when it has been taken. The second call should
+	// return at once if the first has loaded everything. The shard is served after the second.
+	Preload func(ctx context.Context, shard int)
 	// Prepare, if set, is called after Synced for each shard that is taken, which is served once it
 	// returns. It can load what only that shard needs, and must return if the Ownership ends.
 	Prepare func(*Ownership)
-	// Annotations, if set, returns the annotations of the replica's membership Lease. It is called every
-	// second and must not block. A change is written at once.
+	// Annotations, if set, returns the annotations of the replica's membership Lease. It is called at least
+	// every second and must not block. A change is written at once.
 	Annotations func() map[string]string
 }
 
 // Gate takes, keeps and gives up this replica's shards.
 type Gate struct {
-	options  Options
-	layout   leases.Layout
-	client   coordinationclient.LeaseInterface
+	options Options
+	layout  leases.Layout
+	client  coordinationclient.LeaseInterface
+	// identity names this process in the Leases.
 	identity string
-	electors []*elector
-	member   *coordinationv1.Lease
-	// lapse is when the replica last found that it had been frozen or cut off.
-	lapse  atomic.Pointer[time.Time]
-	roster atomic.Pointer[roster]
-	// owned has, for each shard, the Ownership that was served last.
-	owned []atomic.Pointer[Ownership]
+	shards   []shardState
+
+	// member is the membership Lease as last written. It belongs to rebalance.
+	member            *coordinationv1.Lease
+	observed          atomic.Pointer[observedLeases]
+	rebalanceRequests chan struct{}
+	// leaving says that the replica is shutting down, and is to be assigned no shard.
+	leaving atomic.Bool
+	// lastLapse is when the replica last found that it had been frozen or cut off.
+	lastLapse atomic.Pointer[time.Time]
 
 	mu          sync.Mutex
 	subscribers []func(*Ownership)
@@ -79,9 +94,14 @@ type Gate struct {
 // New returns a Gate that holds no shard until its manager runs.
 func New(options Options) *Gate {
 	layout := leases.Layout{Instance: options.Name, Count: cmp.Or(options.Shards, defaultShards)}
-	g := &Gate{options: options, layout: layout, owned: make([]atomic.Pointer[Ownership], max(0, layout.Count))}
-	g.lapse.Store(&time.Time{})
-	g.roster.Store(&roster{})
+	g := &Gate{
+		options:           options,
+		layout:            layout,
+		shards:            make([]shardState, max(0, layout.Count)),
+		rebalanceRequests: make(chan struct{}, 1),
+	}
+	g.lastLapse.Store(&time.Time{})
+	g.observed.Store(&observedLeases{})
 	return g
 }
 
@@ -100,39 +120,41 @@ func (g *Gate) SetupWithManager(_ context.Context, mgr mcmanager.Manager) error 
 	}
 	replica := g.options.Replica
 	if replica == "" {
-		if replica, err = os.Hostname(); err != nil {
+		replica, err = os.Hostname()
+		if err != nil {
 			return err
 		}
 	}
-	// Two processes with one name, such as a container and its restart, must not pass for one.
-	g.client, g.identity = client.Leases(g.options.Namespace), replica+"_"+rand.Text()[:8]
-	for index := range g.layout.Count {
-		g.electors = append(g.electors, &elector{index: index, serve: g.serve, onLapse: g.noteLapse, Interface: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: g.options.Namespace, Name: g.layout.Name(leases.Ownership, index)},
-			Labels:     g.layout.Labels(leases.Ownership, index),
-			Client:     client,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: g.identity},
-		}})
-	}
+	g.setUp(client, replica)
 	metrics.Shards.Set(float64(g.layout.Count))
 	return mgr.GetLocalManager().Add(manager.RunnableFunc(g.run))
 }
 
-// Of returns this replica's Ownership of the namespace's shard, or nil if it has none.
-func (g *Gate) Of(namespace string) *Ownership {
-	if owned := g.owned[g.layout.Of(namespace)].Load(); owned != nil && owned.ctx.Err() == nil {
-		return owned
+func (g *Gate) setUp(client coordinationclient.LeasesGetter, replica string) {
+	g.client = client.Leases(g.options.Namespace)
+	// The suffix tells apart two processes with one name, such as a container and its restart.
+	g.identity = replica + "_" + rand.Text()[:8]
+	for index := range g.shards {
+		lock := &resourcelock.LeaseLock{
+			LeaseMeta:  metav1.ObjectMeta{Namespace: g.options.Namespace, Name: g.layout.Name(leases.Ownership, index)},
+			Labels:     g.layout.Labels(leases.Ownership, index),
+			Client:     client,
+			LockConfig: resourcelock.ResourceLockConfig{Identity: g.identity},
+		}
+		g.shards[index].elector = &elector{Interface: lock, index: index, serve: g.serve, onLapse: g.recordLapse}
 	}
-	return nil
 }
 
-// Subscribe calls taken for each shard that the replica holds now or takes later. It must not block.
+// Of returns this replica's Ownership of the namespace's shard, or nil if it has none.
+func (g *Gate) Of(namespace string) *Ownership { return g.shards[g.layout.Of(namespace)].serving() }
+
+// Subscribe calls taken for each shard that the replica holds now or takes later. taken must not block.
 func (g *Gate) Subscribe(taken func(*Ownership)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.subscribers = append(g.subscribers, taken)
-	for i := range g.owned {
-		if owned := g.owned[i].Load(); owned != nil && owned.ctx.Err() == nil {
+	for index := range g.shards {
+		if owned := g.shards[index].serving(); owned != nil {
 			taken(owned)
 		}
 	}
@@ -146,53 +168,47 @@ func (g *Gate) run(ctx context.Context) error {
 		return nil
 	}
 	if g.options.DryRun {
-		for index := range g.layout.Count {
-			owned := newOwnership(ctx, index, time.Time{})
-			go func() { g.prepare(owned); g.open(owned) }()
-		}
+		g.serveWithoutLeases(ctx)
 		return nil
 	}
-	if err := g.balance(ctx); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) {
+	err := g.rebalance(ctx)
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) {
 		return fmt.Errorf("write a Lease in the namespace %s: %w", g.options.Namespace, err)
 	}
-	var running sync.WaitGroup
-	for _, e := range g.electors {
-		running.Go(func() { e.run(ctx) })
+	var electors sync.WaitGroup
+	for index := range g.shards {
+		electors.Go(func() { g.shards[index].elector.run(ctx) })
 	}
-	log, failing := logr.FromContextOrDiscard(ctx), false
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		err := g.balance(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
-			log.Error(err, "Cannot reach the Leases")
-		} else if err == nil && failing {
-			log.Info("Reached the Leases again")
-		}
-		failing = err != nil
-	}, time.Second)
+	g.keepBalanced(ctx)
 
-	// The last balance may have asked for shards after the electors were told to stop.
-	for _, e := range g.electors {
-		e.want(false, true)
+	// The last rebalance may have asked for shards after the end of ctx told the electors to stop.
+	for index := range g.shards {
+		g.shards[index].elector.stop()
 	}
-	running.Wait()
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leases.RequestTimeout)
+	electors.Wait()
+	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), leases.RequestTimeout)
 	defer cancel()
-	_ = g.client.Delete(leaving, g.memberName(), metav1.DeleteOptions{}) // failing that, it expires
+	_ = g.client.Delete(cleanup, g.memberName(), metav1.DeleteOptions{}) // if this fails, the Lease expires
 	return nil
 }
 
-func (g *Gate) noteLapse() { g.lapse.Store(new(time.Now())) }
-
-// serve opens a shard once that is safe. Holding the Lease first and listing the others second means
-// that of two replicas with different shard counts, at least one sees the other.
-func (g *Gate) serve(owned *Ownership) {
-	ctx, began := owned.Context(), time.Now()
-	alone := func(context.Context) (bool, error) {
-		now := g.roster.Load()
-		otherCount := func(l leases.Lease) bool { return l.Role == leases.Ownership && l.Count != g.layout.Count }
-		return now.asked.After(began) && !slices.ContainsFunc(now.live, otherCount), nil
+func (g *Gate) serveWithoutLeases(ctx context.Context) {
+	for index := range g.shards {
+		owned := newOwnership(ctx, index, time.Time{})
+		go func() {
+			if g.prepare(owned) {
+				g.open(owned)
+			}
+		}()
 	}
-	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, alone) != nil || !g.waitUntilSynced(ctx) || !g.prepare(owned) {
+}
+
+func (g *Gate) recordLapse() { g.lastLapse.Store(new(time.Now())) }
+
+// serve opens a shard whose Lease has been acquired, once that is safe, and returns when the Ownership ends.
+func (g *Gate) serve(owned *Ownership) {
+	ctx := owned.Context()
+	if !g.waitForOtherShardCounts(ctx) || !g.prepare(owned) {
 		return
 	}
 	log := logr.FromContextOrDiscard(ctx).WithValues("shard", owned.Index)
@@ -204,12 +220,32 @@ func (g *Gate) serve(owned *Ownership) {
 	log.Info("No longer serving a shard")
 }
 
-// prepare reports whether the Ownership has lasted.
+// waitForOtherShardCounts waits for a new list of the Leases in which no replica with another shard count
+// holds a shard. Each replica acquires its Lease first and lists second, so of two replicas with different
+// counts at least one sees the other. It returns false if ctx ends first.
+func (g *Gate) waitForOtherShardCounts(ctx context.Context) bool {
+	acquiredAt := time.Now()
+	g.requestRebalance()
+	return wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
+		observed := g.observed.Load()
+		return observed.listedAt.After(acquiredAt) && !observed.hasOtherShardCount(g.layout.Count), nil
+	}) == nil
+}
+
+// prepare makes a shard that has been taken ready to be served. It returns false if the Ownership ends first.
 func (g *Gate) prepare(owned *Ownership) bool {
-	if g.options.Prepare != nil {
+	if g.load(owned.ctx, owned.Index) && g.options.Prepare != nil {
 		g.options.Prepare(owned)
 	}
 	return owned.ctx.Err() == nil
+}
+
+// load waits for Options.Synced, and then for Options.Preload. It returns false if ctx ends first.
+func (g *Gate) load(ctx context.Context, index int) bool {
+	if g.waitUntilSynced(ctx) && g.options.Preload != nil {
+		g.options.Preload(ctx, index)
+	}
+	return ctx.Err() == nil
 }
 
 func (g *Gate) open(owned *Ownership) {
@@ -218,14 +254,18 @@ func (g *Gate) open(owned *Ownership) {
 	if owned.ctx.Err() != nil { // a newer Ownership of the shard may be open already
 		return
 	}
-	g.owned[owned.Index].Store(owned)
+	g.shards[owned.Index].served.Store(owned)
 	for _, taken := range g.subscribers {
 		taken(owned)
 	}
 }
 
+// waitUntilSynced returns false if ctx ends first.
 func (g *Gate) waitUntilSynced(ctx context.Context) bool {
-	return g.options.Synced == nil || wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		return g.options.Synced(ctx, *g.lapse.Load()) == nil, nil // the watches log their own failures
+	if g.options.Synced == nil {
+		return true
+	}
+	return wait.PollUntilContextCancel(ctx, syncRetryPeriod, true, func(ctx context.Context) (bool, error) {
+		return g.options.Synced(ctx, *g.lastLapse.Load()) == nil, nil // the watches log their own failures
 	}) == nil
 }

@@ -9,14 +9,15 @@ import (
 )
 
 const (
-	// writeWindow is how long after a renewal its holder may write. The rest of the Lease is margin.
+	// writeWindow is how long after a renewal the holder may write. The rest of the Lease's duration is a
+	// safety margin.
 	writeWindow = 10 * time.Second
 	renewPeriod = 2 * time.Second
-	// drainTime is what work under way gets to finish before a shard is given up.
+	// drainTime is how long running work may take to finish before its shard is given up.
 	drainTime = time.Second
 )
 
-// Ownership is one unbroken stretch of holding a shard's Lease. Once it has lapsed no renewal revives
+// Ownership is one uninterrupted period of holding a shard's Lease. Once it has lapsed, no renewal extends
 // it: another replica may have served the shard meanwhile, so everything about it must be read again.
 type Ownership struct {
 	// Index is the shard's number.
@@ -26,14 +27,14 @@ type Ownership struct {
 	cancel context.CancelFunc
 
 	mu sync.Mutex
-	// until is when the last renewal stops counting. It is zero in a dry run, which holds no Lease.
+	// until is the end of the write window. It is zero in a dry run, which holds no Lease.
 	until    time.Time
 	expiry   *time.Timer
 	draining bool
 	writers  sync.WaitGroup
 }
 
-// newOwnership takes the zero time for an Ownership that needs no renewal.
+// newOwnership starts an Ownership whose Lease was written at renewed. With the zero time it never lapses.
 func newOwnership(ctx context.Context, index int, renewed time.Time) *Ownership {
 	o := &Ownership{Index: index}
 	o.ctx, o.cancel = context.WithCancel(kube.WithFence(ctx, o.fresh))
@@ -77,10 +78,12 @@ func (o *Ownership) fresh() bool {
 	return !o.lapsed()
 }
 
-// lapsed does not rely on the timer, which has yet to fire when a frozen process wakes. It asks the
-// wall clock too, because the monotonic one stands still while a machine is suspended.
+// lapsed reads the clock itself, because the timer has not fired yet when a frozen process resumes. It
+// checks the wall clock too, because the monotonic clock stops while a machine is suspended.
 func (o *Ownership) lapsed() bool {
-	if now := time.Now(); !o.until.IsZero() && (now.After(o.until) || now.Round(0).After(o.until.Round(0))) {
+	now := time.Now()
+	windowEnded := now.After(o.until) || now.Round(0).After(o.until.Round(0))
+	if windowEnded && !o.until.IsZero() {
 		o.cancel()
 	}
 	return o.ctx.Err() != nil

@@ -20,7 +20,9 @@ import (
 // liveLeases makes a member of each letter, oldest first, and a shard's holder of each letter but "-".
 func liveLeases(count int, members, holders string) (live []leases.Lease) {
 	for i, name := range members {
-		live = append(live, leases.Lease{Role: leases.Membership, Count: count, Holder: string(name), Created: time.Unix(int64(i), 0)})
+		live = append(live, leases.Lease{
+			Role: leases.Membership, Count: count, Holder: string(name), Created: time.Unix(int64(i), 0),
+		})
 	}
 	for i, name := range holders {
 		if name != '-' {
@@ -33,6 +35,8 @@ func liveLeases(count int, members, holders string) (live []leases.Lease) {
 func TestAssign(t *testing.T) {
 	younger := leases.Lease{Role: leases.Membership, Count: 8, Holder: "z", Created: time.Unix(99, 0)}
 	older := leases.Lease{Role: leases.Membership, Count: 8, Holder: "z", Created: time.Unix(-1, 0)}
+	oldestLeaves := liveLeases(6, "abc", "abcabc")
+	oldestLeaves[0].Leaving = true
 	for _, test := range []struct {
 		name string
 		live []leases.Lease
@@ -41,6 +45,7 @@ func TestAssign(t *testing.T) {
 		{"one replica takes all", liveLeases(6, "a", ""), "aaaaaa"},
 		{"a newcomer gets its share and no more moves", liveLeases(6, "abc", "ababab"), "ababcc"},
 		{"a leaver's shards are split", liveLeases(6, "ac", "abcabc"), "aacacc"},
+		{"a replica that is shutting down gets none", oldestLeaves, "bbccbc"},
 		{"more replicas than shards", liveLeases(6, "abcdefg", "f-----"), "fabcde"},
 		{"a younger replica with another count waits", append(liveLeases(6, "a", ""), younger), "aaaaaa"},
 		{"an older one is waited for", append(liveLeases(6, "a", ""), older), ""},
@@ -91,7 +96,8 @@ func TestOwnershipIsNeverRevived(t *testing.T) {
 			t.Error("work goes on until the Lease can expire")
 		}
 		extended := owned.extend(time.Now())
-		if _, _, admitted := owned.Begin(); extended || admitted || owned.Context().Err() == nil {
+		_, _, admitted := owned.Begin()
+		if extended || admitted || owned.Context().Err() == nil {
 			t.Error("the Ownership goes on after a lapse")
 		}
 	})
@@ -108,7 +114,8 @@ func TestDrainWaitsForWork(t *testing.T) {
 			done()
 		}()
 		owned.drain()
-		if _, _, admitted := owned.Begin(); admitted || !finished {
+		_, _, admitted := owned.Begin()
+		if admitted || !finished {
 			t.Errorf("after the drain: admitted %v, finished %v", admitted, finished)
 		}
 	})
@@ -116,21 +123,26 @@ func TestDrainWaitsForWork(t *testing.T) {
 
 func TestExpiryCountsFromFirstSight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		seen := &roster{}
+		observed := &observedLeases{}
+		// look lists a shard Lease of another count, which stays at this version, once a second.
 		look := func(times int, version string) string {
+			lease := coordinationv1.Lease{
+				ObjectMeta: metav1.ObjectMeta{
+					Name: "x", ResourceVersion: version, Labels: leases.Layout{Count: 1}.Labels(leases.Ownership, 0),
+				},
+				Spec: coordinationv1.LeaseSpec{HolderIdentity: new("a"), RenewTime: &metav1.MicroTime{}},
+			}
 			for range times {
 				time.Sleep(time.Second)
-				seen = seen.next([]coordinationv1.Lease{{
-					ObjectMeta: metav1.ObjectMeta{Name: "x", ResourceVersion: version, Labels: map[string]string{leases.RoleLabel: string(leases.Membership)}},
-					Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("a"), RenewTime: &metav1.MicroTime{}},
-				}}, time.Now())
+				observed = observed.next([]coordinationv1.Lease{lease}, time.Now())
 			}
-			return fmt.Sprint(len(seen.live), " live, ", len(seen.abandoned(16)), " abandoned")
+			return fmt.Sprint(len(observed.live), " live, ", len(observed.abandoned(16)), " abandoned")
 		}
 		const live, expired = "1 live, 0 abandoned", "0 live, 1 abandoned"
 		got := []string{look(15, "1"), look(2, "1"), look(1, "2")}
 		time.Sleep(time.Minute) // an outage
-		if got = append(got, look(1, "2")); !slices.Equal(got, []string{live, expired, live, live}) {
+		got = append(got, look(1, "2"))
+		if !slices.Equal(got, []string{live, expired, live, live}) {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -1,0 +1,4 @@
+package shard
+
+// Upgrading is always false.
+func (g *Gate) Upgrading() bool { return false }
