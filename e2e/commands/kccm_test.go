@@ -27,7 +27,7 @@ func (f fleet) tenantOfKCCM() *lab.Tenant {
 
 func runKCCM(tenant *lab.Tenant) { tenant.SetCloudControllerLease(time.Now(), time.Hour) }
 func stopKCCM(tenant *lab.Tenant) {
-	tenant.SetCloudControllerLease(time.Now().Add(-time.Hour), 15*time.Second)
+	tenant.SetCloudControllerLease(time.Now().Add(-time.Hour), 2*time.Second)
 }
 
 // twinOfKCCM writes the twin as cloud-provider-kubevirt does: with a slice of the VMs, or with a

@@ -19,10 +19,11 @@ func kccmStopped(tenant *lab.Tenant) {
 	tenant.SetCloudControllerLease(time.Now().Add(-time.Hour), kccmLease)
 }
 
-// kccmRenews is a Check only so that the Lease is renewed for as long as other checks are polled.
+// kccmRenews is a Check only so that the Lease is renewed for as long as other checks are polled. The
+// holder's clock is an hour slow, which must make no difference.
 func kccmRenews(tenant *lab.Tenant) lab.Check {
 	return func() error {
-		tenant.SetCloudControllerLease(time.Now(), 5*kccmLease)
+		tenant.SetCloudControllerLease(time.Now().Add(-time.Hour), 5*kccmLease)
 		return nil
 	}
 }

@@ -1,35 +1,20 @@
 package remote
 
 import (
-	"time"
-	"unsafe"
-
-	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
-
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/model"
-	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// Cache is what kvfleet knows of one tenant.
+// Cache holds the objects of one tenant.
 type Cache struct {
 	Services *store.Store[model.Service]
-	Pods     *store.Store[model.Pods]
-	Nodes    *store.Store[model.Node]
-	Leases   *store.Store[Lease]
+	// Pods has one entry for each EndpointSlice.
+	Pods   *store.Store[model.Pods]
+	Nodes  *store.Store[model.Node]
+	Leases *store.Store[Lease]
 }
 
-// Lease is the one that the tenant's own cloud controller manager holds.
-type Lease struct {
-	// Expiry is by this machine's clock, and zero if the Lease was released.
-	Expiry  time.Time
-	renewed time.Time
-}
-
-// NewCache returns a Cache with no rows.
+// NewCache returns a Cache with no objects.
 func NewCache() Cache {
 	return Cache{
 		Services: store.New(servicesByTwin, clusterServices, servicesByClaim),
@@ -60,6 +45,12 @@ var (
 		}
 		return nodes
 	})
+	servicesByClaim = store.NewIndex(func(s *model.Service) (terms []string) {
+		for _, claim := range s.StatedClaims() {
+			terms = append(terms, claim.Term())
+		}
+		return terms
+	})
 	nodesByVM = store.NewIndex((*model.Node).VMKeys)
 )
 
@@ -77,68 +68,24 @@ func (c Cache) PodsOf(service store.Key) []*model.Pods {
 	return c.Pods.Find(podsByService, service.String())
 }
 
-// PodsOn returns the slices with an endpoint on the Node, or with one on none if node is empty.
+// PodsOn returns the slices with an endpoint on the Node. The name "" finds endpoints that name no Node.
 func (c Cache) PodsOn(node string) []*model.Pods { return c.Pods.Find(podsByNode, node) }
 
 // NodesNaming returns the Nodes that may run in a VM of this name, or with this firmware UUID.
 func (c Cache) NodesNaming(vm string) []*model.Node { return c.Nodes.Find(nodesByVM, vm) }
 
-// KCCMLease returns nil if the tenant has never had a cloud controller manager.
-func (c Cache) KCCMLease() *Lease { return c.Leases.Get(names.KCCMLease) }
-
-// readLease trusts the holder's clock only at first sight, and then only if it is not ahead.
-func (c Cache) readLease(lease *coordinationv1.Lease) *Lease {
-	const defaultSeconds = 15
-	if ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil {
-		return &Lease{}
+// ServicesWith returns the Services that make the claim. For a claim by name, the Service may be of any type.
+func (c Cache) ServicesWith(claim model.Claim) []*model.Service {
+	if claim.Kind != model.ByName {
+		return c.Services.Find(servicesByClaim, claim.Term())
 	}
-	renewed, from, before := lease.Spec.RenewTime.Time, time.Now(), c.KCCMLease()
-	if before != nil && before.renewed.Equal(renewed) {
-		return before
+	if service := c.Services.Get(store.Key{Namespace: claim.Namespace, Name: claim.Value}); service != nil {
+		return []*model.Service{service}
 	}
-	if wentBack := before != nil && renewed.Before(before.renewed); (before == nil || wentBack) && renewed.Before(from) {
-		from = renewed
-	}
-	return &Lease{renewed: renewed, Expiry: from.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, defaultSeconds)) * time.Second)}
+	return nil
 }
 
-// The weights estimate the memory that a row holds, with its share of the indexes.
-
-// balancerOverhead includes what the controllers note about a LoadBalancer Service.
-const entryOverhead, balancerOverhead = 96, 1024
-
-func weighService(s *model.Service) int {
-	weight := len(s.UID) + 2*len(s.Retention.AddressName) + len(s.Retention.Retain) + weighAll(s.Conditions, (*metav1.Condition).Size)
-	if b := s.Balancer; b != nil {
-		weight += balancerOverhead + len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) + weighMap(b.Annotations) +
-			weighAll(b.Ports, (*corev1.ServicePort).Size) + weighAll(b.SourceRanges, length) + weighAll(b.Families, length) +
-			weighAll(b.Ingress, func(i *corev1.LoadBalancerIngress) int { return i.Size() + entryOverhead*len(i.Ports) })
-	}
-	return weight
+// CountServicesWith counts the Services that make the claim, which must not be a claim by name.
+func (c Cache) CountServicesWith(claim model.Claim) int {
+	return c.Services.Count(servicesByClaim, claim.Term())
 }
-
-func weighPods(p *model.Pods) int {
-	return 2*len(p.Service.Name) + len(p.Family) + weighAll(p.Placements, func(p *model.Placement) int { return entryOverhead + len(p.Node) })
-}
-
-func weighNode(n *model.Node) int {
-	return len(n.UID) + len(n.ProviderID) + len(n.InstanceID) + len(n.SystemUUID) + len(n.ProvidedIPs) + len(n.Ready) + weighMap(n.Labels) +
-		len(n.BootID) + len(n.VMNote) +
-		weighAll(n.Taints, (*corev1.Taint).Size) + weighAll(n.Addresses, (*corev1.NodeAddress).Size)
-}
-
-func weighAll[T any](items []T, content func(*T) int) (weight int) {
-	for i := range items {
-		weight += int(unsafe.Sizeof(items[i])) + content(&items[i])
-	}
-	return weight
-}
-
-func weighMap(entries map[string]string) (weight int) {
-	for key, value := range entries {
-		weight += entryOverhead + len(key) + len(value)
-	}
-	return weight
-}
-
-func length[S ~string](s *S) int { return len(*s) }
