@@ -30,9 +30,9 @@ func TestEndpoints(t *testing.T) {
 			w.place(ready(""))
 			w.nodes["b"].Ready = corev1.ConditionFalse
 		}, []string{a, c}, []names.Reason{names.NodeNotReady}},
-		{"Cluster over Nodes leaves out the excluded", func(w *world) {
+		{"Cluster over Nodes holds the excluded back", func(w *world) {
 			w.Service.Balancer.Local, w.Policy.Endpoints.Cluster, w.nodes["a"].Excluded = false, policy.ByNodes, true
-		}, []string{b, c}, []names.Reason{names.NodeExcluded}},
+		}, []string{a + " held", b, c}, nil},
 
 		{"a migration is followed", func(w *world) { w.run("a", "host-9", "10.0.0.9") }, []string{"a 10.0.0.9 host-9", b}, nil},
 		{"a VM that reports no address keeps its last", func(w *world) { w.run("a", "host-9") }, []string{"a 10.0.0.1 host-9", b}, nil},

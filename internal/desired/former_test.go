@@ -58,7 +58,7 @@ func TestNoChangeOfPolicyTakesTheLastEndpoints(t *testing.T) {
 			w.run("c", "host-3", "10.0.0.3")
 			w.place(ready("a"), ready("b"))
 			w.settle()
-			check(t, "the stored form", w.Written[0].Annotations, map[string]string{"kvfleet.io/vms": `{"cidrs":["10.0.0.0/24"]}`})
+			check(t, "the stored form", w.Written[0].Annotations["kvfleet.io/vms"], `{"cidrs":["10.0.0.0/24"]}`)
 			for _, step := range test.steps {
 				step(w)
 				w.settle()
@@ -115,5 +115,5 @@ func TestOwnSlicesStayBesideASelectorThatFindsNoVM(t *testing.T) {
 	check(t, "writes", w.settle(), nil)
 	check(t, "reason", w.judge(desired.Cause{}).Degraded.Reason, names.PolicyNotApplied)
 	w.vmis["a"].Labels = w.WorkerSelector()
-	check(t, "writes once there is a worker", w.settle(), []string{"delete ipv4-0"})
+	check(t, "writes once there is a worker", w.settle(), removal("ipv4-0", "selected"))
 }

@@ -40,6 +40,11 @@ func (w *world) fill(first, last int) {
 	w.place(pods...)
 }
 
+// removal returns the writes by which one slice goes while another stays.
+func removal(goes, stays string) []string {
+	return []string{"update " + stays, "empty " + goes, "update " + stays, "delete " + goes, "update " + stays}
+}
+
 func TestSliceWrites(t *testing.T) {
 	dual := func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4, v6} }
 	cluster := func(w *world) { w.Service.Balancer.Local = false }
@@ -53,11 +58,13 @@ func TestSliceWrites(t *testing.T) {
 		{name: "250 endpoints take three slices", change: pods(0, 250), want: []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"}},
 		{name: "one change, one write", before: pods(0, 250), change: pods(1, 250), want: []string{"update ipv4-0"}},
 		{name: "a newcomer goes where a write is due", before: pods(0, 150), change: pods(1, 151), want: []string{"update ipv4-0"}},
-		{name: "an emptied slice goes", before: pods(0, 250), change: pods(100, 250), want: []string{"delete ipv4-0"}},
-		{name: "after the others are written", before: pods(0, 250), change: pods(240, 250), want: []string{"update ipv4-2", "delete ipv4-0", "delete ipv4-1"}},
-		{name: "unless it is the family's last", before: pods(0, 150), change: pods(0, 0), want: []string{"update ipv4-0", "delete ipv4-1"}},
+		{name: "an emptied slice goes", before: pods(0, 250), change: pods(100, 250), want: removal("ipv4-0", "ipv4-1")},
+		{name: "after the others are written", before: pods(0, 250), change: pods(240, 250), want: []string{
+			"update ipv4-2", "empty ipv4-0", "empty ipv4-1", "update ipv4-2", "delete ipv4-0", "delete ipv4-1", "update ipv4-2",
+		}},
+		{name: "unless it is the family's last", before: pods(0, 150), change: pods(0, 0), want: []string{"update ipv4-0", "empty ipv4-1", "delete ipv4-1"}},
 		{name: "a second family gets its slice", change: func(w *world) { dual(w); w.fill(0, 2) }, want: []string{"create ipv6-0"}},
-		{name: "and loses it again", before: dual, change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4} }, want: []string{"delete ipv6-0"}},
+		{name: "and loses it again", before: dual, change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4} }, want: removal("ipv6-0", "ipv4-0")},
 		{name: "a new node port is written", change: func(w *world) { w.Service.Balancer.Ports[0].NodePort++ }, want: []string{"update ipv4-0"}},
 		{name: "stripped labels are restored", change: func(w *world) { w.Written[0].Labels = nil }, want: []string{"update ipv4-0"}},
 		{name: "an edited condition is restored", change: func(w *world) { w.Written[0].Endpoints[0].Conditions.Serving = new(false) }, want: []string{"update ipv4-0"}},
@@ -81,18 +88,18 @@ func TestSliceWrites(t *testing.T) {
 			w.Written = nil
 			w.addSlice("ipv4-0", "someone")
 		}, want: []string{"create ipv4-1"}},
-		{name: "a selector's leftovers go after the new slice exists", before: cluster, change: func(w *world) {
+		{name: "a selector's slice is taken over, and its mirror goes", before: cluster, change: func(w *world) {
 			w.addSlice("left", names.SelectorManager, names.InstanceLabel)
 			w.addSlice("mirror", names.MirrorManager, names.ServiceNameLabel)
 			w.Service.Balancer.Local = true
-		}, want: []string{"create ipv4-0", "delete left", "delete mirror"}},
+		}, want: removal("mirror", "left")},
 		{name: "own slices wait for the selector's", change: cluster},
-		{name: "and then go", change: func(w *world) { cluster(w); w.addSlice("new", names.SelectorManager) }, want: []string{"delete ipv4-0"}},
+		{name: "and then go", change: func(w *world) { cluster(w); w.addSlice("new", names.SelectorManager) }, want: removal("ipv4-0", "new")},
 		{name: "own slices wait for an external manager's", change: func(w *world) { w.Policy.Endpoints.Local = policy.External }},
 		{name: "and then go too", change: func(w *world) {
 			w.Policy.Endpoints.Local = policy.External
 			w.addSlice("new", "someone")
-		}, want: []string{"delete ipv4-0"}},
+		}, want: removal("ipv4-0", "new")},
 		{name: "another installation's twin gets nothing", change: func(w *world) { w.Twin.Labels[names.InstanceLabel] = "other"; w.fill(0, 5) }},
 		{name: "beside KCCM a selectorless Cluster twin gets the Nodes", change: func(w *world) { w.Twins = false; cluster(w) },
 			want: []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"}},

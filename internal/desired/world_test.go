@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
@@ -69,6 +70,10 @@ func (w *world) VMI(name string) *model.VMI   { return w.vmis[name] }
 func (w *world) VM(name string) *model.VM     { return w.vms[name] }
 func (w *world) Node(name string) *model.Node { return w.nodes[name] }
 func (w *world) Nodes() []*model.Node         { return slices.Collect(maps.Values(w.nodes)) }
+
+func (w *world) VMIsLabelled(selector map[string]string) []*model.VMI {
+	return w.vmisWhere(func(vmi *model.VMI) bool { return labels.SelectorFromSet(selector).Matches(labels.Set(vmi.Labels)) })
+}
 
 func (w *world) VMIsByHostname(hostname string) []*model.VMI {
 	return w.vmisWhere(func(vmi *model.VMI) bool { return vmi.Hostname == hostname })
@@ -163,9 +168,13 @@ func unready(node string) model.Placement { return model.Placement{Node: node} }
 // place replaces the Service's pods, with a slice for each.
 func (w *world) place(pods ...model.Placement) {
 	w.Pods = nil
+	var ports []string
+	for _, port := range w.Service.Balancer.Ports {
+		ports = append(ports, port.Name)
+	}
 	for _, family := range w.Service.Balancer.Families {
 		for _, p := range pods {
-			w.Pods = append(w.Pods, &model.Pods{Service: w.Service.Key, Family: family, Placements: []model.Placement{p}})
+			w.Pods = append(w.Pods, &model.Pods{Service: w.Service.Key, Family: family, Ports: ports, Placements: []model.Placement{p}})
 		}
 	}
 }
@@ -201,12 +210,20 @@ func (w *world) apply(change diff.Change) {
 	slices.SortFunc(w.Written, func(a, b *discoveryv1.EndpointSlice) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// settle is one reconcile. It returns the writes to slices, each as "verb suffix".
+// settle writes the twin, and then its slices until none needs a write. It returns the writes to slices, each as
+// "verb suffix".
 func (w *world) settle() (writes []string) {
 	w.writeTwin()
-	for _, change := range w.changes() {
-		w.apply(change)
-		writes = append(writes, fmt.Sprint(change.Verb, " ", strings.TrimPrefix(change.Slice.Name, w.Twin.Name+"-")))
+	const endless = 100
+	for changes := w.changes(); len(changes) > 0 && len(writes) < endless; changes = w.changes() {
+		for _, change := range changes {
+			w.apply(change)
+			verb := string(change.Verb)
+			if change.Empties {
+				verb = "empty"
+			}
+			writes = append(writes, verb+" "+strings.TrimPrefix(change.Slice.Name, w.Twin.Name+"-"))
+		}
 	}
 	return writes
 }

@@ -7,10 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kvfleet/kvfleet/internal/cache/reflector"
+	"github.com/kvfleet/kvfleet/internal/model"
 )
 
 // Shards come and go in batches, which these waits turn into one list and one sweep.
@@ -40,8 +40,8 @@ func (s *share) covers(namespace string) bool {
 	return s.holds[s.shardOf(namespace)] > 0
 }
 
-// Divide makes the cache keep Services, slices and Endpoints only for the shards that Hold names, and
-// only a summary of each selector's slices. It must come before Start.
+// Divide makes the cache keep Services, slices and Endpoints only for the shards that Hold names.
+// It must come before Start.
 func (c *Cache) Divide(shardOf func(namespace string) int) {
 	c.share.shardOf, c.share.holds = shardOf, map[int]int{}
 }
@@ -68,6 +68,6 @@ func (c *Cache) Hold(ctx context.Context, shard int) {
 
 func (c *Cache) sweep() {
 	c.Services.Retain(func(service *corev1.Service) bool { return c.share.covers(service.Namespace) })
-	c.Endpoints.Retain(func(endpoints *metav1.PartialObjectMetadata) bool { return c.share.covers(endpoints.Namespace) })
+	c.Endpoints.Retain(func(object *model.EndpointsObject) bool { return c.share.covers(object.Key.Namespace) })
 	c.Slices.Retain(func(slice *discoveryv1.EndpointSlice) bool { return c.share.covers(slice.Namespace) })
 }

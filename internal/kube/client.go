@@ -42,6 +42,12 @@ var (
 	VMKind           = VMIKind.GroupVersion().WithKind("VirtualMachine")
 )
 
+// MachineKinds are Cluster API's Machine in each version that kvfleet reads, the preferred one first.
+var MachineKinds = []schema.GroupVersionKind{
+	clusterv1.GroupVersion.WithKind("Machine"),
+	{Group: clusterv1.GroupVersion.Group, Version: "v1beta1", Kind: "Machine"},
+}
+
 // Scheme is client-go's, in a copy to which kvfleet can add types of its own for KubeVirt's kinds.
 var Scheme = newScheme()
 
@@ -65,6 +71,7 @@ func newMapper() meta.RESTMapper {
 	for _, version := range []string{clusterv1.GroupVersion.Version, "v1beta1"} {
 		namespaced = append(namespaced, schema.GroupVersionKind{Group: clusterv1.GroupVersion.Group, Version: version, Kind: clusterv1.ClusterKind})
 	}
+	namespaced = append(namespaced, MachineKinds...)
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(NodeKind, meta.RESTScopeRoot)
 	for _, kind := range namespaced {

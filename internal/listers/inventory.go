@@ -1,7 +1,10 @@
 package listers
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/infra"
@@ -27,6 +30,13 @@ func (i inventory) VM(name string) *model.VM {
 
 func (i inventory) VMIsByHostname(hostname string) []*model.VMI {
 	return i.Cache.VMIsByHostname(i.id.Namespace, hostname)
+}
+
+func (i inventory) VMIsLabelled(selector map[string]string) []*model.VMI {
+	matcher := labels.SelectorFromValidatedSet(selector)
+	return slices.DeleteFunc(i.VMIsIn(i.id.Namespace), func(vmi *model.VMI) bool {
+		return !matcher.Matches(labels.Set(vmi.Labels))
+	})
 }
 
 func (i inventory) AnyMachine(match func(map[string]string) bool) bool {

@@ -41,6 +41,8 @@ type Placement struct {
 type Pods struct {
 	Service types.NamespacedName
 	Family  corev1.IPFamily
+	// Ports are the names of the ports that the pods have. A pod may lack a target port that the Service names.
+	Ports []string
 	// Placements has each Node once, sorted.
 	Placements []Placement
 }
@@ -55,7 +57,14 @@ func NewPods(slice *discoveryv1.EndpointSlice) *Pods {
 	for i, e := range slice.Endpoints {
 		placements[i] = Placement{Node: ptr.Deref(e.NodeName, ""), Health: HealthOf(e.Conditions)}
 	}
+	var ports []string
+	for _, port := range slice.Ports {
+		if port.Port != nil { // kube-proxy ignores a port that has no number
+			ports = append(ports, ptr.Deref(port.Name, ""))
+		}
+	}
 	return &Pods{
+		Ports:      ports,
 		Service:    types.NamespacedName{Namespace: slice.Namespace, Name: service},
 		Family:     corev1.IPFamily(slice.AddressType),
 		Placements: slices.Clone(Fittest(placements)), // the clone lets go of the repeats

@@ -46,8 +46,10 @@ type Balancer struct {
 	SourceRanges     []string
 	RequestedIP      string
 	Selector         string
-	Ingress          []corev1.LoadBalancerIngress
-	Annotations      map[string]string
+	// HealthCheckNodePort is where kube-proxy says whether a Node has a pod of a Local Service.
+	HealthCheckNodePort int32
+	Ingress             []corev1.LoadBalancerIngress
+	Annotations         map[string]string
 	// TrimmedFor is zero if Annotations is complete. Otherwise it identifies the policy under which
 	// twinplan.TrimAnnotations dropped some.
 	TrimmedFor uint64
@@ -80,17 +82,18 @@ func NewService(s *corev1.Service) *Service {
 
 func newBalancer(s *corev1.Service) *Balancer {
 	b := &Balancer{
-		Class:            ptr.Deref(s.Spec.LoadBalancerClass, ""),
-		Local:            s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
-		Ports:            s.Spec.Ports,
-		Families:         s.Spec.IPFamilies,
-		RequireDualStack: ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack,
-		Affinity:         s.Spec.SessionAffinity,
-		AffinityConfig:   s.Spec.SessionAffinityConfig,
-		SourceRanges:     s.Spec.LoadBalancerSourceRanges,
-		RequestedIP:      s.Spec.LoadBalancerIP,
-		Selector:         labels.Set(s.Spec.Selector).String(),
-		Ingress:          s.Status.LoadBalancer.Ingress,
+		Class:               ptr.Deref(s.Spec.LoadBalancerClass, ""),
+		Local:               s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		Ports:               s.Spec.Ports,
+		Families:            s.Spec.IPFamilies,
+		RequireDualStack:    ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack,
+		Affinity:            s.Spec.SessionAffinity,
+		AffinityConfig:      s.Spec.SessionAffinityConfig,
+		SourceRanges:        s.Spec.LoadBalancerSourceRanges,
+		RequestedIP:         s.Spec.LoadBalancerIP,
+		Selector:            labels.Set(s.Spec.Selector).String(),
+		HealthCheckNodePort: s.Spec.HealthCheckNodePort,
+		Ingress:             s.Status.LoadBalancer.Ingress,
 	}
 	if len(b.SourceRanges) == 0 {
 		b.SourceRanges = annotatedSourceRanges(s)

@@ -78,6 +78,7 @@ func (w *World) join(name, ip string) *model.VMI {
 // PodsOn gives the Service one ready pod on each of the Nodes, and no other.
 func (w *World) PodsOn(nodes ...string) {
 	slice := discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}}
+	slice.Ports = []discoveryv1.EndpointPort{{Port: new(int32(80))}}
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{"172.16.0.1"}, NodeName: &node, TargetRef: &corev1.ObjectReference{Name: "pod-" + node}})
 	}

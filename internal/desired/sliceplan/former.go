@@ -48,35 +48,39 @@ func under(v desired.View, stored string) (former desired.View, readable bool) {
 		settings.Labels = defaultVMLabels(v.Tenant)
 	}
 	v.Policy = new(*v.Policy)
-	v.Policy.VMs.Labels, v.Policy.VMs.Network, v.Policy.VMs.CIDRs = settings.Labels, settings.Network, settings.CIDRs
+	vms := &v.Policy.VMs
+	vms.Labels, vms.Network, vms.CIDRs = settings.Labels, settings.Network, settings.CIDRs
 	return v, true
 }
 
 // planFamily has choose pick the endpoints. If it finds none and policy has changed, it picks again under
 // the former settings, among the written VMs that only the change rules out and no other tenant owns.
-func planFamily(v desired.View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice, choose func(*endpointSet)) FamilyPlan {
+func planFamily(
+	v desired.View, family corev1.IPFamily, written []*discoveryv1.EndpointSlice, choose func(*endpointSet),
+) FamilyPlan {
 	set, current := newEndpointSet(v, family, written), storedSettings(v.Tenant)
 	choose(set)
 	plan := set.result()
-	plan.settings = current
-	if len(set.chosen) > 0 || len(set.written) == 0 || set.settings == current {
+	plan.annotations.settings = current
+	if len(set.chosen) > 0 || len(set.written) == 0 || set.stored.settings == current {
 		return plan
 	}
-	former, readable := under(v, set.settings)
+	former, readable := under(v, set.stored.settings)
 	if !readable {
 		return plan
 	}
 	kept := newEndpointSet(former, family, written)
 	choose(kept)
-	maps.DeleteFunc(kept.chosen, func(name string, c choice) bool {
+	maps.DeleteFunc(kept.chosen, func(name string, c *choice) bool {
 		last, owned := set.written[name], v.Owns(c.vmi.Key, c.vmi.Labels)
 		ruledOut := !owned || !v.AllowsVMAddress(last.Address) || v.Policy.VMs.Network != former.Policy.VMs.Network
-		return last.UID != c.UID || !ruledOut || !owned && v.OwnedByNeighbour(c.vmi.Labels)
+		neighbours := !owned && v.OwnedByNeighbour(c.vmi.Labels)
+		return last.UID != c.UID || !ruledOut || neighbours
 	})
 	if len(kept.chosen) == 0 {
 		return plan
 	}
 	plan = kept.result()
-	plan.settings, plan.PolicyNotApplied = set.settings, true
+	plan.annotations.settings, plan.PolicyNotApplied = set.stored.settings, true
 	return plan
 }

@@ -1,0 +1,145 @@
+// Package health asks a tenant's guests whether they answer, as a cloud's load balancer does. To the pure core it is
+// one more cache: the plan of a twin's slices names the probes that it depends on, and reads their results.
+package health
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kvfleet/kvfleet/internal/model"
+)
+
+// Checker runs the probes of one tenant's twins. Twins that name the same probe share it.
+type Checker struct {
+	ctx     context.Context
+	changed func(twin string)
+
+	mu      sync.RWMutex
+	probers map[model.Probe]*prober
+	byTwin  map[string][]*prober
+}
+
+// NewChecker returns a Checker whose probes end with ctx. It calls changed, which must not block, with the name of
+// each twin for which a result has changed.
+func NewChecker(ctx context.Context, changed func(twin string)) *Checker {
+	return &Checker{ctx: ctx, changed: changed, probers: map[model.Probe]*prober{}, byTwin: map[string][]*prober{}}
+}
+
+// Result implements desired.Guests.
+func (c *Checker) Result(probe model.Probe) model.ProbeResult {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if p := c.probers[probe]; p != nil {
+		return p.result
+	}
+	return model.ProbeResult{}
+}
+
+// Set replaces the probes of a twin. A probe runs for as long as any twin has it.
+func (c *Checker) Set(twin string, probes []model.Probe) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	earlier := c.byTwin[twin]
+	if slices.EqualFunc(earlier, probes, func(p *prober, probe model.Probe) bool { return p.Probe == probe }) {
+		return
+	}
+	wanted := make([]*prober, len(probes))
+	hasSilent := false
+	for i, probe := range probes {
+		p := c.probers[probe]
+		if p == nil {
+			p = c.start(probe)
+		} else if probe.Kind.WatchesLiveness() && p.result.Silent() {
+			hasSilent = true
+		}
+		p.twins++
+		wanted[i] = p
+	}
+	for _, p := range earlier {
+		p.twins--
+		if p.twins == 0 {
+			p.stop()
+			delete(c.probers, p.Probe)
+		}
+	}
+	c.byTwin[twin] = wanted
+	if len(wanted) == 0 {
+		delete(c.byTwin, twin)
+	}
+	if hasSilent { // the twin may have gained an endpoint that can witness the silence
+		askNow(wanted)
+	}
+}
+
+// Checked returns the probes of the guests that have answered at least once.
+func (c *Checker) Checked() (checked []model.Probe) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for probe, p := range c.probers {
+		if probe.Kind.WatchesLiveness() && p.result.Usual != model.Pending {
+			checked = append(checked, probe)
+		}
+	}
+	return checked
+}
+
+func (c *Checker) start(probe model.Probe) *prober {
+	ctx, stop := context.WithCancel(c.ctx)
+	p := &prober{Probe: probe, stop: stop}
+	p.report = func(answer model.Answer, asked bool) { c.record(p, answer, asked) }
+	c.probers[probe] = p
+	go p.run(ctx)
+	return p
+}
+
+// record stores an answer. asked says that the answer was wanted as proof that kvfleet can reach the guests.
+func (c *Checker) record(p *prober, answer model.Answer, asked bool) {
+	c.mu.Lock()
+	before := p.result
+	p.result = advance(before, answer, time.Now())
+	var twins []string
+	if answer != before.Answer || asked {
+		fellSilent := p.result.Silent() && !before.Silent() && p.Kind.WatchesLiveness()
+		for twin, probers := range c.byTwin {
+			if !slices.Contains(probers, p) {
+				continue
+			}
+			twins = append(twins, twin)
+			if fellSilent {
+				askNow(probers)
+			}
+		}
+	}
+	c.mu.Unlock()
+	for _, twin := range twins {
+		c.changed(twin)
+	}
+}
+
+// askNow has the guests that answer send a fresh answer. An idle connection does not show that a guest has answered
+// since another fell silent: its own timer may be about to run out.
+func askNow(probers []*prober) {
+	for _, p := range probers {
+		if p.Kind.WatchesLiveness() && p.result.Answers() {
+			p.askNow()
+		}
+	}
+}
+
+// advance returns the result after one more answer.
+func advance(result model.ProbeResult, answer model.Answer, now time.Time) model.ProbeResult {
+	// A guest on an idle connection gives no further answer, so this is also checked when it falls silent.
+	if result.Answers() && now.Sub(result.Since) >= model.AnswerSettlesAfter {
+		result.Usual = result.Answer
+	}
+	if answer != result.Answer {
+		result.Answer, result.Since = answer, now
+	}
+	if result.Answers() {
+		result.LastAnswered = now
+		result.Usual = max(result.Usual, answer)
+	}
+	return result
+}
