@@ -25,18 +25,22 @@ func BenchmarkServices(b *testing.B) {
 			twin := &corev1.Service{
 				ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: name, Labels: map[string]string{
 					lab.ClusterNameLabel: fmt.Sprint("tenant-", i/10), "kvfleet.io/instance": f.Instance,
-					"cluster.x-k8s.io/tenant-service-namespace": "default", "cluster.x-k8s.io/tenant-service-name": fmt.Sprint("web-", i),
+					"cluster.x-k8s.io/tenant-service-namespace": "default",
+					"cluster.x-k8s.io/tenant-service-name":      fmt.Sprint("web-", i),
 				}},
-				Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}, AllocateLoadBalancerNodePorts: new(false)},
+				Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}},
+					AllocateLoadBalancerNodePorts: new(false)},
 			}
 			slice := &discoveryv1.EndpointSlice{
-				ObjectMeta:  metav1.ObjectMeta{Namespace: f.Namespace, Name: name + "-ipv4-0", Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+				ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: name + "-ipv4-0",
+					Labels: map[string]string{discoveryv1.LabelServiceName: name}},
 				AddressType: discoveryv1.AddressTypeIPv4,
 			}
 			for vm := range 3 {
 				slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 					Addresses: []string{fmt.Sprint("10.128.0.", vm+1)}, NodeName: new(lab.Host(vm)),
-					TargetRef: &corev1.ObjectReference{Kind: "VirtualMachineInstance", Namespace: f.Namespace, Name: fmt.Sprint("vm-", vm)},
+					TargetRef: &corev1.ObjectReference{Kind: "VirtualMachineInstance", Namespace: f.Namespace,
+						Name: fmt.Sprint("vm-", vm)},
 				})
 			}
 			if err := f.Lab.Infra.Create(b.Context(), twin); err != nil {
@@ -47,8 +51,10 @@ func BenchmarkServices(b *testing.B) {
 	}
 	f.Must(group.Wait())
 	list := func() error {
-		if result := f.kvfleet("services"); !strings.Contains(result.Stdout, fmt.Sprint(twins, " Services, 0 with a problem")) {
-			return fmt.Errorf("exit code %d, and %s", result.ExitCode, result.Stderr+result.Stdout[max(0, len(result.Stdout)-300):])
+		if result := f.kvfleet("services"); !strings.Contains(result.Stdout,
+			fmt.Sprint(twins, " Services, 0 with a problem")) {
+			return fmt.Errorf("exit code %d, and %s", result.ExitCode,
+				result.Stderr+result.Stdout[max(0, len(result.Stdout)-300):])
 		}
 		return nil
 	}

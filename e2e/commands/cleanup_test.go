@@ -19,8 +19,8 @@ func (f fleet) hasLeases(want bool) lab.Check {
 		if err := f.Lab.Infra.List(f.Context(), &leases); err != nil {
 			return err
 		}
-		own := slices.ContainsFunc(leases.Items, func(l coordinationv1.Lease) bool { return strings.HasPrefix(l.Name, f.Instance+"-") })
-		return lab.Equal("has Leases", own, want)
+		isOwn := func(l coordinationv1.Lease) bool { return strings.HasPrefix(l.Name, f.Instance+"-") }
+		return lab.Equal("has Leases", slices.ContainsFunc(leases.Items, isOwn), want)
 	}
 }
 
@@ -31,7 +31,8 @@ func hasFinalizers(service *lab.Service, want ...string) lab.Check {
 func TestCleanupLeavesNoLeaseAndNoFinalizer(t *testing.T) {
 	f := newFleet(t)
 	tenant, lost := f.NewTenant(1), f.NewTenant(1)
-	web := tenant.NewService("web", func(s *corev1.Service) { s.Finalizers = []string{"example.com/dns"} }).RunOn(tenant.VMs...)
+	web := tenant.NewService("web",
+		func(s *corev1.Service) { s.Finalizers = []string{"example.com/dns"} }).RunOn(tenant.VMs...)
 	others := tenant.NewService("others", func(s *corev1.Service) {
 		s.Spec.LoadBalancerClass, s.Finalizers = new("example.com/other"), []string{cleanupFinalizer}
 	})
@@ -40,7 +41,7 @@ func TestCleanupLeavesNoLeaseAndNoFinalizer(t *testing.T) {
 	f.Eventually(web.HasAddress, blog.HasAddress, web.RoutesTo(tenant.VMs...), f.says("status", 0, "2 tenants"))
 	uninterrupted := web.Uninterrupted()
 
-	f.expect("cleanup --dry-run", 0, "Cleaned 2 Services", "Kept 2 twins")
+	f.expect("cleanup --dry-run", 0, "Cleaned 2 Services", "2 reports", "Kept 2 twins")
 	f.expect("cleanup --timeout=5s", 1, "kvfleet still runs as "+replica.ID)
 	f.expect("cleanup --instance=other", 1, "no kvfleet found")
 	f.Must(hasFinalizers(blog, cleanupFinalizer)())
@@ -48,15 +49,17 @@ func TestCleanupLeavesNoLeaseAndNoFinalizer(t *testing.T) {
 	lost.Proxy.Down()
 	f.expect("cleanup", 2, "Cleaned 1 Service", "Skipped "+lost.ID(), "The Leases and twins stay")
 	f.expect("cleanup --delete-twins", 2, "Kept 2 twins")
-	f.Must(lab.All(f.hasLeases(true), web.HasAddress)())
+	f.Must(lab.All(f.hasLeases(true), f.reportSays(lost, "True"), web.HasAddress)())
 	lost.Proxy.Up()
 	f.expect("cleanup", 0, "Kept 2 twins")
-	f.Must(lab.All(f.hasLeases(false), hasFinalizers(web, "example.com/dns"), hasFinalizers(blog), hasFinalizers(others, cleanupFinalizer),
+	f.Must(lab.All(f.hasLeases(false), f.noReport(tenant), f.noReport(lost), hasFinalizers(web, "example.com/dns"),
+		hasFinalizers(blog), hasFinalizers(others, cleanupFinalizer),
 		web.HasCondition("kvfleet.io/Ready", ""), web.HasAddress, uninterrupted)())
 
 	// A new installation finds the twins as they were.
 	replica = f.Run()
-	f.Eventually(hasFinalizers(blog, cleanupFinalizer), web.HasCondition("kvfleet.io/Ready", "Served"), f.says("status", 0, "2 tenants"))
+	f.Eventually(hasFinalizers(blog, cleanupFinalizer), web.HasCondition("kvfleet.io/Ready", "Served"),
+		f.says("status", 0, "2 tenants"))
 	f.Must(uninterrupted())
 	replica.Stop()
 	f.expect("cleanup --delete-twins", 0, "Deleted 2 twins")

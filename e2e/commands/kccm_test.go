@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -56,13 +58,25 @@ func leftTo(manager string, service *lab.Service) lab.Check {
 		}
 		metas, managers := []metav1.ObjectMeta{twin.ObjectMeta}, map[string]bool{}
 		for _, slice := range found {
-			metas, managers[slice.Labels[discoveryv1.LabelManagedBy]] = append(metas, slice.ObjectMeta), true
-			if manager == lab.KCCMManager && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil }) {
+			metas = append(metas, slice.ObjectMeta)
+			managers[slice.Labels[discoveryv1.LabelManagedBy]] = true
+			hasTargetRef := func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil }
+			if manager == lab.KCCMManager && slices.ContainsFunc(slice.Endpoints, hasTargetRef) {
 				return fmt.Errorf("%s has a targetRef", slice.Name)
 			}
 		}
-		for _, meta := range metas {
-			if keys := fmt.Sprint(meta.Labels, meta.Annotations); strings.Contains(keys, "kvfleet.io") {
+		endpoints := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Endpoints"}}
+		fleet := service.Tenant.Fleet
+		err = fleet.Lab.Infra.Get(fleet.Context(), client.ObjectKeyFromObject(twin), endpoints)
+		if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if err == nil && manager != selectorManager {
+			return errors.New("an Endpoints object is left that nobody keeps")
+		}
+		for _, meta := range append(metas, endpoints.ObjectMeta) {
+			keys := fmt.Sprint(meta.Labels, meta.Annotations)
+			if strings.Contains(keys, "kvfleet.io") || strings.Contains(keys, discoveryv1.LabelSkipMirror) {
 				return fmt.Errorf("%s has %s", meta.Name, keys)
 			}
 		}

@@ -49,8 +49,10 @@ func (f fleet) kvfleet(args ...string) lab.Result {
 	if args[0] == "__complete" { // as a shell calls it
 		afterName++
 	}
-	result := f.Exec(slices.Insert(args, afterName, "--kubeconfig="+f.Lab.Infra.Kubeconfig, "--instance="+f.Instance)...)
-	if strings.ContainsFunc(result.Stdout+result.Stderr, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+	result := f.Exec(slices.Insert(args, afterName, "--kubeconfig="+f.Lab.Infra.Kubeconfig,
+		"--instance="+f.Instance)...)
+	isControl := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
+	if strings.ContainsFunc(result.Stdout+result.Stderr, isControl) {
 		f.T.Errorf("kvfleet %q printed a control character: %q", args, result.Stdout+result.Stderr)
 	}
 	return result

@@ -21,16 +21,21 @@ func TestServicesShowsWhatIsDarkAndWhatADrainTouches(t *testing.T) {
 	f.Must(err)
 	row := fmt.Sprintf("%s %s/web Local %s 1 %s", tenant.ID(), web.Namespace, lab.Addresses(twin)[0], first.Host)
 	f.expect("services", 0, row, "2 Services, 0 with a problem")
-	f.expect("services --host "+first.Host, 0, row+" only host", "2 Services on "+first.Host+", 1 with no ready endpoint elsewhere")
+	f.expect("services --host "+first.Host, 0, row+" only host",
+		"2 Services on "+first.Host+", 1 with no ready endpoint elsewhere")
 	f.expect("services --host "+second.Host, 0, "/api", "1 Service on "+second.Host+", 0 with")
 	f.expect("services --host hots-1", 1, "the infra cluster has no node hots-1")
+	f.expect("services "+tenant.ID(), 0, row, "2 Services")
+	f.expect("services "+tenant.ID()+"x", 1, "has no report and no load balancer")
 	f.expect("services -n default", 0, "0 Services")
 
 	tenant.NewService("refused", func(s *corev1.Service) { s.Spec.LoadBalancerIP = "192.0.2.7" })
 	tenant.NewService("idle")
 	first.Delete()
-	f.Eventually(f.says("services --problems", 2, "/refused - <none> 0 <none> AddressNotAllowed", "NoEndpoints", "EndpointsSkipped", "4 Services with a problem"),
-		replica.Reports(1, "kvfleet_services_without_endpoints", "pods=ready"), replica.Reports(1, "kvfleet_services_without_endpoints", "pods=none"))
+	f.Eventually(f.says("services --problems", 2, "/refused - <none> 0 <none> AddressNotAllowed", "NoEndpoints",
+		"EndpointsSkipped", "4 Services with a problem"),
+		replica.Reports(1, "kvfleet_services_without_endpoints", "pods=ready"), replica.Reports(1,
+			"kvfleet_services_without_endpoints", "pods=none"))
 	f.expect("services", 0, "3 Services, 3 with a problem")
 	got := decode[struct {
 		Services []struct {
@@ -40,5 +45,6 @@ func TestServicesShowsWhatIsDarkAndWhatADrainTouches(t *testing.T) {
 			Problems []struct{ Reason string }
 		}
 	}](f, "services -o json --host "+second.Host)
-	f.Must(lab.Equal[any]("JSON", got.Services, fmt.Sprintf("[{%s/api 1 [%s] [{EndpointsSkipped}]}]", api.Namespace, second.Host)))
+	f.Must(lab.Equal[any]("JSON", got.Services,
+		fmt.Sprintf("[{%s/api 1 [%s] [{EndpointsSkipped}]}]", api.Namespace, second.Host)))
 }

@@ -16,7 +16,8 @@ func TestStatusShowsTheFleetAndItsDeath(t *testing.T) {
 	replica := f.Run()
 
 	f.Eventually(f.says("status", 2,
-		served.ID()+" engaged - 0 "+replica.ID+" 1/2 1 now", lost.ID()+" unreachable ConnectionFailed", "2 tenants, 1 shard, 1 live replica; Leases in kvfleet-system"))
+		served.ID()+" engaged - 0 "+replica.ID+" 1/2 1 now", lost.ID()+" unreachable ConnectionFailed",
+		"2 tenants, 1 shard, 1 live replica; Leases in kvfleet-system"))
 	f.expect("status -n "+served.Namespace, 0, "1 tenant,")
 	f.expect("status -A -n "+served.Namespace, 2, "2 tenants,")
 	f.expect("status -n "+served.Namespace+" "+served.Name, 0, served.ID())
@@ -42,10 +43,12 @@ func TestStatusShowsTheFleetAndItsDeath(t *testing.T) {
 	f.expect("__complete explain -n "+served.Namespace+" "+served.Name+" "+served.Home+"/we", 0, served.Home+"/web :4")
 
 	next := f.Run("--shards=2")
-	f.Eventually(f.says("status "+served.ID(), 0, next.ID+" has --shards=2, and waits until the replicas with 1 have left"))
+	f.Eventually(f.says("status "+served.ID(), 0,
+		next.ID+" has --shards=2, and waits until the replicas with 1 have left"))
 	next.Stop()
 	replica.Stop()
-	f.expect("status "+served.ID(), 2, "STALE (engaged) - 0 <none> 1/2", "0 live replicas", "WARNING: 1 shard with no live owner: 0")
+	f.expect("status "+served.ID(), 2, "STALE (engaged) - 0 <none> 1/2", "0 live replicas",
+		"WARNING: 1 shard with no live owner: 0")
 }
 
 func TestTheClusterIsChosenAsByKubectl(t *testing.T) {
@@ -65,7 +68,8 @@ func TestTheClusterIsChosenAsByKubectl(t *testing.T) {
 		{both, "--kubeconfig=" + f.Lab.Infra.Kubeconfig, 0},
 		{both, "--context=", 1},
 	} {
-		if result := f.ExecWith([]string{test.env}, "status", "--instance="+f.Instance, test.flag); result.ExitCode != test.exitCode {
+		if result := f.ExecWith([]string{test.env}, "status", "--instance="+f.Instance,
+			test.flag); result.ExitCode != test.exitCode {
 			t.Errorf("%s %s: want the exit code %d, got %+v", test.env, test.flag, test.exitCode, result)
 		}
 	}
@@ -105,5 +109,6 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 func TestAnInfraClusterThatHangsTimesOut(t *testing.T) {
 	f := newFleet(t)
 	f.Infra.Inject(lab.Hang)
-	f.expect("status --timeout=1s --kubeconfig="+f.Infra.KubeconfigFile(), 1, "gave up after --timeout=1s: cannot read the infra cluster")
+	f.expect("status --timeout=1s --kubeconfig="+f.Infra.KubeconfigFile(), 1,
+		"gave up after --timeout=1s: cannot read the infra cluster")
 }

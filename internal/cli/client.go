@@ -29,6 +29,8 @@ type clientCommand struct {
 	timeout                                     time.Duration
 	// withoutSettings is set by commands that need no policy, and so need not read the published one.
 	withoutSettings bool
+	// takesTenants is set by commands whose every argument is a tenant. In the others only the first can be.
+	takesTenants bool
 	// published is nil if the controller's settings were not found.
 	published *settings.Published
 	// assumed says where the answer may not rest on the controller's settings.
@@ -43,7 +45,8 @@ func newClientCommand(shared *sharedFlags, timeout time.Duration, base *cobra.Co
 	cmd.output.register(base)
 	flags := cmd.Flags()
 	flags.StringVarP(&cmd.namespace, "namespace", "n", "", "namespace of the tenant's Cluster or Secret")
-	flags.StringVar(&cmd.leaseNamespace, "lease-namespace", "", "namespace of kvfleet's Leases (default: found by their labels)")
+	flags.StringVar(&cmd.leaseNamespace, "lease-namespace", "",
+		"namespace of kvfleet's Leases (default: found by their labels)")
 	flags.DurationVar(&cmd.timeout, "timeout", timeout, "give up after this long")
 	cmd.ValidArgsFunction = cmd.completeTenants
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("namespace", cmd.completeNamespaces))
@@ -52,20 +55,25 @@ func newClientCommand(shared *sharedFlags, timeout time.Duration, base *cobra.Co
 
 // registerTenant adds the flag of the commands that read the tenant itself.
 func (cmd *clientCommand) registerTenant() {
-	cmd.Flags().StringVar(&cmd.tenantKubeconfig, "tenant-kubeconfig", "", "kubeconfig that reaches the tenant from here (default: the one in its Secret)")
+	cmd.Flags().StringVar(&cmd.tenantKubeconfig, "tenant-kubeconfig", "",
+		"kubeconfig that reaches the tenant from here (default: the one in its Secret)")
 }
 
 // registerCore adds the flags of the commands that run the controller's core.
 func (cmd *clientCommand) registerCore() {
 	cmd.registerTenant()
-	cmd.Flags().StringSliceVar(&cmd.controllers, "controllers", allControllers, "the controllers that kvfleet runs with; the published ones replace the default")
+	cmd.Flags().StringSliceVar(&cmd.controllers, "controllers", allControllers,
+		"the controllers that kvfleet runs with; the published ones replace the default")
 }
 
 // runFunc is the type of cobra's RunE.
 type runFunc = func(*cobra.Command, []string) error
 
-// connected makes a RunE of work.
-func (cmd *clientCommand) connected(work func(ctx context.Context, c *fleetclient.Client, args []string) error) runFunc {
+// clientFunc does a command's work.
+type clientFunc = func(ctx context.Context, c *fleetclient.Client, args []string) error
+
+// connected makes a RunE that connects to the installation and then calls work.
+func (cmd *clientCommand) connected(work clientFunc) runFunc {
 	return func(_ *cobra.Command, args []string) error {
 		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error { return work(ctx, c, args) })
 	}
@@ -101,7 +109,12 @@ func (cmd *clientCommand) open() (*fleetclient.Client, error) {
 	if cmd.timeout <= 0 {
 		return nil, fmt.Errorf("--timeout %v: must be positive", cmd.timeout)
 	}
-	if err := cmp.Or(checkNamespace("namespace", cmd.namespace), checkNamespace("lease-namespace", cmd.leaseNamespace), checkControllers(cmd.controllers)); err != nil {
+	err := cmp.Or(
+		checkNamespace("namespace", cmd.namespace),
+		checkNamespace("lease-namespace", cmd.leaseNamespace),
+		checkControllers(cmd.controllers),
+	)
+	if err != nil {
 		return nil, err
 	}
 	env, err := cmd.load(asPerson)
@@ -109,8 +122,12 @@ func (cmd *clientCommand) open() (*fleetclient.Client, error) {
 		return nil, err
 	}
 	options := fleetclient.Options{
-		Config: env.config, Namespace: env.namespace, LeaseNamespace: cmd.leaseNamespace, TenantTimeout: cmd.timeout / 3,
-		Installation: cmd.installation(env.config, cmd.controllers),
+		Installation:   cmd.installation(env.config, cmd.controllers),
+		Config:         env.config,
+		Namespace:      env.namespace,
+		Named:          cmd.namedTenants(env.namespace),
+		LeaseNamespace: cmd.leaseNamespace,
+		TenantTimeout:  cmd.timeout / 3,
 	}
 	if cmd.tenantKubeconfig != "" {
 		if options.TenantConfig, err = loadTenantKubeconfig(cmd.tenantKubeconfig); err != nil {
@@ -123,16 +140,42 @@ func (cmd *clientCommand) open() (*fleetclient.Client, error) {
 // loadTenantKubeconfig trusts the user's own file, but refuses what a tenant connection would ignore.
 func loadTenantKubeconfig(path string) (*rest.Config, error) {
 	config, _, err := loadKubeconfig(path, "")
-	if err == nil && (config.ExecProvider != nil || config.AuthProvider != nil || config.Proxy != nil || config.Impersonate.UserName != "") {
-		return nil, errors.New("exec, auth-provider, proxy-url and impersonation are not supported; use a token or a client certificate")
+	if err != nil {
+		return nil, err
 	}
-	return config, err
+	usesPlugin := config.ExecProvider != nil || config.AuthProvider != nil
+	if usesPlugin || config.Proxy != nil || config.Impersonate.UserName != "" {
+		return nil, errors.New("exec, auth-provider, proxy-url and impersonation are not supported; " +
+			"use a token or a client certificate")
+	}
+	return config, nil
+}
+
+// namedTenants returns the tenants on the command line or, with none, the namespace of -n.
+func (cmd *clientCommand) namedTenants(contextNamespace string) (ids []tenant.ID) {
+	args := cmd.Flags().Args()
+	if !cmd.takesTenants {
+		args = args[:min(1, len(args))]
+	}
+	for _, arg := range args {
+		if id, err := cmd.parseTenant(arg, contextNamespace); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	if len(ids) == 0 && cmd.namespace != "" {
+		return []tenant.ID{{Namespace: cmd.namespace}}
+	}
+	return ids
 }
 
 // tenantID reads NAMESPACE/NAME, or a NAME in the namespace of -n or of the kubeconfig's context.
 func (cmd *clientCommand) tenantID(c *fleetclient.Client, arg string) (tenant.ID, error) {
+	return cmd.parseTenant(arg, c.Namespace)
+}
+
+func (cmd *clientCommand) parseTenant(arg, contextNamespace string) (tenant.ID, error) {
 	if !strings.Contains(arg, "/") {
-		arg = cmp.Or(cmd.namespace, c.Namespace) + "/" + arg
+		arg = cmp.Or(cmd.namespace, contextNamespace) + "/" + arg
 	}
 	id, err := tenant.ParseID(arg)
 	if err == nil && cmd.namespace != "" && id.Namespace != cmd.namespace {
@@ -155,7 +198,8 @@ func (cmd *clientCommand) tenantIDs(c *fleetclient.Client, args []string) (ids [
 func wantArgs(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return fmt.Errorf("got %s; usage: %s %s", count(len(args), "argument"), cmd.Parent().CommandPath(), cmd.Use)
+			return fmt.Errorf("got %s; usage: %s %s",
+				count(len(args), "argument"), cmd.Parent().CommandPath(), cmd.Use)
 		}
 		return nil
 	}

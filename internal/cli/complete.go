@@ -15,8 +15,14 @@ import (
 
 const completionTimeout = 3 * time.Second
 
-// complete offers what find returns. A shell has no place for an error, so one gives no offers.
-func (cmd *clientCommand) complete(typed string, find func(context.Context, *fleetclient.Client) ([]string, error)) (offers []string, _ cobra.ShellCompDirective) {
+// directive tells the shell what to do beside showing the offers.
+type directive = cobra.ShellCompDirective
+
+// findFunc returns the possible completions.
+type findFunc = func(context.Context, *fleetclient.Client) ([]string, error)
+
+// complete offers what find returns. A shell cannot show an error, so after one there are no offers.
+func (cmd *clientCommand) complete(typed string, find findFunc) (offers []string, _ directive) {
 	cmd.timeout, cmd.withoutSettings = completionTimeout, false // the reports are read with the settings
 	_ = cmd.with(func(ctx context.Context, c *fleetclient.Client) (err error) {
 		offers, err = find(ctx, c)
@@ -26,8 +32,8 @@ func (cmd *clientCommand) complete(typed string, find func(context.Context, *fle
 	return slices.Compact(slices.Sorted(slices.Values(offers))), cobra.ShellCompDirectiveNoFileComp
 }
 
-// completeFromFleet goes by the reports, which takes no right to read Secrets.
-func (cmd *clientCommand) completeFromFleet(typed string, offer func(tenant.ID) string) ([]string, cobra.ShellCompDirective) {
+// completeFromFleet uses the reports, so that it needs no right to read Secrets.
+func (cmd *clientCommand) completeFromFleet(typed string, offer func(tenant.ID) string) ([]string, directive) {
 	return cmd.complete(typed, func(_ context.Context, c *fleetclient.Client) (offers []string, err error) {
 		for _, id := range c.Fleet.IDs() {
 			if offer(id) != "" {
@@ -38,11 +44,11 @@ func (cmd *clientCommand) completeFromFleet(typed string, offer func(tenant.ID) 
 	})
 }
 
-func (cmd *clientCommand) completeNamespaces(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (cmd *clientCommand) completeNamespaces(_ *cobra.Command, _ []string, typed string) ([]string, directive) {
 	return cmd.completeFromFleet(typed, func(id tenant.ID) string { return id.Namespace })
 }
 
-func (cmd *clientCommand) completeTenants(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (cmd *clientCommand) completeTenants(_ *cobra.Command, args []string, typed string) ([]string, directive) {
 	if cmd.ValidateArgs(append(args, typed)) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -59,7 +65,7 @@ func (cmd *clientCommand) completeTenants(_ *cobra.Command, args []string, typed
 }
 
 // completeServices offers a tenant, and then its Services that have a twin.
-func (cmd *clientCommand) completeServices(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (cmd *clientCommand) completeServices(_ *cobra.Command, args []string, typed string) ([]string, directive) {
 	if len(args) != 1 {
 		return cmd.completeTenants(cmd.Command, args, typed)
 	}

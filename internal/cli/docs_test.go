@@ -53,7 +53,8 @@ func eachShown(t *testing.T, pattern *regexp.Regexp, check func(page, shown stri
 	found := 0
 	for page, content := range read(t, "README.md", "docs/*.md") {
 		code := slices.Concat(codeBlock.FindAllString(content, -1), inlineCode.FindAllString(content, -1))
-		for _, match := range pattern.FindAllStringSubmatch(strings.ReplaceAll(strings.Join(code, "\n"), "\\\n", ""), -1) {
+		unwrapped := strings.ReplaceAll(strings.Join(code, "\n"), "\\\n", "")
+		for _, match := range pattern.FindAllStringSubmatch(unwrapped, -1) {
 			check(filepath.Base(page), match[1])
 			found++
 		}
@@ -122,7 +123,10 @@ func TestDocumentedLinksLeadSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(page), file)
 			}
 			isHeading := func(h []string) bool { return anchor.Replace(strings.ToLower(h[1])) == fragment }
-			if _, err := os.Stat(target); err != nil || fragment != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), isHeading) {
+			_, err := os.Stat(target)
+			headings := heading.FindAllStringSubmatch(pages[target], -1)
+			hasAnchor := fragment == "" || slices.ContainsFunc(headings, isHeading)
+			if err != nil || !hasAnchor {
 				t.Errorf("%s: the link %s leads nowhere", filepath.Base(page), link[1])
 			}
 		}

@@ -38,7 +38,8 @@ func newExplain(shared *sharedFlags) *cobra.Command {
 	})
 	cmd.registerCore()
 	cmd.ValidArgsFunction = cmd.completeServices
-	from := cmd.Flags().String("from", "", "the client's `IP`, to check it against the source ranges and the address's family")
+	from := cmd.Flags().String("from", "",
+		"the client's `IP`, to check it against the source ranges and the address's family")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		source, err := netip.ParseAddr(*from)
 		if err != nil && cmd.Flags().Changed("from") {
@@ -52,26 +53,23 @@ func newExplain(shared *sharedFlags) *cobra.Command {
 			for i := range found {
 				found[i].Unseen = append(found[i].Unseen, cmd.assumed...)
 			}
-			return cmd.show(explanations{found}, slices.ContainsFunc(found, explain.Explanation.Troubled), func(p printer) {
-				for i, e := range found {
-					if i > 0 {
-						p.blank()
-					}
-					p.explanation(e)
-				}
-			})
+			troubled := slices.ContainsFunc(found, explain.Explanation.Troubled)
+			return cmd.show(explanations{found}, troubled, func(p printer) { p.explanations(found) })
 		})
 	}
 	return cmd.Command
 }
 
-func (cmd *clientCommand) explain(ctx context.Context, q explain.Question, args []string) ([]explain.Explanation, error) {
+func (cmd *clientCommand) explain(
+	ctx context.Context, q explain.Question, args []string,
+) ([]explain.Explanation, error) {
 	if len(args) == 1 {
 		address := args[0]
 		if ip, err := netip.ParseAddr(address); err == nil {
 			address = ip.Unmap().String()
 		} else if !strings.Contains(address, ".") || len(validation.IsDNS1123Subdomain(address)) > 0 {
-			return nil, fmt.Errorf("%q is no IP address or host name; after a tenant, name its NAMESPACE/SERVICE", address)
+			return nil, fmt.Errorf("%q is no IP address or host name; "+
+				"after a tenant, name its NAMESPACE/SERVICE", address)
 		}
 		return q.Address(ctx, cmd.namespace, address)
 	}
@@ -84,106 +82,4 @@ func (cmd *clientCommand) explain(ctx context.Context, q explain.Question, args 
 		return nil, fmt.Errorf("%q is not a Service: want NAMESPACE/SERVICE, as in the tenant", args[1])
 	}
 	return q.Service(ctx, id, types.NamespacedName{Namespace: namespace, Name: name})
-}
-
-func (p printer) explanation(e explain.Explanation) {
-	served := "no replica reports on it"
-	if r := e.Report; r != nil {
-		served = fmt.Sprintf("%s, shard %d, replica %s", stateOf(*r), r.Shard, cmp.Or(r.Replica, "<none>"))
-	}
-	head := []row{{normal, []string{"Service:", e.Service}}, {normal, []string{"Tenant:", e.Tenant + " (" + served + ")"}}, {normal, []string{"Twin:", "<none>"}}}
-	if e.Twin != "" {
-		head[2].cells[1] = e.Twin + " (" + e.TrafficPolicy + ")"
-		head = append(head, row{normal, []string{"Ports:", strings.Join(e.Ports, ", ")}})
-	}
-	announcers := make([]string, len(e.Announcers))
-	for i, a := range e.Announcers {
-		announcers[i] = a.Host + " (" + a.Protocol + ")"
-	}
-	for _, line := range []struct {
-		title string
-		items []string
-	}{{"Open to:", e.SourceRanges}, {"Announced by:", announcers}, {"Other twins:", e.OtherTwins}} {
-		if len(line.items) > 0 {
-			head = append(head, row{normal, []string{line.title, text.List(line.items, 10)}})
-		}
-	}
-	p.table("", head)
-	for _, root := range routeTrees(e) {
-		p.blank()
-		p.tree(root, "", "")
-	}
-	p.section("Left out", rowsOf(e.LeftOut, normal, func(l explain.LeftOut) []string {
-		if len(l.Pods) > 0 {
-			l.Message += " (" + count(len(l.Pods), "pod") + " there)"
-		}
-		return []string{cmp.Or(l.VM, l.Node, "-"), string(l.Reason), l.Message}
-	}))
-	p.section("Problems", rowsOf(e.Problems, bad, func(problem explain.Problem) []string {
-		return append([]string{string(problem.Hop)}, findingCells(problem.Cause)...)
-	}))
-	p.section("Written -> wanted", rowsOf(e.Differences, warning, changeCells))
-	p.list("Not seen", normal, e.Unseen)
-}
-
-func findingCells(f desired.Cause) []string { return []string{string(f.Reason), f.Message} }
-
-func changeCells(c diff.Difference) []string { return []string{c.Object, c.Field, c.Transition()} }
-
-type branch struct {
-	row
-	children []*branch
-}
-
-// child returns the branch with this label, and adds it if there is none.
-func (b *branch) child(t tone, label string) *branch {
-	if i := slices.IndexFunc(b.children, func(c *branch) bool { return c.cells[0] == label }); i >= 0 {
-		return b.children[i]
-	}
-	b.children = append(b.children, &branch{row: row{t, oneCell(label)}})
-	return b.children[len(b.children)-1]
-}
-
-func (p printer) tree(b *branch, lead, indent string) {
-	p.linef(b.tone, "%s%s", lead, b.cells[0])
-	for i, child := range b.children {
-		if i < len(b.children)-1 {
-			p.tree(child, indent+"├─ ", indent+"│  ")
-		} else {
-			p.tree(child, indent+"└─ ", indent+"   ")
-		}
-	}
-}
-
-var healthTones = map[model.Health]tone{model.Ready: good, model.Draining: warning, model.Unready: bad}
-
-// routeTrees gives one tree for each IP family, since traffic keeps to its family.
-func routeTrees(e explain.Explanation) []*branch {
-	var forest branch
-	for _, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
-		addresses := slices.DeleteFunc(slices.Clone(e.Addresses), func(address string) bool {
-			return strings.Contains(address, ":") != (family == discoveryv1.AddressTypeIPv6)
-		})
-		root := cmp.Or(strings.Join(addresses, ", "), "<no "+string(family)+" address>")
-		if len(addresses) > 0 {
-			forest.child(bold, root)
-		}
-		for _, r := range e.Routes {
-			if r.Family != family {
-				continue
-			}
-			label := fmt.Sprintf("VM %s  %s  %s", cmp.Or(r.VM, "<unknown>"), r.Address, r.Health)
-			if r.Manager != names.SliceManager {
-				label += "  (by " + r.Manager + ")"
-			}
-			if r.Note.Exists() {
-				label += "  (" + r.Note.Message + ")"
-			}
-			vm := forest.child(bold, root).child(normal, "infra node "+cmp.Or(r.Host, "<none>")).child(healthTones[r.Health], label)
-			for _, pod := range r.Pods {
-				vm.child(healthTones[pod.Health], fmt.Sprintf("pod %s  %s", strings.TrimSpace(pod.Name+"  "+pod.Address), pod.Health))
-			}
-		}
-	}
-	return forest.children
 }

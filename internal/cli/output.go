@@ -31,7 +31,7 @@ const (
 
 const maxLine = 2000
 
-// printer is the one way by which text reaches a person. Whatever a line holds stays text.
+// printer prints all text for people. It spells out control characters, which a tenant could have chosen.
 type printer struct {
 	out    io.Writer
 	colour bool
@@ -39,7 +39,8 @@ type printer struct {
 
 func newPrinter(out io.Writer) printer {
 	file, isFile := out.(*os.File)
-	return printer{out: out, colour: isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	isTerminal := isFile && term.IsTerminal(int(file.Fd()))
+	return printer{out: out, colour: isTerminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
 func (p printer) linef(t tone, format string, args ...any) {
@@ -121,22 +122,35 @@ func (f *format) Set(value string) error {
 
 func (f *format) register(cmd *cobra.Command) {
 	cmd.Flags().VarP(f, "output", "o", "json or yaml (default: text)")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+	completeFlag(cmd, "output", "json", "yaml")
+}
+
+// completeFlag has the shell offer a flag's few values.
+func completeFlag(cmd *cobra.Command, flag string, values ...string) {
+	offer := cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, offer))
 }
 
 // show prints value, or has asText print it, and returns errFinding if troubled.
 func (f *format) show(out io.Writer, value any, troubled bool, asText func(printer)) error {
 	if *f == "" {
 		asText(newPrinter(out))
-	} else if data, err := f.encode(value); err != nil {
-		return err
-	} else if _, err := out.Write(data); err != nil {
+	} else if err := f.write(out, value); err != nil {
 		return err
 	}
 	if troubled {
 		return errFinding
 	}
 	return nil
+}
+
+func (f *format) write(out io.Writer, value any) error {
+	data, err := f.encode(value)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(data)
+	return err
 }
 
 func (f *format) encode(value any) ([]byte, error) {

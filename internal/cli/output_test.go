@@ -12,11 +12,13 @@ func TestNoFormatLetsControlCharactersThrough(t *testing.T) {
 	const hostile = "a\x1b[2J\t\r\n\x7f\u009b\u202e\U000e0001\xff\\é"
 	for _, f := range []format{"", "json", "yaml"} {
 		var out strings.Builder
-		err := f.show(&out, []string{hostile}, false, func(p printer) { p.section(hostile, rowsOf([]string{hostile}, bad, oneCell)) })
-		if err != nil || !strings.Contains(out.String(), "é") || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		err := f.show(&out, []string{hostile}, false, func(p printer) { p.list(hostile, bad, []string{hostile}) })
+		isControl := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
+		if err != nil || !strings.Contains(out.String(), "é") || strings.ContainsFunc(out.String(), isControl) {
 			t.Errorf("format %q: %v, %q", f, err, out.String())
 		}
-		if err := yaml.Unmarshal([]byte(out.String()), new([]string)); f != "" && err != nil {
+		err = yaml.Unmarshal([]byte(out.String()), new([]string))
+		if f != "" && err != nil {
 			t.Errorf("format %q does not parse: %v", f, err)
 		}
 	}

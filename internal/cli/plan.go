@@ -12,7 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/cli/handover"
+	"github.com/kvfleet/kvfleet/internal/cli/selection"
+	"github.com/kvfleet/kvfleet/internal/cli/takeover"
 	"github.com/kvfleet/kvfleet/internal/desired"
 )
 
@@ -26,9 +27,9 @@ func newPlan(shared *sharedFlags) *cobra.Command {
 	})
 	cmd.registerCore()
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if cmd.several(args) {
-			return cmd.withSelection(args, func(ctx context.Context, selection *handover.Selection) error {
-				return cmd.showPlans(selection.Plan(ctx))
+		if cmd.several() {
+			return cmd.withSelection(args, func(ctx context.Context, s *selection.Selection) error {
+				return cmd.showPlans(takeover.ReadPlans(ctx, s))
 			})
 		}
 		return cmd.with(func(ctx context.Context, c *fleetclient.Client) error {
@@ -36,7 +37,7 @@ func newPlan(shared *sharedFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan, err := handover.ReadPlan(ctx, c, id)
+			plan, err := takeover.ReadPlan(ctx, c, id)
 			if err != nil {
 				return err
 			}
@@ -48,18 +49,19 @@ func newPlan(shared *sharedFlags) *cobra.Command {
 }
 
 // showPlans fails if a tenant is missing, since the other plans would look like the whole answer.
-func (cmd *moveCommand) showPlans(plans handover.Plans) error {
+func (cmd *moveCommand) showPlans(plans takeover.Plans) error {
 	for i := range plans.Tenants {
 		plans.Tenants[i].Unseen = append(plans.Tenants[i].Unseen, cmd.assumed...)
 	}
 	err := cmd.show(plans, plans.Summary.Risky > 0, func(p printer) { p.plans(plans) })
-	if plans.Summary.Skipped > 0 && (err == nil || errors.Is(err, errFinding)) {
+	shown := err == nil || errors.Is(err, errFinding)
+	if shown && plans.Summary.Skipped > 0 {
 		return fmt.Errorf("%s could not be planned", count(plans.Summary.Skipped, "tenant"))
 	}
 	return err
 }
 
-func (p printer) plans(plans handover.Plans) {
+func (p printer) plans(plans takeover.Plans) {
 	rows := []row{{bold, []string{"TENANT", "CHANGES", "RISKS", "AWAITED"}}}
 	var risks []row
 	var unseen []string
@@ -68,14 +70,17 @@ func (p printer) plans(plans handover.Plans) {
 		for _, step := range plan.Steps {
 			changes += len(step.Changes)
 			for _, risk := range step.Risks {
-				t, risks = bad, append(risks, row{bad, append([]string{plan.Tenant, step.Subject}, findingCells(risk)...)})
+				t = bad
+				risks = append(risks, row{bad, []string{plan.Tenant, step.Subject, string(risk.Reason), risk.Message}})
 			}
 		}
 		var awaited []string
 		for _, obstacle := range plan.Awaited {
 			awaited = append(awaited, string(obstacle.Reason))
 		}
-		rows = append(rows, row{t, []string{plan.Tenant, strconv.Itoa(changes), strconv.Itoa(plan.Risks()), cmp.Or(strings.Join(awaited, ", "), "-")}})
+		rows = append(rows, row{t, []string{
+			plan.Tenant, strconv.Itoa(changes), strconv.Itoa(plan.Risks()), cmp.Or(strings.Join(awaited, ", "), "-"),
+		}})
 		unseen = append(unseen, plan.Unseen...)
 	}
 	p.table("", rows)
@@ -84,10 +89,11 @@ func (p printer) plans(plans handover.Plans) {
 	p.list("Not seen", normal, slices.Compact(slices.Sorted(slices.Values(unseen))))
 	s := plans.Summary
 	p.blank()
-	p.linef(bold, "%s: %d safe, %d with a risk, %d skipped. `kvfleet plan TENANT` shows the changes.", count(s.Safe+s.Risky+s.Skipped, "tenant"), s.Safe, s.Risky, s.Skipped)
+	p.linef(bold, "%s: %d safe, %d with a risk, %d skipped. `kvfleet plan TENANT` shows the changes.",
+		count(s.Safe+s.Risky+s.Skipped, "tenant"), s.Safe, s.Risky, s.Skipped)
 }
 
-func (p printer) plan(plan handover.Plan) {
+func (p printer) plan(plan takeover.Plan) {
 	p.linef(normal, "Taking over %s", plan.Tenant)
 	changes := 0
 	for _, step := range plan.Steps {
@@ -100,18 +106,20 @@ func (p printer) plan(plan handover.Plan) {
 			p.linef(normal, "    %s: %s", change.Field, change.Transition())
 		}
 		labelled := func(label string) func(desired.Cause) []string {
-			return func(f desired.Cause) []string { return append([]string{label}, findingCells(f)...) }
+			return func(c desired.Cause) []string { return append([]string{label}, findingCells(c)...) }
 		}
-		p.table("  ", slices.Concat(rowsOf(step.Risks, bad, labelled("RISK")), rowsOf(step.Notes, warning, labelled("note"))))
+		risks, notes := rowsOf(step.Risks, bad, labelled("RISK")), rowsOf(step.Notes, warning, labelled("note"))
+		p.table("  ", append(risks, notes...))
 		changes += len(step.Changes)
 	}
 	p.list("Neighbours, which must be taken over with it", normal, plan.Neighbours)
 	p.section("Awaited", rowsOf(plan.Awaited, normal, findingCells))
 	p.list("Not seen", normal, plan.Unseen)
-	verdict := good
+	summaryTone := good
 	if plan.Risks() > 0 {
-		verdict = bad
+		summaryTone = bad
 	}
 	p.blank()
-	p.linef(verdict, "%s, %s. Services and Nodes that stay as they are: %d.", count(plan.Risks(), "risk"), count(changes, "change"), plan.Unchanged)
+	p.linef(summaryTone, "%s, %s. Services and Nodes that stay as they are: %d.",
+		count(plan.Risks(), "risk"), count(changes, "change"), plan.Unchanged)
 }

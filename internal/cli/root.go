@@ -53,6 +53,18 @@ func newRoot(version string) *cobra.Command {
 	}
 	var shared sharedFlags
 	shared.register(root.PersistentFlags())
-	root.AddCommand(newRun(&shared, version), newStatus(&shared), newServices(&shared), newExplain(&shared), newAddresses(&shared), newPlan(&shared), newTakeover(&shared), newHandback(&shared), newCleanup(&shared), newConfig(&shared), newVersion(version))
+	root.AddCommand(
+		newRun(&shared, version),
+		newStatus(&shared),
+		newServices(&shared),
+		newExplain(&shared),
+		newAddresses(&shared),
+		newPlan(&shared),
+		newTakeover(&shared),
+		newHandback(&shared),
+		newCleanup(&shared),
+		newConfig(&shared),
+		newVersion(version),
+	)
 	return root
 }

@@ -10,36 +10,44 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/cli/servicelist"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
 func newServices(shared *sharedFlags) *cobra.Command {
 	cmd := newClientCommand(shared, usualTimeout, &cobra.Command{
-		Use:   "services",
-		Short: "List every load balancer of the fleet, with its address and where it leads",
-		Long: "List every load balancer of the fleet, with its address, ready VMs and their hosts, from the infra\n" +
-			"cluster alone. With --problems it exits with 2 if it lists any.",
-		Example: "  kvfleet services --problems\n  kvfleet services --host infra-7",
-		Args:    cobra.NoArgs,
+		Use:   "services [TENANT]",
+		Short: "List the load balancers of the fleet or of a tenant, with their addresses and where they lead",
+		Long: "List the load balancers of the fleet or of a tenant, from the infra cluster alone: each one's\n" +
+			"address, its ready VMs and their hosts, and the VMs that are held back. With --problems it exits\n" +
+			"with 2 if it lists any.",
+		Example: "  kvfleet services --problems\n  kvfleet services team-a/shop\n  kvfleet services --host infra-7",
+		Args:    wantArgs(0, 1),
 	})
-	var filter explain.Filter
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	var filter servicelist.Filter
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show all namespaces, as without -n")
-	cmd.Flags().BoolVar(&filter.Problems, "problems", false, "only those with no address or no endpoint, and the Services that are refused or degraded")
-	cmd.Flags().StringVar(&filter.Host, "host", "", "only those with an endpoint on this infra `node`: what draining it will touch")
+	cmd.Flags().BoolVar(&filter.Problems, "problems", false,
+		"only those with no address or no endpoint, and the Services that are refused or degraded")
+	cmd.Flags().StringVar(&filter.Host, "host", "",
+		"only those with an endpoint on this infra `node`: what draining it will touch")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if cmd.Flags().Changed("host") && len(validation.IsDNS1123Subdomain(filter.Host)) > 0 {
 			return fmt.Errorf("--host: %q is not the name of a node", filter.Host)
 		}
-		if !*all {
-			filter.Namespace = cmd.namespace
+		if *all {
+			cmd.namespace = ""
 		}
 		return nil
 	}
-	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, _ []string) error {
-		list, err := explain.List(ctx, c, filter)
+	cmd.RunE = cmd.connected(func(ctx context.Context, c *fleetclient.Client, args []string) (err error) {
+		filter.Tenant.Namespace = cmd.namespace
+		if len(args) > 0 {
+			if filter.Tenant, err = cmd.tenantID(c, args[0]); err != nil {
+				return err
+			}
+		}
+		list, err := servicelist.Read(ctx, c, filter)
 		if err != nil {
 			return err
 		}
@@ -48,31 +56,31 @@ func newServices(shared *sharedFlags) *cobra.Command {
 	return cmd.Command
 }
 
-func (p printer) services(list explain.ServiceList, filter explain.Filter) {
+func (p printer) services(list servicelist.List, filter servicelist.Filter) {
 	rows := []row{{bold, []string{"TENANT", "SERVICE", "POLICY", "ADDRESS", "READY VMS", "HOSTS", "NOTES"}}}
-	var why []row
+	var why, held []row
 	troubled, onlyHost := 0, 0
 	for _, s := range list.Services {
-		t, notes := normal, []string(nil)
+		rows = append(rows, serviceRow(s))
 		if s.OnlyHost {
-			t, notes, onlyHost = warning, append(notes, "only host"), onlyHost+1
+			onlyHost++
 		}
 		if len(s.Problems) > 0 {
-			t, troubled = bad, troubled+1
+			troubled++
 		}
 		for _, problem := range s.Problems {
-			notes, why = append(notes, string(problem.Reason)), append(why, row{normal, []string{s.Tenant, s.Service, problem.Message}})
+			why = append(why, row{normal, []string{s.Tenant, s.Service, problem.Message}})
 		}
-		rows = append(rows, row{t, []string{
-			s.Tenant, s.Service, cmp.Or(s.TrafficPolicy, "-"), cmp.Or(strings.Join(s.Addresses, ","), "<none>"),
-			strconv.Itoa(s.ReadyVMs), cmp.Or(text.List(s.Hosts, 3), "<none>"), strings.Join(notes, ", "),
-		}})
+		for _, hold := range s.Held {
+			held = append(held, row{normal, []string{s.Tenant, s.Service, string(hold.Reason), hold.Message}})
+		}
 	}
 	if len(list.Services) > 0 {
 		p.table("", rows)
 		if filter.Problems {
 			p.section("Why", why)
 		}
+		p.section("Held back", held)
 		p.blank()
 	}
 	switch total := count(len(list.Services), "Service"); {
@@ -84,4 +92,27 @@ func (p printer) services(list explain.ServiceList, filter explain.Filter) {
 		p.linef(normal, "%s, %d with a problem", total, troubled)
 	}
 	p.list("Not seen", normal, list.Unseen)
+}
+
+func serviceRow(s servicelist.Summary) row {
+	t := normal
+	var notes []string
+	if s.OnlyHost {
+		t = warning
+		notes = append(notes, "only host")
+	}
+	for _, problem := range s.Problems {
+		t = bad
+		notes = append(notes, string(problem.Reason))
+	}
+	if len(s.Held) > 0 {
+		notes = append(notes, fmt.Sprint(len(s.Held), " held"))
+	}
+	if s.TenantDeleted {
+		notes = append(notes, "tenant deleted")
+	}
+	return row{t, []string{
+		s.Tenant, s.Service, cmp.Or(s.TrafficPolicy, "-"), cmp.Or(strings.Join(s.Addresses, ","), "<none>"),
+		strconv.Itoa(s.ReadyVMs), cmp.Or(text.List(s.Hosts, 3), "<none>"), strings.Join(notes, ", "),
+	}}
 }

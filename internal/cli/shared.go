@@ -24,13 +24,17 @@ type sharedFlags struct {
 }
 
 func (f *sharedFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig of the infra cluster (default: $KUBECONFIG, ~/.kube/config, or the Pod's own)")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "",
+		"kubeconfig of the infra cluster (default: $KUBECONFIG, ~/.kube/config, or the Pod's own)")
 	flags.StringVar(&f.context, "context", "", "context of that kubeconfig (default: its current one)")
-	flags.StringVar(&f.managementKubeconfig, "management-kubeconfig", "", "kubeconfig of the cluster with the Clusters and Secrets, if it is not the infra cluster")
-	flags.StringVar(&f.instance, "instance", "kvfleet", "name of the installation, in its Leases and its mark on infra objects")
+	flags.StringVar(&f.managementKubeconfig, "management-kubeconfig", "",
+		"kubeconfig of the cluster with the Clusters and Secrets, if it is not the infra cluster")
+	flags.StringVar(&f.instance, "instance", "kvfleet",
+		"name of the installation, in its Leases and its mark on infra objects")
 	flags.StringVar(&f.sources.File, "config", "", "YAML file with settings and tenant policies")
 	flags.StringVar(&f.sources.CloudConfig, "cloud-config", "", "cloud-provider-kubevirt's configuration file")
-	flags.StringArrayVar(&f.sources.AllowAnnotations, "allow-annotation", nil, "`glob` of annotation keys to copy to twins; may be repeated")
+	flags.StringArrayVar(&f.sources.AllowAnnotations, "allow-annotation", nil,
+		"`glob` of annotation keys to copy to twins; may be repeated")
 }
 
 // environment is what the shared flags lead to.
@@ -68,7 +72,8 @@ func (f *sharedFlags) environmentWith(config *policy.Settings, as caller) (env e
 	if as == asController && kubeconfig == "" && env.config.Kubeconfig != "" { // a path in the controller's Pod
 		kubeconfig = env.config.Kubeconfig
 		if _, err := os.Stat(kubeconfig); err != nil { // the value may be an encoded kubeconfig, so it is not shown
-			return env, fmt.Errorf("%s: kubeconfig: want the path of a file: %w", f.sources.CloudConfig, errors.Unwrap(err))
+			return env, fmt.Errorf("%s: kubeconfig: want the path of a file: %w", f.sources.CloudConfig,
+				errors.Unwrap(err))
 		}
 	}
 	if env.infra, env.namespace, err = loadKubeconfig(kubeconfig, f.context); err != nil {
@@ -121,10 +126,13 @@ func loadKubeconfig(path, context string) (config *rest.Config, namespace string
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
-	if config, err = loader.ClientConfig(); clientcmd.IsEmptyConfig(err) {
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
+		&clientcmd.ConfigOverrides{CurrentContext: context})
+	config, err = loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
 		return nil, "", errors.New("no cluster is configured, and this is not a Pod")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, "", err
 	}
 	config.UserAgent = "kvfleet"

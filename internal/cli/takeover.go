@@ -7,13 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kvfleet/kvfleet/internal/cli/handover"
+	"github.com/kvfleet/kvfleet/internal/cli/selection"
+	"github.com/kvfleet/kvfleet/internal/cli/takeover"
 )
 
 // takenOver is the JSON of takeover.
 type takenOver struct {
-	Tenants []handover.Progress `json:"tenants"`
-	Skipped []handover.Skipped  `json:"skipped"`
+	Tenants []takeover.Progress `json:"tenants"`
+	Skipped []selection.Skipped `json:"skipped"`
 	Summary struct {
 		Served  int `json:"served"`
 		Waiting int `json:"waiting"`
@@ -28,20 +29,25 @@ func newTakeover(shared *sharedFlags) *cobra.Command {
 		Long: "Opt tenants in, and say what kvfleet still waits for. It starts on a tenant once the\n" +
 			"cloud-provider-kubevirt of every tenant in the namespace has stopped. See plan first.\n" +
 			"Exits with 2 if it skipped a tenant, or if --wait ran out.",
-		Example: "  kvfleet takeover team-a/shop\n  kvfleet takeover --all -n team-a --wait\n  kvfleet takeover -A --if-safe",
+		Example: "  kvfleet takeover team-a/shop\n" +
+			"  kvfleet takeover --all -n team-a --wait\n" +
+			"  kvfleet takeover -A --if-safe",
 	})
 	cmd.registerCore()
-	wait := cmd.Flags().Bool("wait", false, "wait until the tenants are served, and exit with 2 if one is not by --timeout")
-	ifSafe := cmd.Flags().Bool("if-safe", false, "plan each tenant first, and skip those with a risk, with the neighbours that must move with them")
-	cmd.RunE = cmd.writing(func(ctx context.Context, selection *handover.Selection, args []string) (err error) {
+	wait := cmd.Flags().Bool("wait", false,
+		"wait until the tenants are served, and exit with 2 if one is not by --timeout")
+	ifSafe := cmd.Flags().Bool("if-safe", false,
+		"plan each tenant first, and skip those with a risk, with the neighbours that must move with them")
+	cmd.RunE = cmd.writing(func(ctx context.Context, s *selection.Selection) (err error) {
 		if *ifSafe {
 			if len(cmd.assumed) > 0 {
-				return fmt.Errorf("--if-safe cannot judge by assumed settings. Not seen: %s", strings.Join(cmd.assumed, "; "))
+				return fmt.Errorf("--if-safe cannot judge by assumed settings. Not seen: %s",
+					strings.Join(cmd.assumed, "; "))
 			}
-			selection.DropUnsafe(ctx)
+			takeover.DropUnsafe(ctx, s)
 		}
-		result := takenOver{Skipped: selection.Skipped}
-		if result.Tenants, err = selection.TakeOver(ctx, *wait); err != nil {
+		result := takenOver{Skipped: s.Skipped}
+		if result.Tenants, err = takeover.Run(ctx, s, *wait); err != nil {
 			return err
 		}
 		for _, t := range result.Tenants {
@@ -49,9 +55,11 @@ func newTakeover(shared *sharedFlags) *cobra.Command {
 				result.Summary.Served++
 			}
 		}
-		result.Summary.Waiting, result.Summary.Skipped = len(result.Tenants)-result.Summary.Served, len(result.Skipped)
-		troubled := len(result.Skipped) > 0 || *wait && result.Summary.Waiting > 0
-		return cmd.show(result, troubled, func(p printer) { p.takenOver(result, cmd.several(args)) })
+		result.Summary.Waiting = len(result.Tenants) - result.Summary.Served
+		result.Summary.Skipped = len(result.Skipped)
+		waitRanOut := *wait && result.Summary.Waiting > 0
+		troubled := waitRanOut || len(result.Skipped) > 0
+		return cmd.show(result, troubled, func(p printer) { p.takenOver(result, cmd.several()) })
 	})
 	return cmd.Command
 }
@@ -65,8 +73,10 @@ func (p printer) takenOver(result takenOver, withSummary bool) {
 		}
 	}
 	p.skipped(result.Skipped)
-	if s := result.Summary; withSummary {
+	if withSummary {
+		s := result.Summary
 		p.blank()
-		p.linef(bold, "%s: %d served, %d waiting, %d skipped", count(s.Served+s.Waiting+s.Skipped, "tenant"), s.Served, s.Waiting, s.Skipped)
+		p.linef(bold, "%s: %d served, %d waiting, %d skipped",
+			count(s.Served+s.Waiting+s.Skipped, "tenant"), s.Served, s.Waiting, s.Skipped)
 	}
 }

@@ -31,7 +31,8 @@ func serve(t *testing.T, server *apitest.Server) string {
 		_, _ = io.Copy(w, response.Body) // it fails when the command ends
 	}))
 	t.Cleanup(listener.Close)
-	return "--kubeconfig=" + tempFile(t, `{current-context: x, contexts: [{name: x, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "`+listener.URL+`"}}]}`)
+	return "--kubeconfig=" + tempFile(t, `{current-context: x, contexts: [{name: x, context: {cluster: c}}], `+
+		`clusters: [{name: c, cluster: {server: "`+listener.URL+`"}}]}`)
 }
 
 func tempFile(t *testing.T, content string) string {
@@ -44,8 +45,12 @@ func tempFile(t *testing.T, content string) string {
 
 func TestIfSafeDoesNotJudgeByAssumedSettings(t *testing.T) {
 	server := &apitest.Server{}
-	server.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "infra", Name: "shop", Labels: map[string]string{kubeconfig.Label: "true"}}})
-	server.Inject(apitest.Status(http.StatusNotFound, 0).When(func(r apitest.Request) bool { return r.Resource != "secrets" && r.Resource != "leases" }))
+	server.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "infra", Name: "shop", Labels: map[string]string{kubeconfig.Label: "true"},
+	}})
+	server.Inject(apitest.Status(http.StatusNotFound, 0).When(func(r apitest.Request) bool {
+		return r.Resource != "secrets" && r.Resource != "leases"
+	}))
 	command := []string{"takeover", "infra/shop", "--if-safe", serve(t, server)}
 	for _, test := range []struct {
 		name  string
@@ -54,10 +59,15 @@ func TestIfSafeDoesNotJudgeByAssumedSettings(t *testing.T) {
 		says  string
 	}{
 		{"no controller has published any", nil, exitFailure, "--if-safe cannot judge by assumed settings"},
-		{"--config gives them", []string{"--config=" + tempFile(t, "{apiVersion: kvfleet.io/v1alpha1, kind: Config}")}, exitFinding, "Skipped"},
+		{
+			"--config gives them",
+			[]string{"--config=" + tempFile(t, "{apiVersion: kvfleet.io/v1alpha1, kind: Config}")}, exitFinding,
+			"Skipped",
+		},
 	} {
 		var output strings.Builder
-		if code := Execute(t.Context(), "test", append(command, test.flags...), &output, &output); code != test.code || !strings.Contains(output.String(), test.says) {
+		code := Execute(t.Context(), "test", append(command, test.flags...), &output, &output)
+		if code != test.code || !strings.Contains(output.String(), test.says) {
 			t.Errorf("%s: it exits with %d, and says:\n%s", test.name, code, &output)
 		}
 		if patches := server.Requests(http.MethodPatch); len(patches) > 0 {

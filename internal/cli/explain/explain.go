@@ -1,11 +1,10 @@
-// Package explain answers where traffic goes: `kvfleet explain` for one Service, and `kvfleet services`
-// for the fleet. Scripts read the JSON of its types, so fields may be added but not changed.
+// Package explain answers `kvfleet explain`: where one Service's traffic goes, and why not elsewhere.
+// Scripts read the JSON of its types, so fields may be added but not changed.
 package explain
 
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -13,12 +12,10 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/status"
 )
 
 // Subject is what is known about one tenant Service.
@@ -38,7 +35,7 @@ type Subject struct {
 	Announcements
 	// Namesakes are all twins of Services with this name. A restore can leave more than one.
 	Namesakes []*corev1.Service
-	// Report is the controller's row for the tenant, if there is one.
+	// Report is the tenant's, if it has one. ReportsSeen tells a missing report from one that could not be read.
 	Report      *fleetstatus.Tenant
 	ReportsSeen bool
 	Unseen      []string
@@ -46,7 +43,7 @@ type Subject struct {
 	nodesByVM map[string][]*model.Node
 }
 
-// Explanation is the way of one Service's traffic.
+// Explanation is the path of one Service's traffic.
 type Explanation struct {
 	Tenant  string `json:"tenant"`
 	Service string `json:"service"`
@@ -65,13 +62,14 @@ type Explanation struct {
 	// Routes are the endpoints as written, by whichever manager: where traffic goes now.
 	Routes  []Route   `json:"routes"`
 	LeftOut []LeftOut `json:"leftOut"`
-	// Problems are what the Service's owner or the operator should act on.
+	// Problems are what the Service's owner or the operator should act on. Those that the Service's
+	// conditions give come first.
 	Problems    []Problem         `json:"problems"`
 	Differences []diff.Difference `json:"differences"`
 	Unseen      []string          `json:"unseen"`
 }
 
-// Problem is a finding with the part of the path at which it lies.
+// Problem is a cause with the part of the path at which it lies.
 type Problem struct {
 	Hop Hop `json:"hop"`
 	desired.Cause
@@ -82,29 +80,59 @@ func (e Explanation) Troubled() bool { return len(e.Problems)+len(e.Differences)
 
 // Explain sets what is written beside what the controller would write.
 func Explain(s Subject) Explanation {
+	e := Explanation{
+		Tenant: s.ID.String(), Service: s.Key.String(), Report: s.Report,
+		Addresses: []string{}, Ports: []string{}, Routes: []Route{}, LeftOut: []LeftOut{},
+		Problems: []Problem{}, Differences: []diff.Difference{}, Unseen: append([]string{}, s.Unseen...),
+	}
+	if s.Service != nil && !s.InScope(s.Service) {
+		e.addProblemAt(AddressHop, whyOutOfScope(s.Service))
+		return e
+	}
 	s.nodesByVM = map[string][]*model.Node{}
 	for _, node := range s.Inventory.Nodes() {
 		vm := s.vmOf(node.Name)
 		s.nodesByVM[vm] = append(s.nodesByVM[vm], node)
 	}
-	o := diff.Preview(s.View)
-	e := Explanation{
-		Tenant: s.ID.String(), Service: s.Key.String(), Report: s.Report, Addresses: []string{}, Ports: []string{},
-		Problems: []Problem{}, Differences: o.Differences, Unseen: append([]string{}, s.Unseen...),
-	}
+	outcome := diff.Preview(s.View)
+	e.Differences = outcome.Differences
 	if s.Service != nil && s.Twin != nil && !s.HasTwin() {
-		e.problem(Conflict(s.View))
+		e.addProblem(Conflict(s.View))
 		s.Twin, s.Written = nil, nil // they belong to another tenant or installation
 	}
-	if s.Twin != nil {
-		e.Twin, e.TrafficPolicy = s.Twin.Namespace+"/"+s.Twin.Name, string(s.Twin.Spec.ExternalTrafficPolicy)
-		e.Addresses, e.Ports = desired.Addresses(s.Twin.Status.LoadBalancer.Ingress), diff.Ports(s.Twin)
-		e.SourceRanges, e.Announcers = s.Twin.Spec.LoadBalancerSourceRanges, s.Announcers
-	}
+	e.describeTwins(s)
 	if s.Twin != nil && names.IsParked(s.Twin) {
-		e.Routes, e.LeftOut = []Route{}, []LeftOut{}
-		e.problemAt(AddressHop, desired.Causef(names.AddressParked, "the address is %s, and leads nowhere until a Service takes it over; see `kvfleet addresses`", twinplan.StateOf(s.Twin)))
+		e.addProblemAt(AddressHop, desired.Causef(names.AddressParked,
+			"the address is %s, and leads nowhere until a Service takes it over; see `kvfleet addresses`",
+			twinplan.StateOf(s.Twin)))
 		return e
+	}
+
+	pods := s.podsByVM()
+	e.Routes = s.routes(outcome.Endpoints, pods)
+	e.LeftOut = s.leftOut(e.Routes, outcome.Endpoints, pods)
+	e.checkController(s)
+	switch {
+	case s.Service != nil:
+		e.checkService(s, outcome)
+	case s.TenantSeen:
+		e.addProblem(desired.Causef(names.Orphan,
+			"the Service no longer wants this load balancer, which is due to be released or parked"))
+	default:
+		e.checkReport(s)
+	}
+	if s.Twin != nil {
+		e.checkPath(s)
+	}
+	e.putFirst(s.reasonsGiven())
+	return e
+}
+
+func (e *Explanation) describeTwins(s Subject) {
+	if twin := s.Twin; twin != nil {
+		e.Twin, e.TrafficPolicy = twin.Namespace+"/"+twin.Name, string(twin.Spec.ExternalTrafficPolicy)
+		e.Addresses, e.Ports = desired.Addresses(twin.Status.LoadBalancer.Ingress), diff.Ports(twin)
+		e.SourceRanges, e.Announcers = twin.Spec.LoadBalancerSourceRanges, s.Announcers
 	}
 	for _, other := range s.Namesakes {
 		if name := other.Namespace + "/" + other.Name; name != e.Twin {
@@ -112,95 +140,25 @@ func Explain(s Subject) Explanation {
 		}
 	}
 	slices.Sort(e.OtherTwins)
-	pods := s.podsByVM()
-	e.Routes = s.routes(o.Endpoints, pods)
-	e.LeftOut = s.leftOut(e.Routes, o.Endpoints, pods)
-	e.judgeController(s)
-	switch {
-	case s.Service != nil:
-		e.judgeService(s, o)
-	case s.TenantSeen:
-		e.problem(desired.Causef(names.Orphan, "the Service no longer wants this load balancer, which is due to be released or parked"))
-	default:
-		e.judgePublished(s)
-	}
-	if s.Twin != nil {
-		e.judgePath(s)
-	}
-	return e
 }
 
-func (e *Explanation) problem(f desired.Cause) { e.problemAt(hopOf(f.Reason), f) }
+func (e *Explanation) addProblem(cause desired.Cause) { e.addProblemAt(HopOf(cause.Reason), cause) }
 
-// problemAt ignores an empty finding, and one that is already listed.
-func (e *Explanation) problemAt(hop Hop, f desired.Cause) {
-	if f.Exists() && !slices.ContainsFunc(e.Problems, func(p Problem) bool { return p.Cause == f }) {
-		e.Problems = append(e.Problems, Problem{Hop: hop, Cause: f})
+// addProblemAt ignores an empty cause, and one that is already listed.
+func (e *Explanation) addProblemAt(hop Hop, cause desired.Cause) {
+	listed := slices.ContainsFunc(e.Problems, func(p Problem) bool { return p.Cause == cause })
+	if cause.Exists() && !listed {
+		e.Problems = append(e.Problems, Problem{Hop: hop, Cause: cause})
 	}
 }
 
-func (e *Explanation) judgeController(s Subject) {
-	if s.Twin != nil && s.Twins && s.Twin.Labels[names.InstanceLabel] == "" && slices.ContainsFunc(s.Written, s.Manages) {
-		e.Unseen = append(e.Unseen, "the controller's flags: it has written the slices but not the twin; if it runs with --controllers=endpoints, pass that")
-	}
-	switch row := s.Report; {
-	case s.Twin != nil && !s.Keeps(s.Twin):
-		e.problem(desired.Causef(names.NotServed, "the load balancer is kept by --instance=%s", s.Twin.Labels[names.InstanceLabel]))
-	case row == nil && s.ReportsSeen:
-		e.problem(desired.Causef(names.NotServed, "no replica reports on the tenant; check --instance, and the controller's --namespaces and --cluster-selector"))
-	case row == nil:
-	case row.Stale:
-		e.problem(desired.Causef(names.NotServed, "no live replica reports on the tenant's shard %d", row.Shard))
-	case row.State != status.Engaged:
-		e.problem(desired.Causef(names.NotServed, "the tenant's state is %s", strings.TrimSuffix(string(row.State)+": "+row.Message, ": ")))
-	}
-}
-
-func (e *Explanation) judgeService(s Subject, o diff.Outcome) {
-	skipHop := VMHop
-	for _, family := range o.Endpoints.Families {
-		for i := range family.Skips {
-			if family.Skips[i] = s.refine(family.Skips[i]); !family.Skips[i].Routine() {
-				skipHop = hopOf(family.Skips[i].Reason)
-			}
+// putFirst moves the problems with these reasons to the front, in the order of the reasons.
+func (e *Explanation) putFirst(reasons []names.Reason) {
+	rank := func(p Problem) int {
+		if i := slices.Index(reasons, p.Reason); i >= 0 {
+			return i
 		}
+		return len(reasons)
 	}
-	// Without its conditions the Service gets no NoEndpoints here. That is left to judgePath, which knows the hop.
-	view, service := s.View, *s.Service
-	view.Service, service.Conditions = &service, nil
-	verdict := servicestatus.Compute(view, o.Twin, o.Endpoints, desired.Cause{})
-	if ready := verdict.Ready.Reason; ready != names.Served && ready != names.NameConflict { // Conflict has already reported it
-		e.problem(verdict.Ready)
-	}
-	if verdict.Degraded.Reason == names.EndpointsSkipped {
-		e.problemAt(skipHop, verdict.Degraded)
-	} else {
-		e.problem(verdict.Degraded)
-	}
-	// Only the controller knows of writes that failed, and of addresses in use in other namespaces.
-	for _, c := range s.Service.Conditions {
-		reason := names.Reason(c.Reason)
-		if !slices.Contains([]names.Reason{names.Served, names.NoEndpoints, verdict.Ready.Reason, verdict.Degraded.Reason}, reason) {
-			e.problem(desired.Causef(reason, "the Service's condition %s says: %s", c.Type, c.Message))
-		}
-	}
-	if s.Twin != nil {
-		written, wanted := desired.Addresses(s.Service.Balancer.Ingress), e.Addresses
-		e.Differences = append(e.Differences, diff.Compare("Service/"+e.Service,
-			diff.Fields{"address in the tenant": strings.Join(written, ", ")}, diff.Fields{"address in the tenant": strings.Join(wanted, ", ")})...)
-	}
-}
-
-// Conflict says who holds a twin's name, which the operator may know and the tenant may not.
-func Conflict(v desired.View) desired.Cause {
-	origin, isTwin := names.OriginOf(v.Twin)
-	switch mark := v.Twin.Labels[names.InstanceLabel]; {
-	case isTwin && mark != "" && mark != v.Instance:
-		return desired.Causef(names.NameConflict, "its twin is kept by --instance=%s", mark)
-	case isTwin && origin.Service == v.Service.Key && origin.InfraID != v.InfraID():
-		return desired.Causef(names.WrongClusterName, "its twin has the cluster name %q, so kvfleet neither adopts nor releases it; if it is this tenant's: kubectl -n %s label --overwrite service %s %s=%s",
-			origin.InfraID.Name, v.Twin.Namespace, v.Twin.Name, names.ClusterLabel, v.ID.Name)
-	default:
-		return twinplan.Conflict(v.Service)
-	}
+	slices.SortStableFunc(e.Problems, func(a, b Problem) int { return rank(a) - rank(b) })
 }

@@ -24,14 +24,24 @@ func TestExplain(t *testing.T) {
 		name                                   string
 		edit                                   func(*testworld.World)
 		routes, leftOut, problems, differences list
+		ignoreDifferences                      bool
 	}{
-		{name: "a VM with no pod is left out, and that is no problem", edit: func(*testworld.World) {}, routes: toPod, leftOut: idle},
 		{
-			name:   "a VM that is no Node",
-			edit:   func(w *testworld.World) { w.Caches.Remote.Nodes.Set(store.Key{Name: "b"}, store.Entry[model.Node]{}) },
+			name: "a VM with no pod is left out, and that is no problem", edit: func(*testworld.World) {},
+			routes: toPod, leftOut: idle,
+		},
+		{
+			name: "a VM that is no Node",
+			edit: func(w *testworld.World) {
+				w.Caches.Remote.Nodes.Set(store.Key{Name: "b"},
+					store.Entry[model.Node]{})
+			},
 			routes: toPod, leftOut: list{"b NoNode"},
 		},
-		{name: "a neighbour's VM is not shown", edit: func(w *testworld.World) { w.B.Labels[names.ClusterLabel] = "other" }, routes: toPod},
+		{
+			name: "a neighbour's VM is not shown",
+			edit: func(w *testworld.World) { w.B.Labels[names.ClusterLabel] = "other" }, routes: toPod,
+		},
 		{
 			name:   "the core's reason for a VM with a pod",
 			edit:   func(w *testworld.World) { w.PodsOn("a", "b"); w.B.Networks[0].Addresses = nil },
@@ -58,7 +68,8 @@ func TestExplain(t *testing.T) {
 			edit: func(w *testworld.World) {
 				w.Service.Balancer.Local = false
 				w.Twin = twinplan.Compute(w.View).Twin
-				w.Written[0].Labels, w.Written[0].Endpoints[0].TargetRef = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}, nil
+				w.Written[0].Labels = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}
+				w.Written[0].Endpoints[0].TargetRef = nil
 				w.PodsOn("b")
 			},
 			routes: toVM, leftOut: list{"b NotSelected"},
@@ -78,7 +89,10 @@ func TestExplain(t *testing.T) {
 			edit:    func(w *testworld.World) { w.Twin.Labels[names.ClusterLabel] = "other" },
 			leftOut: list{"a NotWritten", "b NotWritten"}, problems: list{"WrongClusterName"},
 		},
-		{name: "a tenant that no replica has", edit: func(w *testworld.World) { w.ReportsSeen = true }, routes: toPod, leftOut: idle, problems: list{"NotServed"}},
+		{
+			name: "a tenant that no replica has", edit: func(w *testworld.World) { w.ReportsSeen = true },
+			routes: toPod, leftOut: idle, problems: list{"NotServed"},
+		},
 		{
 			name:   "the tenant has not been told its address",
 			edit:   func(w *testworld.World) { w.Service.Balancer.Ingress = nil },
@@ -87,10 +101,38 @@ func TestExplain(t *testing.T) {
 		{
 			name: "what only the controller knows comes from its report and the conditions",
 			edit: func(w *testworld.World) {
-				w.Report = &fleetstatus.Tenant{State: status.Standby}
-				w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Reason: string(names.InfraError)}}
+				w.Report = &fleetstatus.Tenant{State: status.Standby, StateIsCurrent: true}
+				w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition,
+					Reason: string(names.InfraError)}}
 			},
-			routes: toPod, leftOut: idle, problems: list{"NotServed", "InfraError"},
+			routes: toPod, leftOut: idle, problems: list{"InfraError", "NotServed"},
+		},
+		{
+			name: "the reason that the tenant was given replaces a mere AddressPending",
+			edit: func(w *testworld.World) {
+				w.Twin, w.Written, w.Service.Balancer.Ingress = nil, nil, nil
+				w.Service.Conditions = []metav1.Condition{
+					{Type: names.ReadyCondition, Reason: string(names.InfraQuotaExceeded)},
+				}
+			},
+			leftOut: list{"a NotWritten", "b NotWritten"}, problems: list{"InfraQuotaExceeded"},
+			ignoreDifferences: true,
+		},
+		{
+			name: "an allocator's complaint counts although there is an address",
+			edit: func(w *testworld.World) {
+				w.Service.Conditions = []metav1.Condition{
+					{Type: names.DegradedCondition, Reason: string(names.AllocationFailed)},
+				}
+			},
+			routes: toPod, leftOut: idle, problems: list{"AllocationFailed"},
+		},
+		{
+			name: "a class that nobody serves",
+			edit: func(w *testworld.World) {
+				w.Twin, w.Written, w.Service.Balancer.Class, w.Service.Balancer.Ingress = nil, nil, "typo", nil
+			},
+			problems: list{"ClassNotServed"},
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -117,7 +159,9 @@ func TestExplain(t *testing.T) {
 			testworld.Check(t, "routes", routes, test.routes)
 			testworld.Check(t, "left out", leftOut, test.leftOut)
 			testworld.Check(t, "problems", problems, test.problems)
-			testworld.Check(t, "differences", differences, test.differences)
+			if !test.ignoreDifferences {
+				testworld.Check(t, "differences", differences, test.differences)
+			}
 		})
 	}
 }
@@ -129,7 +173,8 @@ func TestExplainNoticesAControllerThatOnlyWritesSlices(t *testing.T) {
 		t.Errorf("with the default --controllers, unseen is %q", e.Unseen)
 	}
 	w.Twins = false
-	if e := explain.Explain(w.Subject); len(e.Unseen) > 0 || e.Troubled() {
+	e := explain.Explain(w.Subject)
+	if len(e.Unseen) > 0 || e.Troubled() {
 		t.Errorf("with --controllers=endpoints: %+v", e)
 	}
 }

@@ -16,17 +16,20 @@ const (
 	ControllerHop  Hop = "controller"
 )
 
-func hopOf(reason names.Reason) Hop {
+// HopOf returns the hop at which a problem with this reason lies.
+func HopOf(reason names.Reason) Hop {
 	switch reason {
 	case names.ClientNotAllowed:
 		return SourceRangeHop
-	case names.AddressPending, names.AwaitingUpgrade, names.AllocationFailed, names.AddressNotAllowed, names.PoolNotAllowed, names.TooManyLoadBalancers, names.NoNodePorts,
-		names.InvalidService, names.InfraQuotaExceeded, names.PlacementKept, names.NotAnnounced, names.WrongFamily:
+	case names.AddressPending, names.AllocationFailed, names.AddressNotAllowed, names.PoolNotAllowed,
+		names.TooManyLoadBalancers, names.NoNodePorts, names.InvalidService, names.InfraQuotaExceeded,
+		names.PlacementKept, names.NotAnnounced, names.WrongFamily, names.ClassNotServed:
 		return AddressHop
 	case names.HostNotReady, names.HostWithoutEndpoint:
 		return HostHop
-	case names.VMUnreadable, names.VMNotRunning, names.VMNotLabelled, names.VMHasNoAddress, names.VMAddressNotAllowed, names.VMAddressConflict,
-		names.VMPaused, names.VMStatusInvalid, names.VMLauncherMissing, names.EndpointsSkipped, names.EndpointsKept, names.NotSelected:
+	case names.VMUnreadable, names.VMNotRunning, names.VMNotLabelled, names.VMHasNoAddress,
+		names.VMAddressNotAllowed, names.VMAddressConflict, names.VMPaused, names.VMStatusInvalid,
+		names.VMLauncherMissing, names.EndpointsSkipped, names.EndpointsKept, names.NotSelected:
 		return VMHop
 	case names.NodeNotReady, names.NodeExcluded, names.VMNotFound, names.PodWithoutNode:
 		return NodeHop

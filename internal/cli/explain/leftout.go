@@ -21,13 +21,11 @@ type LeftOut struct {
 	Pods []Pod `json:"pods,omitempty"`
 }
 
-// skips returns the controller's reasons: from its own code if the tenant is in reach, else from its
-// report. It tells more than a tenant may be told of a Node that matches no VM.
+// skips returns the controller's reasons: from its own code if the tenant is in reach, and otherwise from
+// the tenant's report.
 func (s Subject) skips(plan sliceplan.Plan) (skips []sliceplan.Skip) {
 	if published := s.published(); published != nil {
-		for _, left := range published.LeftOut {
-			skips = append(skips, sliceplan.Skip{Node: left.Node, VM: left.VM, Cause: left.Cause})
-		}
+		skips = slices.Clone(published.LeftOut)
 	} else {
 		for _, family := range plan.Families {
 			skips = append(skips, family.Skips...)
@@ -39,10 +37,12 @@ func (s Subject) skips(plan sliceplan.Plan) (skips []sliceplan.Skip) {
 	return skips
 }
 
+// refine adds the VM to a skip. For a Node that matches no VM it says more than a tenant may be told.
 func (s Subject) refine(skip sliceplan.Skip) sliceplan.Skip {
-	if skip.VM = cmp.Or(skip.VM, s.vmOf(skip.Node)); skip.VM == "" && skip.Node != "" {
+	skip.VM = cmp.Or(skip.VM, s.vmOf(skip.Node))
+	if skip.VM == "" && skip.Node != "" {
 		if better := s.whyNoVM(skip.Node); better.VM != "" {
-			return better
+			skip.VM, skip.Cause = better.VM, better.Cause
 		}
 	}
 	return skip
@@ -59,47 +59,53 @@ func (s Subject) whyNoVM(node string) sliceplan.Skip {
 			return sliceplan.Skip{Node: node, VM: name, Cause: why}
 		}
 	}
-	return sliceplan.Skip{Node: node, Cause: desired.Causef(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)}
+	notFound := desired.Causef(names.VMNotFound, "Node %s matches none of the cluster's VMs", node)
+	return sliceplan.Skip{Node: node, Cause: notFound}
 }
 
 // whyNoVMI is for a name that none of the tenant's VMIs has. It says nothing of another tenant's VM.
 func (s Subject) whyNoVMI(name string) desired.Cause {
 	vm, vmi := s.Inventory.VM(name), s.Inventory.VMI(name)
 	own := vm != nil && s.Owns(vm.Key, vm.Labels)
-	switch {
-	case vmi != nil && (own || len(model.Pick(vmi.Labels, slices.Collect(maps.Keys(s.Policy.VMs.Labels)))) == 0):
-		return desired.Causef(names.VMNotLabelled, "the VirtualMachineInstance %s does not count as the tenant's%s", name, missingLabel(s.Policy.VMs.Labels, vmi.Labels))
-	case own:
-		return desired.Causef(names.VMNotRunning, "VM %s is stopped", name)
-	default:
-		return desired.Cause{}
+	if vmi != nil {
+		hasNoTenant := len(model.Pick(vmi.Labels, slices.Collect(maps.Keys(s.Policy.VMs.Labels)))) == 0
+		if own || hasNoTenant {
+			return desired.Causef(names.VMNotLabelled, "the VirtualMachineInstance %s does not count as the tenant's%s",
+				name, missingLabel(s.Policy.VMs.Labels, vmi.Labels))
+		}
 	}
+	if own {
+		return desired.Causef(names.VMNotRunning, "VM %s is stopped", name)
+	}
+	return desired.Cause{}
 }
 
 // leftOut gives the controller's reasons, and then one for each other VM of the tenant that has no route.
 func (s Subject) leftOut(routes []Route, plan sliceplan.Plan, pods map[string][]Pod) []LeftOut {
-	left, settled := []LeftOut{}, map[string]bool{}
+	left, listed := []LeftOut{}, map[string]bool{}
 	add := func(vm, node string, why desired.Cause) {
-		if !slices.ContainsFunc(left, func(l LeftOut) bool { return l.VM == vm && l.Node == node && l.Cause == why }) {
-			left, settled[vm] = append(left, LeftOut{VM: vm, Node: node, Cause: why, Pods: pods[vm]}), true
+		same := func(l LeftOut) bool { return l.VM == vm && l.Node == node && l.Cause == why }
+		if !slices.ContainsFunc(left, same) {
+			left = append(left, LeftOut{VM: vm, Node: node, Cause: why, Pods: pods[vm]})
+			listed[vm] = true
 		}
 	}
 	for _, route := range routes {
-		settled[route.VM] = true
+		listed[route.VM] = true
 	}
 	for _, skip := range s.skips(plan) {
 		add(skip.VM, skip.Node, skip.Cause)
 	}
 	for _, family := range plan.Families {
 		for _, e := range family.Endpoints {
-			if !settled[e.VM] {
+			if !listed[e.VM] {
 				add(e.VM, "", desired.Causef(names.NotWritten, "it should be an endpoint, and no slice names it yet"))
 			}
 		}
 	}
 	for _, vmi := range s.VMIs {
 		switch {
-		case !s.Owns(vmi.Key, vmi.Labels) || settled[vmi.Key.Name]:
+		case !s.Owns(vmi.Key, vmi.Labels) || listed[vmi.Key.Name]:
 		case vmi.Running:
 			add(vmi.Key.Name, "", s.whyNoRoute(vmi))
 		default:
@@ -107,11 +113,13 @@ func (s Subject) leftOut(routes []Route, plan sliceplan.Plan, pods map[string][]
 		}
 	}
 	for _, vm := range s.VMs {
-		if s.Owns(vm.Key, vm.Labels) && !settled[vm.Key.Name] {
+		if s.Owns(vm.Key, vm.Labels) && !listed[vm.Key.Name] {
 			add(vm.Key.Name, "", s.whyNoVMI(vm.Key.Name))
 		}
 	}
-	slices.SortStableFunc(left, func(a, b LeftOut) int { return cmp.Or(cmp.Compare(a.VM, b.VM), cmp.Compare(a.Node, b.Node)) })
+	slices.SortStableFunc(left, func(a, b LeftOut) int {
+		return cmp.Or(cmp.Compare(a.VM, b.VM), cmp.Compare(a.Node, b.Node))
+	})
 	return left
 }
 
@@ -121,7 +129,8 @@ func (s Subject) whyNoRoute(vmi *model.VMI) desired.Cause {
 	case s.Twin == nil:
 		return desired.Causef(names.NotWritten, "there is no load balancer")
 	case len(s.Twin.Spec.Selector) > 0:
-		return desired.Causef(names.NotSelected, "the selector finds no launcher Pod of VM %s%s", vmi.Key.Name, missingLabel(s.Twin.Spec.Selector, vmi.Labels))
+		return desired.Causef(names.NotSelected, "the selector finds no launcher Pod of VM %s%s",
+			vmi.Key.Name, missingLabel(s.Twin.Spec.Selector, vmi.Labels))
 	case s.Service == nil && s.reportIsComplete() && slices.ContainsFunc(s.Written, s.Manages):
 		if s.twinIsLocal() || s.Policy.Services.ForceClusterPolicy {
 			return desired.Causef(names.NoPod, "the controller reports no pod of the Service on it")
@@ -130,7 +139,8 @@ func (s Subject) whyNoRoute(vmi *model.VMI) desired.Cause {
 	case s.Service == nil:
 		return desired.Causef(names.NotWritten, "no slice names it; why cannot be told without the tenant's Service")
 	case s.Backends() == policy.External:
-		return desired.Causef(names.NotWritten, "the policy leaves the slices to another controller, which does not name it")
+		return desired.Causef(names.NotWritten,
+			"the policy leaves the slices to another controller, which does not name it")
 	case len(s.nodesByVM[vmi.Key.Name]) == 0:
 		return desired.Causef(names.NoNode, "it is not a Node of the tenant")
 	default:

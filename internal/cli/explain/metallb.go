@@ -40,32 +40,40 @@ type speakerStatus struct {
 }
 
 func allocatedByMetalLB(twin *corev1.Service) bool {
-	return twin.Annotations["metallb.io/ip-allocated-from-pool"] != "" || twin.Annotations["metallb.universe.tf/ip-allocated-from-pool"] != ""
+	return twin.Annotations["metallb.io/ip-allocated-from-pool"] != "" ||
+		twin.Annotations["metallb.universe.tf/ip-allocated-from-pool"] != ""
 }
 
-// readAnnouncements treats a kind that is not installed as saying nothing: older MetalLBs lack them.
+// protocols has MetalLB's resources for each way of announcing an address.
+var protocols = []struct{ name, statuses, advertisements string }{
+	{"L2", "servicel2statuses", "l2advertisements"},
+	{"BGP", "servicebgpstatuses", "bgpadvertisements"},
+}
+
+// readAnnouncements does without a status resource that is not installed, since older MetalLBs lack them.
 func readAnnouncements(ctx context.Context, c dynamic.Interface, twin *corev1.Service) (a Announcements, err error) {
 	list := func(resource string, options metav1.ListOptions) ([]unstructured.Unstructured, error) {
-		found, err := c.Resource(schema.GroupVersionResource{Group: "metallb.io", Version: "v1beta1", Resource: resource}).List(ctx, options)
+		ofMetalLB := schema.GroupVersionResource{Group: "metallb.io", Version: "v1beta1", Resource: resource}
+		found, err := c.Resource(ofMetalLB).List(ctx, options)
 		if err != nil {
 			return nil, err
 		}
 		return found.Items, nil
 	}
 	ofTwin := labels.Set{"metallb.io/service-namespace": twin.Namespace, "metallb.io/service-name": twin.Name}
-	unreported := false
-	for _, protocol := range []struct{ name, statuses, advertisements string }{
-		{"L2", "servicel2statuses", "l2advertisements"}, {"BGP", "servicebgpstatuses", "bgpadvertisements"},
-	} {
-		advertisements, _ := list(protocol.advertisements, metav1.ListOptions{Limit: 1}) // only a hint, so the right to read them is optional
+	announcesWithoutStatus := false
+	for _, protocol := range protocols {
+		// The advertisements are only a hint, so the right to read them is optional.
+		advertisements, _ := list(protocol.advertisements, metav1.ListOptions{Limit: 1})
 		statuses, err := list(protocol.statuses, metav1.ListOptions{LabelSelector: ofTwin.String()})
-		if err == nil && len(statuses) == 0 {
-			statuses, err = list(protocol.statuses, metav1.ListOptions{Limit: 100}) // to see whether speakers report at all
+		if err == nil && len(statuses) == 0 { // see whether the speakers report on any Service
+			statuses, err = list(protocol.statuses, metav1.ListOptions{Limit: 100})
 		}
 		if apierrors.IsNotFound(err) {
-			unreported = unreported || len(advertisements) > 0
+			announcesWithoutStatus = announcesWithoutStatus || len(advertisements) > 0
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return a, err
 		}
 		a.Expected = a.Expected || len(statuses)+len(advertisements) > 0
@@ -80,6 +88,7 @@ func readAnnouncements(ctx context.Context, c dynamic.Interface, twin *corev1.Se
 		}
 	}
 	slices.SortStableFunc(a.Announcers, func(x, y Announcer) int { return cmp.Compare(x.Host, y.Host) })
-	a.Announcers, a.Expected = slices.Compact(a.Announcers), a.Expected && !unreported
+	a.Announcers = slices.Compact(a.Announcers)
+	a.Expected = a.Expected && !announcesWithoutStatus
 	return a, nil
 }

@@ -42,19 +42,22 @@ func (q Question) Address(ctx context.Context, namespace, address string) (expla
 	twins, err := q.ListHeld(ctx, namespace)
 	if apierrors.IsForbidden(err) && namespace == "" {
 		return nil, fmt.Errorf("name the namespace to search with -n: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var ids []tenant.ID
 	targets := map[tenant.ID][]target{}
 	for _, twin := range twins {
-		if id, err := names.TenantOf(twin); err == nil && slices.Contains(desired.Addresses(twin.Status.LoadBalancer.Ingress), address) {
-			if targets[id] == nil {
-				ids = append(ids, id)
-			}
-			origin, _ := names.OriginOf(twin)
-			targets[id] = append(targets[id], target{origin.Service, twin.Name})
+		id, err := names.TenantOf(twin)
+		if err != nil || !slices.Contains(desired.Addresses(twin.Status.LoadBalancer.Ingress), address) {
+			continue
 		}
+		if targets[id] == nil {
+			ids = append(ids, id)
+		}
+		origin, _ := names.OriginOf(twin)
+		targets[id] = append(targets[id], target{origin.Service, twin.Name})
 	}
 	if len(ids) == 0 {
 		return nil, fmt.Errorf("no tenant's load balancer has the address %s", address)
@@ -80,9 +83,16 @@ func (q Question) explain(ctx context.Context, id tenant.ID, targets ...target) 
 	}
 	for _, t := range targets {
 		s := Subject{
-			Key: t.service, Client: q.From, TenantSeen: r.Conn != nil, Unseen: slices.Clone(r.Unseen), Report: q.Fleet.Tenant(id),
-			VMIs: r.Infra.VMIsIn(r.InfraID().Namespace), VMs: r.Infra.VMsIn(r.InfraID().Namespace), Hosts: hosts,
-			ReportsSeen: q.FleetUnseen == nil || errors.Is(q.FleetUnseen, fleetclient.ErrNoFleet), Namesakes: r.Infra.TwinsOf(r.InfraID(), t.service),
+			Key:         t.service,
+			Client:      q.From,
+			TenantSeen:  r.Conn != nil,
+			VMIs:        r.Infra.VMIsIn(r.InfraID().Namespace),
+			VMs:         r.Infra.VMsIn(r.InfraID().Namespace),
+			Hosts:       hosts,
+			Namesakes:   r.Infra.TwinsOf(r.InfraID(), t.service),
+			Report:      q.Fleet.Tenant(id),
+			ReportsSeen: q.FleetUnseen == nil || errors.Is(q.FleetUnseen, fleetclient.ErrNoFleet),
+			Unseen:      slices.Clone(r.Unseen),
 		}
 		if t.twin != "" {
 			s.View = r.View(t.twin)
@@ -91,8 +101,9 @@ func (q Question) explain(ctx context.Context, id tenant.ID, targets ...target) 
 		}
 		q.readPods(ctx, r, &s)
 		if s.Twin != nil {
-			if s.Announcements, err = readAnnouncements(ctx, q.Dynamic, s.Twin); err != nil && allocatedByMetalLB(s.Twin) {
-				s.Unseen = append(s.Unseen, fmt.Sprintf("from which infra node MetalLB announces the address: %v", err))
+			s.Announcements, err = readAnnouncements(ctx, q.Dynamic, s.Twin)
+			if err != nil && allocatedByMetalLB(s.Twin) {
+				s.Unseen = append(s.Unseen, "from which infra node MetalLB announces the address: "+err.Error())
 			}
 		}
 		explained = append(explained, Explain(s))
@@ -102,7 +113,8 @@ func (q Question) explain(ctx context.Context, id tenant.ID, targets ...target) 
 
 func (q Question) readPods(ctx context.Context, r *fleetclient.Reading, s *Subject) {
 	if r.Conn == nil {
-		s.Unseen = append(s.Unseen, fmt.Sprintf("the tenant's Service and pods (--tenant-kubeconfig gives another way in): %v", r.Unreached))
+		s.Unseen = append(s.Unseen,
+			fmt.Sprintf("the tenant's Service and pods (--tenant-kubeconfig gives another way in): %v", r.Unreached))
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, q.TenantTimeout)
@@ -113,20 +125,23 @@ func (q Question) readPods(ctx context.Context, r *fleetclient.Reading, s *Subje
 	}
 }
 
-// viewOf goes by the tenant's Service, failing that by the controller's report, and last by the labels
-// of the newest twin.
+// viewOf finds the twin by the tenant's Service, failing that by the tenant's report, and last by the
+// twins' labels.
 func viewOf(r *fleetclient.Reading, s Subject) (desired.View, error) {
-	why := fmt.Errorf("the Service %s has no load balancer in the infra namespace %s, and the tenant is out of reach: %w", s.Key, r.InfraID().Namespace, r.Unreached)
+	whyNone := fmt.Errorf("the Service %s has no load balancer in the infra namespace %s, "+
+		"and the tenant is out of reach: %w", s.Key, r.InfraID().Namespace, r.Unreached)
 	if r.Conn != nil {
 		switch service := r.Conn.Services.Get(s.Key); {
 		case service == nil:
-			why = fmt.Errorf("the tenant %s has no Service %s", r.ID, s.Key)
+			whyNone = fmt.Errorf("the tenant %s has no Service %s", r.ID, s.Key)
 		case service.Balancer == nil:
-			why = fmt.Errorf("the Service %s is not of type LoadBalancer", s.Key)
+			whyNone = fmt.Errorf("the Service %s is not of type LoadBalancer", s.Key)
 		case service.Deleting:
-			why = fmt.Errorf("the Service %s is being deleted, and its load balancer is gone", s.Key)
+			whyNone = fmt.Errorf("the Service %s is being deleted, and its load balancer is gone", s.Key)
+		case servedByAnother(r, service):
+			whyNone = fmt.Errorf("the Service %s has its address from another load balancer than kvfleet", s.Key)
 		case !r.InScope(service):
-			why = fmt.Errorf("policy offers no load balancer to the Service %s with the loadBalancerClass %q; see services.enabled, classless, tenantClass and classes", s.Key, service.Balancer.Class)
+			return desired.View{Tenant: r.Tenant, Service: service}, nil
 		default:
 			return r.ViewOf(service), nil
 		}
@@ -138,14 +153,22 @@ func viewOf(r *fleetclient.Reading, s Subject) (desired.View, error) {
 		}
 		return view, nil
 	}
-	if len(s.Namesakes) == 0 {
-		held := r.Inventory.TwinsWith(model.NameClaim(s.Key))
-		if i := slices.IndexFunc(held, r.Parks); i >= 0 {
-			return r.View(held[i].Name), nil
-		}
-		return desired.View{}, why
+	if len(s.Namesakes) > 0 {
+		newest := slices.MaxFunc(s.Namesakes, func(a, b *corev1.Service) int {
+			return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+		})
+		return r.View(newest.Name), nil
 	}
-	return r.View(slices.MaxFunc(s.Namesakes, func(a, b *corev1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	}).Name), nil
+	held := r.Inventory.TwinsWith(model.NameClaim(s.Key))
+	if i := slices.IndexFunc(held, r.Parks); i >= 0 {
+		return r.View(held[i].Name), nil
+	}
+	return desired.View{}, whyNone
+}
+
+func servedByAnother(r *fleetclient.Reading, service *model.Service) bool {
+	if !r.InScope(service) {
+		return len(service.Balancer.Ingress) > 0
+	}
+	return r.ViewOf(service).ServedElsewhere().Exists()
 }

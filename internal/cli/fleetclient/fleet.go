@@ -7,6 +7,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetstatus"
@@ -79,8 +80,8 @@ func (c *Client) ownLeases(ctx context.Context) (own []coordinationv1.Lease, uns
 	}
 	namespaces = distinct(namespaces)
 	if len(namespaces) > 1 {
-		return nil, nil, fmt.Errorf("the instance %s has Leases in the namespaces %s; choose one with --lease-namespace",
-			c.Instance, text.List(namespaces, 5))
+		return nil, nil, fmt.Errorf("the instance %s has Leases in the namespaces %s; "+
+			"choose one with --lease-namespace", c.Instance, text.List(namespaces, 5))
 	}
 	c.LeaseNamespace = namespaces[0]
 	return own, nil, nil
@@ -89,7 +90,8 @@ func (c *Client) ownLeases(ctx context.Context) (own []coordinationv1.Lease, uns
 func (c *Client) whyNoFleet(otherInstances []string) error {
 	switch {
 	case len(otherInstances) > 0:
-		return fmt.Errorf("%w with --instance=%s, but there is: %s", ErrNoFleet, c.Instance, text.List(otherInstances, 5))
+		return fmt.Errorf("%w with --instance=%s, but there is: %s", ErrNoFleet, c.Instance,
+			text.List(otherInstances, 5))
 	case c.LeaseNamespace != "":
 		return fmt.Errorf("%w in the namespace %s of the cluster at %s; check --lease-namespace and --context",
 			ErrNoFleet, c.LeaseNamespace, c.host)
@@ -118,19 +120,26 @@ func (c *Client) listLeases(ctx context.Context) ([]coordinationv1.Lease, error)
 	return found, err
 }
 
-// ListReports lists the installation's TenantReports. For a user who may not list them in all namespaces,
-// it tries the controller's --namespaces, and then those that the command line names.
+// ListReports lists the installation's TenantReports.
 func (c *Client) ListReports(ctx context.Context) ([]*v1alpha1.TenantReport, error) {
-	reports, err := c.listReportsIn(ctx, "")
+	return listWhereAllowed(ctx, c, c.listReportsIn)
+}
+
+// listWhereAllowed lists in all namespaces. If the user may not, it tries the controller's --namespaces,
+// and then those that the command line names.
+func listWhereAllowed[T any](
+	ctx context.Context, c *Client, list func(ctx context.Context, namespaces ...string) ([]T, error),
+) ([]T, error) {
+	found, err := list(ctx, metav1.NamespaceAll)
 	if !apierrors.IsForbidden(err) {
-		return reports, err
+		return found, err
 	}
-	var served []string
+	var served, named []string
 	inForce := c.Config
+	// Settings that cannot be read only leave fewer namespaces to try.
 	if published, _ := settings.Read(ctx, c.Infra, c.LeaseNamespace, c.Instance); published != nil {
 		served, inForce = published.Flags.Namespaces, published.Settings
 	}
-	var named []string
 	for _, id := range c.Named {
 		named = append(named, infraIDOf(inForce, id).Namespace)
 	}
@@ -138,9 +147,9 @@ func (c *Client) ListReports(ctx context.Context) ([]*v1alpha1.TenantReport, err
 		if len(namespaces) == 0 {
 			continue
 		}
-		reports, err = c.listReportsIn(ctx, namespaces...)
+		found, err = list(ctx, namespaces...)
 		if !apierrors.IsForbidden(err) {
-			return reports, err
+			return found, err
 		}
 	}
 	if len(named) == 0 {
@@ -152,7 +161,8 @@ func (c *Client) ListReports(ctx context.Context) ([]*v1alpha1.TenantReport, err
 func (c *Client) listReportsIn(ctx context.Context, namespaces ...string) (found []*v1alpha1.TenantReport, err error) {
 	for _, namespace := range namespaces {
 		list := kube.UnstructuredList(kube.TenantReportKind)
-		err := c.Infra.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{names.InstanceLabel: c.Instance})
+		marked := client.MatchingLabels{names.InstanceLabel: c.Instance}
+		err := c.Infra.List(ctx, list, client.InNamespace(namespace), marked)
 		if apierrors.IsNotFound(err) {
 			return nil, ErrNoReportCRD
 		}

@@ -55,7 +55,8 @@ func (c *Client) Watch(ctx context.Context, namespace string) (*infra.Cache, err
 func (c *Client) ListHeld(ctx context.Context, namespaces ...string) (twins []*corev1.Service, err error) {
 	for _, namespace := range namespaces {
 		var list corev1.ServiceList
-		if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{names.ServiceNameLabel, names.ServiceNamespaceLabel}); err != nil {
+		labelled := client.HasLabels{names.ServiceNameLabel, names.ServiceNamespaceLabel}
+		if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), labelled); err != nil {
 			return nil, fmt.Errorf("list the infra Services: %w", err)
 		}
 		for i := range list.Items {
@@ -73,8 +74,30 @@ func (c *Client) ListTwins(ctx context.Context, namespaces ...string) ([]*corev1
 	return slices.DeleteFunc(twins, names.IsParked), err
 }
 
+// MarkedTwins lists the installation's own twins, parked ones too.
+func (c *Client) MarkedTwins(ctx context.Context) ([]*corev1.Service, error) {
+	twins, err := listWhereAllowed(ctx, c, c.ListHeld)
+	isOthers := func(twin *corev1.Service) bool { return twin.Labels[names.InstanceLabel] != c.Instance }
+	return slices.DeleteFunc(twins, isOthers), err
+}
+
+// ListEndpoints returns, by name, the core Endpoints objects that kvfleet keeps in a namespace.
+func (c *Client) ListEndpoints(ctx context.Context, namespace string) (map[string]*model.CoreEndpoints, error) {
+	var list model.CoreEndpointsList
+	own := client.MatchingLabels{names.EndpointsManagerLabel: names.SliceManager}
+	if err := c.Infra.List(ctx, &list, client.InNamespace(namespace), own); err != nil {
+		return nil, fmt.Errorf("list the infra Endpoints: %w", err)
+	}
+	byName := map[string]*model.CoreEndpoints{}
+	for i := range list.Items {
+		byName[list.Items[i].Name] = &list.Items[i]
+	}
+	return byName, nil
+}
+
 // ListSlices lists the EndpointSlices of the namespaces. The empty name stands for all.
-func (c *Client) ListSlices(ctx context.Context, namespaces ...string) (found []discoveryv1.EndpointSlice, err error) {
+func (c *Client) ListSlices(ctx context.Context, namespaces ...string) ([]discoveryv1.EndpointSlice, error) {
+	var found []discoveryv1.EndpointSlice
 	for _, namespace := range namespaces {
 		var list discoveryv1.EndpointSliceList
 		if err := c.Infra.List(ctx, &list, client.InNamespace(namespace)); err != nil {

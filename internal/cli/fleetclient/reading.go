@@ -42,7 +42,8 @@ func (c *Client) Read(ctx context.Context, id tenant.ID) (*Reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Others, r.Unreached = c.Tenants(ctx, id); r.Unreached == nil {
+	r.Others, r.Unreached = c.Tenants(ctx, id)
+	if r.Unreached == nil {
 		r.Found, r.Unreached = r.Others.Find(id)
 	}
 	if r.Unreached != nil {

@@ -28,7 +28,8 @@ type Tenants []*Tenant
 // Tenants finds the tenants in the namespaces of ids, or all if there are no ids. It adds their
 // neighbours: the tenants in the fleet's reports whose VMs share a namespace with theirs.
 func (c *Client) Tenants(ctx context.Context, ids ...tenant.ID) (found Tenants, err error) {
-	directory := tenantspec.NewProvider(provider.Options{Client: c.Management, Namespaces: c.withNeighbours(ids)}, c.Config, nil).Directory()
+	options := provider.Options{Client: c.Management, Namespaces: c.withNeighbours(ids)}
+	directory := tenantspec.NewProvider(options, c.Config, nil).Directory()
 	go directory.Start(ctx) //nolint:errcheck // failures come out of Synced
 	if err := directory.Synced(ctx, time.Time{}); err != nil {
 		return nil, fmt.Errorf("cannot read the Clusters and Secrets: %w", err)
@@ -42,7 +43,8 @@ func (c *Client) Tenants(ctx context.Context, ids ...tenant.ID) (found Tenants, 
 func (c *Client) withNeighbours(ids []tenant.ID) (namespaces []string) {
 	ofVMs := map[string]bool{}
 	for _, id := range ids {
-		namespaces, ofVMs[c.InfraIDOf(id).Namespace] = append(namespaces, id.Namespace), true
+		namespaces = append(namespaces, id.Namespace)
+		ofVMs[c.InfraIDOf(id).Namespace] = true
 	}
 	for _, id := range c.Fleet.IDs() {
 		if ofVMs[c.InfraIDOf(id).Namespace] {
@@ -66,9 +68,11 @@ func (ts Tenants) Find(id tenant.ID) (*Tenant, error) {
 		}
 	}
 	if len(others) > 0 {
-		return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; its namespace has %s", id, text.List(others, 5))
+		return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; its namespace has %s", id,
+			text.List(others, 5))
 	}
-	return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; does the controller run with a --config or --management-kubeconfig?", id)
+	return nil, fmt.Errorf("no Cluster or Secret announces the tenant %s; "+
+		"does the controller run with a --config or --management-kubeconfig?", id)
 }
 
 // Announced reports whether the tenant's Cluster or Secret was read.
@@ -93,13 +97,19 @@ func (c *Client) Connect(ctx context.Context, t *Tenant) (*remote.Connection, er
 	config, rules := c.TenantConfig, *t.Policy
 	if config != nil {
 		rules.Kubeconfig.AllowedCIDRs = nil // they restrict the controller, not the user's own kubeconfig
-	} else if data, err := t.directory.Kubeconfig(ctx, t.Entry); err != nil {
-		return nil, fmt.Errorf("read its kubeconfig: %w", err)
-	} else if config, err = remote.ParseKubeconfig(data, rules.Kubeconfig); err != nil {
-		return nil, fmt.Errorf("key %q of the Secret %s: %w", t.Entry.Key, t.Entry.Secret, err)
+	} else {
+		data, err := t.directory.Kubeconfig(ctx, t.Entry)
+		if err != nil {
+			return nil, fmt.Errorf("read its kubeconfig: %w", err)
+		}
+		if config, err = remote.ParseKubeconfig(data, rules.Kubeconfig); err != nil {
+			return nil, fmt.Errorf("key %q of the Secret %s: %w", t.Entry.Key, t.Entry.Secret, err)
+		}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(c.TenantTimeout, func() { cancel(fmt.Errorf("not read within %v, a third of --timeout", c.TenantTimeout)) })
+	timer := time.AfterFunc(c.TenantTimeout, func() {
+		cancel(fmt.Errorf("not read within %v, a third of --timeout", c.TenantTimeout))
+	})
 	defer timer.Stop()
 	return remote.Connect(ctx, config, t.ID, &rules, remote.Options{WatchLease: c.Twins || c.Nodes})
 }

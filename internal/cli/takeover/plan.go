@@ -1,4 +1,4 @@
-package handover
+package takeover
 
 import (
 	"cmp"
@@ -89,19 +89,26 @@ func ReadPlan(ctx context.Context, c *fleetclient.Client, id tenant.ID) (Plan, e
 
 func planOf(r *fleetclient.Reading) (Plan, error) {
 	if r.Conn == nil {
-		return Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w", r.ID, r.Unreached)
+		return Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w",
+			r.ID, r.Unreached)
 	}
 	namespace, lease := r.InfraID().Namespace, r.Conn.KCCMLease()
-	candidate := Candidate{Tenant: r.Tenant, NamespaceTwins: r.Infra.TwinsIn(namespace), VMIs: r.Infra.VMIsIn(namespace), HasLease: lease != nil}
+	candidate := Candidate{
+		Tenant:         r.Tenant,
+		NamespaceTwins: r.Infra.TwinsIn(namespace),
+		VMIs:           r.Infra.VMIsIn(namespace),
+		HasLease:       lease != nil,
+	}
 	for _, service := range r.Conn.Services.All() {
 		if r.WantsTwin(service) {
 			candidate.Views = append(candidate.Views, r.ViewOf(service))
 		}
 	}
-	plan := PlanTakeover(candidate)
+	plan := NewPlan(candidate)
 	plan.Unseen = append(plan.Unseen, r.Unseen...)
 	if !r.Found.Announced() {
-		plan.Unseen = append(plan.Unseen, "the tenant's neighbours and its opt-in: its Cluster or Secret cannot be read")
+		plan.Unseen = append(plan.Unseen,
+			"the tenant's neighbours and its opt-in: its Cluster or Secret cannot be read")
 		return plan, nil
 	}
 	plan.Awaited = append(plan.Awaited, r.Found.Obstacles(lease)...)
@@ -113,12 +120,17 @@ func planOf(r *fleetclient.Reading) (Plan, error) {
 	return plan, nil
 }
 
-// PlanTakeover runs the core over the whole tenant, as if it were engaged.
-func PlanTakeover(c Candidate) Plan {
-	p := Plan{Tenant: c.ID.String(), Steps: []Step{}, Neighbours: []string{}, Awaited: []desired.Cause{}, Unseen: []string{}}
+// NewPlan runs the core over the whole tenant, as if it were engaged.
+func NewPlan(c Candidate) Plan {
+	p := Plan{
+		Tenant: c.ID.String(),
+		Steps:  []Step{}, Neighbours: []string{}, Awaited: []desired.Cause{}, Unseen: []string{},
+	}
 	var steps []Step
 	wanted, created := map[string]bool{}, 0
-	slices.SortFunc(c.Views, func(a, b desired.View) int { return cmp.Compare(a.Service.Key.String(), b.Service.Key.String()) })
+	slices.SortFunc(c.Views, func(a, b desired.View) int {
+		return cmp.Compare(a.Service.Key.String(), b.Service.Key.String())
+	})
 	for _, view := range c.Views {
 		view.TwinCount += created
 		o := diff.Preview(view)
@@ -133,7 +145,8 @@ func PlanTakeover(c Candidate) Plan {
 		steps = append(steps, c.serviceStep(view, o))
 	}
 	for _, twin := range c.NamespaceTwins {
-		if step, concerned := c.strayStep(twin); concerned && !wanted[twin.Name] {
+		step, concerned := c.strayStep(twin)
+		if concerned && !wanted[twin.Name] {
 			steps = append(steps, step)
 		}
 	}
@@ -163,11 +176,13 @@ func (s *Step) risk(reason names.Reason, format string, args ...any) {
 func (c Candidate) tenantStep() Step {
 	step := Step{Subject: "Tenant"}
 	if len(c.Inventory.Nodes()) > 0 && !c.hasVM(nil) {
-		step.risk(names.NoVMs, "no VM in the namespace %s has the labels %s; set vms.namespace or vms.labels", c.Policy.VMs.Namespace, labels.Set(c.Policy.VMs.Labels))
+		step.risk(names.NoVMs, "no VM in the namespace %s has the labels %s; set vms.namespace or vms.labels",
+			c.Policy.VMs.Namespace, labels.Set(c.Policy.VMs.Labels))
 	}
 	unadopted := func(twin *corev1.Service) bool { return c.Keeps(twin) && twin.Labels[names.InstanceLabel] == "" }
 	if c.Twins && !c.HasLease && slices.ContainsFunc(c.NamespaceTwins, unadopted) {
-		step.risk(names.NoLease, "it has another controller's twins but no Lease %s, so kvfleet does not stand by for it; stop that controller before kvfleet starts", names.KCCMLease)
+		step.risk(names.NoLease, "it has another controller's twins but no Lease %s, "+
+			"so kvfleet does not stand by for it; stop that controller before kvfleet starts", names.KCCMLease)
 	}
 	return step
 }
@@ -183,14 +198,18 @@ func (c Candidate) hasVM(selector map[string]string) bool {
 func (c Candidate) strayStep(twin *corev1.Service) (step Step, concerned bool) {
 	origin, _ := names.OriginOf(twin)
 	step.Subject = "Service " + origin.Service.String()
+	released := c.Keeps(twin) && c.Twins
+	addresses := cmp.Or(strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "), "<none>")
+	const unwanted = "no Service with node ports wants this twin, so it is "
 	switch {
-	case c.Keeps(twin) && c.Twins && twinplan.End(c.Tenant, twin, nil, time.Now()).Parked != nil:
-		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is parked, and its address %s stops answering", strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "))
-	case c.Keeps(twin) && c.Twins:
+	case released && twinplan.End(c.Tenant, twin, nil, time.Now()).Parked != nil:
+		step.risk(names.Orphan, unwanted+"parked, and its address %s stops answering", addresses)
+	case released:
 		step.Changes = []diff.Difference{{Object: "Service/" + twin.Name, Field: diff.Existence, Written: "present"}}
-		step.risk(names.Orphan, "no Service with node ports wants this twin, so it is released, and with it the address %s", cmp.Or(strings.Join(desired.Addresses(twin.Status.LoadBalancer.Ingress), ", "), "<none>"))
+		step.risk(names.Orphan, unwanted+"released, and with it the address %s", addresses)
 	case origin.InfraID.Name == defaultClusterName && c.ID.Name != defaultClusterName:
-		step.risk(names.WrongClusterName, "the twin %s has the default cluster name %q, so it may be this tenant's or a neighbour's; label it with its own, or delete it", twin.Name, defaultClusterName)
+		step.risk(names.WrongClusterName, "the twin %s has the default cluster name %q, so it may be this tenant's "+
+			"or a neighbour's; label it with its own, or delete it", twin.Name, defaultClusterName)
 	}
 	return step, len(step.Risks) > 0
 }
@@ -200,7 +219,8 @@ func (c Candidate) nodeStep(node *model.Node) Step {
 	object := "Node/" + node.Name
 	if plan.Delete {
 		step.Changes = []diff.Difference{{Object: object, Field: diff.Existence, Written: "present"}}
-		step.risk(names.NodeDeleted, "it is not ready, and the namespace %s has no VM %s", c.Policy.VMs.Namespace, node.NotedVM())
+		step.risk(names.NodeDeleted, "it is not ready, and the namespace %s has no VM %s",
+			c.Policy.VMs.Namespace, node.NotedVM())
 		return step
 	}
 	step.Changes = diff.Compare(object, diff.NodeFields(node), diff.NodeFields(&plan.Node))
