@@ -40,7 +40,8 @@ VM that is annotated as below. In another terminal:
 // play stands in for KubeVirt, the tenant's controllers and the allocator until ctx ends.
 func (s *story) play(ctx context.Context) {
 	s.Must(s.Lab.StartAllocator())
-	fmt.Fprintf(s.out, invitation, s.Lab.Infra.Kubeconfig, s.tenant.Server.Kubeconfig, migrateAnnotation, s.replica.MetricsURL, s.replica.LogPath)
+	fmt.Fprintf(s.out, invitation, s.Lab.Infra.Kubeconfig, s.tenant.Server.Kubeconfig, migrateAnnotation,
+		s.replica.MetricsURL, s.replica.LogPath)
 	withPods := sets.New(s.web.UID)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		s.migrateAnnotatedVMs(ctx)

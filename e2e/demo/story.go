@@ -34,7 +34,9 @@ type story struct {
 func newStory(fleet *lab.Fleet, out io.Writer) *story {
 	fleet.Instance, fleet.ClusterWide = "kvfleet", true
 	s := &story{Fleet: fleet, out: out}
-	s.tenant = fleet.BuildTenant(lab.TenantOptions{Name: "shop", Namespace: fleet.AddNamespace("team-a"), Home: "default", Whole: true})
+	s.tenant = fleet.BuildTenant(lab.TenantOptions{
+		Name: "shop", Namespace: fleet.AddNamespace("team-a"), Home: "default", Whole: true,
+	})
 	for _, name := range []string{"vm-1", "vm-2", "vm-3"} {
 		s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Name = name }).Join().CreateLauncherPod()
 	}
@@ -83,7 +85,8 @@ func (s *story) step(what string, outcome ...lab.Check) {
 	}
 	for _, slice := range twinSlices {
 		for _, endpoint := range slice.Endpoints {
-			s.row(what, address, endpoint.TargetRef.Name, fmt.Sprintf("%s:%d", endpoint.Addresses[0], *slice.Ports[0].Port), *endpoint.NodeName)
+			s.row(what, address, endpoint.TargetRef.Name,
+				fmt.Sprintf("%s:%d", endpoint.Addresses[0], *slice.Ports[0].Port), *endpoint.NodeName)
 			what, address = "", ""
 		}
 	}

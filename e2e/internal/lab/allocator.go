@@ -27,12 +27,16 @@ func (s *Service) Allocate() {
 func (l *Lab) StartAllocator() error {
 	var ctx context.Context
 	ctx, l.stopAllocator = context.WithCancel(l.ctx)
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](pollInterval/10, 10*pollInterval))
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](pollInterval/10, 10*pollInterval)
+	queue := workqueue.NewTypedRateLimitingQueue(backoff)
 	enqueue := func(object any) { queue.Add(cache.MetaObjectToName(object.(*corev1.Service)).String()) }
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(l.Infra.Clientset.CoreV1().RESTClient(), "services", "", fields.Everything()),
-		ObjectType:    &corev1.Service{},
-		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
+		ListerWatcher: cache.NewListWatchFromClient(l.Infra.Clientset.CoreV1().RESTClient(), "services", "",
+			fields.Everything()),
+		ObjectType: &corev1.Service{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) },
+		},
 	})
 	go func() {
 		informer.RunWithContext(ctx)
@@ -41,7 +45,8 @@ func (l *Lab) StartAllocator() error {
 	for range 4 {
 		go func() {
 			for key, closed := queue.Get(); !closed; key, closed = queue.Get() {
-				if object, exists, _ := store.GetByKey(key); exists && l.allocate(object.(*corev1.Service)) != nil {
+				object, exists, _ := store.GetByKey(key)
+				if exists && l.allocate(object.(*corev1.Service)) != nil {
 					queue.AddRateLimited(key)
 				}
 				queue.Done(key)
@@ -55,7 +60,8 @@ func (l *Lab) StartAllocator() error {
 }
 
 func (l *Lab) allocate(service *corev1.Service) error {
-	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || len(service.Status.LoadBalancer.Ingress) > 0 || service.Spec.Ports[0].Name == unallocatedPort {
+	waits := service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0
+	if !waits || service.Spec.Ports[0].Name == unallocatedPort {
 		return nil
 	}
 	service = service.DeepCopy()
@@ -74,6 +80,7 @@ func (l *Lab) assignAddresses(service *corev1.Service) {
 		if i == 0 && service.Spec.LoadBalancerIP != "" {
 			ip = service.Spec.LoadBalancerIP
 		}
-		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: ip})
+		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress,
+			corev1.LoadBalancerIngress{IP: ip})
 	}
 }

@@ -24,7 +24,8 @@ func confine(home, system string) Fault {
 			query := u.Query()
 			query.Set("labelSelector", strings.Join(append(query["labelSelector"], tenantLabel+"="+home), ","))
 			u.RawQuery = query.Encode()
-		case u.Path == "/api/v1/services", u.Path == "/api/v1/pods", u.Path == "/apis/discovery.k8s.io/v1/endpointslices":
+		case u.Path == "/api/v1/services", u.Path == "/api/v1/pods",
+			u.Path == "/apis/discovery.k8s.io/v1/endpointslices":
 			at := strings.LastIndex(u.Path, "/")
 			u.Path = u.Path[:at] + "/namespaces/" + home + u.Path[at:]
 		}

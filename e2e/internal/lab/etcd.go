@@ -22,7 +22,8 @@ func (l *Lab) newEtcd() (*etcd, error) {
 func (e *etcd) url() string { return "http://" + e.address }
 
 func (e *etcd) start() (err error) {
-	e.process, err = e.lab.Spawn("etcd", e.lab.Binary("etcd"), "--data-dir="+e.dir, "--unsafe-no-fsync", "--log-level=warn",
+	e.process, err = e.lab.Spawn("etcd", e.lab.Binary("etcd"),
+		"--data-dir="+e.dir, "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls="+e.url(), "--advertise-client-urls="+e.url(), "--listen-peer-urls=http://"+e.peer)
 	if err != nil {
 		return err

@@ -10,7 +10,8 @@ import (
 
 func (s *Server) events(namespace, objectName string) ([]corev1.Event, error) {
 	var list corev1.EventList
-	err := s.List(s.lab.ctx, &list, client.InNamespace(namespace), client.MatchingFields{"involvedObject.name": objectName})
+	onObject := client.MatchingFields{"involvedObject.name": objectName}
+	err := s.List(s.lab.ctx, &list, client.InNamespace(namespace), onObject)
 	return list.Items, err
 }
 
@@ -33,5 +34,6 @@ func hasEvent(list func() ([]corev1.Event, error), reason, fragment string) Chec
 
 // NodeHasEvent holds when the VM's Node has an Event with this reason whose message contains fragment.
 func (vm *VM) NodeHasEvent(reason, fragment string) Check {
-	return hasEvent(func() ([]corev1.Event, error) { return vm.Tenant.Server.events("default", vm.Node) }, reason, fragment)
+	events := func() ([]corev1.Event, error) { return vm.Tenant.Server.events("default", vm.Node) }
+	return hasEvent(events, reason, fragment)
 }

@@ -37,7 +37,9 @@ func LoseReply(w http.ResponseWriter, r *http.Request, server http.Handler) {
 // Status answers with an HTTP status code, in the form that an API server gives it.
 func Status(code int) Fault {
 	return func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		status := apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{}, "", "injected fault", 0, false).ErrStatus
+		err := apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{},
+			"", "injected fault", 0, false)
+		status := err.ErrStatus
 		status.APIVersion, status.Kind = "v1", "Status"
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(code)

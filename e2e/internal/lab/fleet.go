@@ -167,10 +167,14 @@ func Edit[O any, P Pointer[O]](f *Fleet, server *Server, namespace, name string,
 // EditStatus is Edit for the status subresource.
 func EditStatus[O any, P Pointer[O]](f *Fleet, server *Server, namespace, name string, edit func(P)) P {
 	f.T.Helper()
-	return update(f, server, namespace, name, edit, func(object P) error { return server.Status().Update(f.Context(), object) })
+	return update(f, server, namespace, name, edit, func(object P) error {
+		return server.Status().Update(f.Context(), object)
+	})
 }
 
-func update[O any, P Pointer[O]](f *Fleet, server *Server, namespace, name string, edit func(P), write func(P) error) (object P) {
+func update[O any, P Pointer[O]](
+	f *Fleet, server *Server, namespace, name string, edit func(P), write func(P) error,
+) (object P) {
 	f.T.Helper()
 	backoff := retry.DefaultRetry
 	backoff.Steps = 50
@@ -224,7 +228,8 @@ func (f *Fleet) purge(server *Server, namespace string, lists ...client.ObjectLi
 
 // forceDelete removes an object whatever its finalizers, even if a controller keeps adding one.
 func (s *Server) forceDelete(object client.Object) error {
-	if err := s.Delete(s.lab.ctx, object, client.GracePeriodSeconds(0)); err != nil || len(object.GetFinalizers()) == 0 {
+	err := s.Delete(s.lab.ctx, object, client.GracePeriodSeconds(0))
+	if err != nil || len(object.GetFinalizers()) == 0 {
 		return err
 	}
 	patch := client.MergeFrom(object.DeepCopyObject().(client.Object))

@@ -57,14 +57,25 @@ func (vm *VM) Boot(services ...*Service) *Guest {
 // Freeze drops every packet for the guest, as a crash does. Its VMI and its Node do not change.
 func (g *Guest) Freeze() {
 	g.fleet.T.Helper()
-	g.fleet.Must(runIP("route", "delete", "local", g.address, "dev", "lo"))
+	FreezeTogether(g)
+}
+
+// FreezeTogether freezes the guests with one command, so that no health check falls between two of them.
+func FreezeTogether(guests ...*Guest) {
+	f := guests[0].fleet
+	f.T.Helper()
+	var commands []string
+	for _, g := range guests {
+		commands = append(commands, "route delete local "+g.address+" dev lo")
+	}
+	f.Must(runIP(commands...))
 }
 
 // Thaw undoes Freeze.
 func (g *Guest) Thaw() {
 	g.fleet.T.Helper()
 	// With the guest's address as their source, kvfleet's own sockets would freeze with the guest.
-	g.fleet.Must(runIP("route", "replace", "local", g.address, "dev", "lo", "src", "127.0.0.1"))
+	g.fleet.Must(runIP("route replace local " + g.address + " dev lo src 127.0.0.1"))
 }
 
 // StopProxy closes every port, so that the guest refuses connections.
@@ -182,4 +193,32 @@ func answerRaw(w http.ResponseWriter, head, filler string, interval time.Duratio
 		time.Sleep(interval)
 		_, err = io.WriteString(conn, filler)
 	}
+}
+
+// BootAllGuests makes a healthy kube-proxy answer at every IPv4 address that a lab gives to VMs, until
+// the program ends. It is for fleets that are too large for Boot, and cannot be used beside it.
+func BootAllGuests() error {
+	if errNoGuests != nil {
+		return errNoGuests
+	}
+	listener, err := net.Listen("tcp4", fmt.Sprint(":", ProxyHealthPort))
+	if err != nil {
+		return err
+	}
+	go serveHealthy(listener)
+	return runIP("route replace local 10.128.0.0/9 dev lo src 127.0.0.1")
+}
+
+// ReportLocalPod makes the VM answer 200 at a Local Service's healthCheckNodePort, after BootAllGuests.
+func (vm *VM) ReportLocalPod(service *Service) {
+	f := vm.Tenant.Fleet
+	f.T.Helper()
+	listener, err := net.Listen("tcp", fmt.Sprint(vm.IPv4, ":", service.Spec.HealthCheckNodePort))
+	f.Must(err)
+	f.T.Cleanup(func() { _ = listener.Close() })
+	go serveHealthy(listener)
+}
+
+func serveHealthy(listener net.Listener) {
+	_ = http.Serve(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 }

@@ -78,9 +78,10 @@ func (s *Server) installClusterAPICRD(resource string, only []string) error {
 	}
 	crd := objects[0].(*apiextensionsv1.CustomResourceDefinition)
 	if len(only) > 0 {
-		crd.Spec.Versions = slices.DeleteFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
+		unwanted := func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
 			return !slices.Contains(only, v.Name)
-		})
+		}
+		crd.Spec.Versions = slices.DeleteFunc(crd.Spec.Versions, unwanted)
 		crd.Spec.Versions[len(crd.Spec.Versions)-1].Storage = true
 	}
 	return s.installCRD(crd)
@@ -153,8 +154,11 @@ func (s *Server) InstallRBAC() error {
 
 // ServiceAccountConfig returns a client configuration with a fresh token of a ServiceAccount.
 func (s *Server) ServiceAccountConfig(namespace, name string) (*rest.Config, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}
-	request, err := s.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(s.lab.ctx, name, request, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))},
+	}
+	request, err := s.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(s.lab.ctx, name, request,
+		metav1.CreateOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -96,16 +96,15 @@ func routeToLoopback() error {
 	if !noWayOut {
 		return fmt.Errorf("%s is set, but this network namespace has a way out", isolatedVariable)
 	}
-	if err := runIP("link", "set", "lo", "up"); err != nil {
-		return err
-	}
-	return runIP("route", "replace", "default", "dev", "lo", "src", "127.0.0.1")
+	return runIP("link set lo up", "route replace default dev lo src 127.0.0.1")
 }
 
-func runIP(args ...string) error {
-	cmd := exec.Command("ip", args...)
+// runIP runs commands of iproute2 in one process.
+func runIP(commands ...string) error {
+	cmd := exec.Command("ip", "-batch", "-")
+	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n"))
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", cmd, err, output)
+		return fmt.Errorf("ip %q: %w: %s", commands, err, output)
 	}
 	return nil
 }

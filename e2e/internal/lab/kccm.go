@@ -23,8 +23,13 @@ func (s *Service) KCCMTwin(edits ...func(*corev1.Service)) *corev1.Service {
 	f := s.Tenant.Fleet
 	f.T.Helper()
 	twin := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Tenant.VMNamespace, Name: s.TwinName(), Labels: s.TwinLabels(), Annotations: s.DeepCopy().Annotations},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: s.Spec.ExternalTrafficPolicy},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: s.Tenant.VMNamespace, Name: s.TwinName(), Labels: s.TwinLabels(),
+			Annotations: s.DeepCopy().Annotations,
+		},
+		Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: s.Spec.ExternalTrafficPolicy,
+		},
 	}
 	for _, port := range s.Spec.Ports {
 		twin.Spec.Ports = append(twin.Spec.Ports, corev1.ServicePort{
@@ -49,16 +54,22 @@ func (s *Service) KCCMSlice(twin *corev1.Service, vms ...*VM) {
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: twin.Namespace, GenerateName: twin.Name, Labels: s.TwinLabels(),
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(twin, corev1.SchemeGroupVersion.WithKind("Service"))},
+			OwnerReferences: []metav1.OwnerReference{
+				*metav1.NewControllerRef(twin, corev1.SchemeGroupVersion.WithKind("Service")),
+			},
 		},
 		AddressType: discoveryv1.AddressTypeIPv4,
 	}
 	slice.Labels[discoveryv1.LabelServiceName], slice.Labels[discoveryv1.LabelManagedBy] = twin.Name, KCCMManager
 	for _, port := range twin.Spec.Ports {
-		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal})
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+			Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal,
+		})
 	}
 	for _, vm := range vms {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{vm.IPv4}, NodeName: &vm.Host})
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{vm.IPv4}, NodeName: &vm.Host,
+		})
 	}
 	f.Create(f.Lab.Infra, slice)
 }

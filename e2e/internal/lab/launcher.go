@@ -30,11 +30,13 @@ func (vm *VM) createLauncher(place Place, ready bool, labels map[string]string) 
 	pod.Name = f.Lab.Unique("virt-launcher-" + vm.Name)
 	maps.Copy(pod.Labels, labels)
 	maps.Copy(pod.Labels, map[string]string{
-		kubevirtv1.AppLabel: "virt-launcher", kubevirtv1.CreatedByLabel: string(vm.UID), kubevirtv1.VirtualMachineNameLabel: vm.Name,
+		kubevirtv1.AppLabel: "virt-launcher", kubevirtv1.CreatedByLabel: string(vm.UID),
+		kubevirtv1.VirtualMachineNameLabel: vm.Name,
 	})
 	pod.Annotations = map[string]string{kubevirtv1.DomainAnnotation: vm.Name}
 	pod.OwnerReferences = []metav1.OwnerReference{
-		*metav1.NewControllerRef(&metav1.ObjectMeta{Name: vm.Name, UID: vm.UID}, kubevirtv1.VirtualMachineInstanceGroupVersionKind),
+		*metav1.NewControllerRef(&metav1.ObjectMeta{Name: vm.Name, UID: vm.UID},
+			kubevirtv1.VirtualMachineInstanceGroupVersionKind),
 	}
 	f.Create(f.Lab.Infra, pod)
 
@@ -90,7 +92,8 @@ func (vm *VM) Pause() {
 	vm.Tenant.Fleet.T.Helper()
 	vm.Edit(func(vmi *VMI) {
 		vmi.Status.Conditions = append(vmi.Status.Conditions, kubevirtv1.VirtualMachineInstanceCondition{
-			Type: kubevirtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue, Reason: "PausedByUser", LastTransitionTime: metav1.Now(),
+			Type: kubevirtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue, Reason: "PausedByUser",
+			LastTransitionTime: metav1.Now(),
 		})
 	})
 	vm.editLauncher(vm.Launcher, podReady(false))
@@ -99,12 +102,13 @@ func (vm *VM) Pause() {
 // Unpause undoes Pause.
 func (vm *VM) Unpause() {
 	vm.Tenant.Fleet.T.Helper()
-	vm.Edit(func(vmi *VMI) {
-		vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceCondition) bool {
-			return c.Type == kubevirtv1.VirtualMachineInstancePaused
-		})
-	})
+	vm.Edit(func(vmi *VMI) { removeCondition(vmi, kubevirtv1.VirtualMachineInstancePaused) })
 	vm.editLauncher(vm.Launcher, podReady(true))
+}
+
+func removeCondition(vmi *VMI, conditionType kubevirtv1.VirtualMachineInstanceConditionType) {
+	hasType := func(c kubevirtv1.VirtualMachineInstanceCondition) bool { return c.Type == conditionType }
+	vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, hasType)
 }
 
 // SetReady sets the VMI's condition Ready and its launcher's, as the result of a readiness probe does.
@@ -112,10 +116,8 @@ func (vm *VM) SetReady(status corev1.ConditionStatus) {
 	vm.Tenant.Fleet.T.Helper()
 	vm.editLauncher(vm.Launcher, podReady(status == corev1.ConditionTrue))
 	vm.Edit(func(vmi *VMI) {
-		others := slices.DeleteFunc(vmi.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceCondition) bool {
-			return c.Type == kubevirtv1.VirtualMachineInstanceReady
-		})
-		vmi.Status.Conditions = append(others, kubevirtv1.VirtualMachineInstanceCondition{
+		removeCondition(vmi, kubevirtv1.VirtualMachineInstanceReady)
+		vmi.Status.Conditions = append(vmi.Status.Conditions, kubevirtv1.VirtualMachineInstanceCondition{
 			Type: kubevirtv1.VirtualMachineInstanceReady, Status: status, LastTransitionTime: metav1.Now(),
 		})
 	})
@@ -146,7 +148,9 @@ func (vm *VM) BeginDeletion() {
 	vm.Edit(func(vmi *VMI) { vmi.Finalizers = []string{kubevirtv1.VirtualMachineInstanceFinalizer} })
 	f.Delete(f.Lab.Infra, &VMI{ObjectMeta: vm.meta()})
 	if vm.Launcher != "" {
-		f.Delete(f.Lab.Infra, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Tenant.VMNamespace, Name: vm.Launcher}})
+		f.Delete(f.Lab.Infra, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: vm.Tenant.VMNamespace, Name: vm.Launcher},
+		})
 	}
 	vm.deleting = true
 }

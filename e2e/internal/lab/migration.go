@@ -20,7 +20,8 @@ func (vm *VM) Place() Place { return Place{Host: vm.Host, IPv4: vm.IPv4, IPv6: v
 // Pod's addresses; a bridged guest keeps its own. An empty host stands for the next one.
 func (vm *VM) NextPlace(host string) Place {
 	place := vm.Place()
-	if place.Host = host; host == "" {
+	place.Host = host
+	if host == "" {
 		place.Host = Host(0)
 		for i := range Hosts {
 			if Host(i) == vm.Host {
@@ -69,7 +70,8 @@ func (vm *VM) PrepareMigration(to Place) *Migration {
 	vm.Edit(func(vmi *VMI) {
 		noteActive(vmi, target)
 		vmi.Status.MigrationState = &migrationState{
-			MigrationUID: uid, SourceNode: m.From.Host, SourcePod: m.SourcePod, TargetNode: to.Host, TargetPod: m.TargetPod,
+			MigrationUID: uid, SourceNode: m.From.Host, SourcePod: m.SourcePod, TargetNode: to.Host,
+			TargetPod: m.TargetPod,
 		}
 	})
 	return m
@@ -102,7 +104,8 @@ func (m *Migration) Complete() { m.playUpTo(5) }
 var migrationSteps = []func(*Migration){
 	func(m *Migration) {
 		m.editState(func(state *migrationState) {
-			state.StartTimestamp, state.Mode, state.TargetNodeDomainDetected = new(metav1.Now()), kubevirtv1.MigrationPreCopy, true
+			state.StartTimestamp, state.Mode = new(metav1.Now()), kubevirtv1.MigrationPreCopy
+			state.TargetNodeDomainDetected = true
 		})
 	},
 	func(m *Migration) {
@@ -119,7 +122,9 @@ var migrationSteps = []func(*Migration){
 		m.VM.editLauncher(m.TargetPod, podReady(true))
 		m.VM.editLauncher(m.SourcePod, podReady(false))
 		m.VM.Edit(func(vmi *VMI) {
-			vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface(vmi.Spec.Networks[0].Name, m.To.IPv4, m.To.IPv6)}
+			vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{
+				Interface(vmi.Spec.Networks[0].Name, m.To.IPv4, m.To.IPv6),
+			}
 		})
 	},
 	func(m *Migration) { m.VM.editLauncher(m.SourcePod, podEnded(corev1.PodSucceeded)) },

@@ -16,11 +16,15 @@ func (vm *VM) Join(edits ...func(*corev1.Node)) *VM {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: vm.Name, Labels: map[string]string{tenantLabel: t.Home}},
 		Spec:       corev1.NodeSpec{ProviderID: "kubevirt://" + vm.Name},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status: corev1.NodeStatus{
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
 	}
 	node.Status.NodeInfo.BootID = string(uuid.NewUUID())
 	for _, address := range vm.Addresses() {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{
+			Type: corev1.NodeInternalIP, Address: address,
+		})
 	}
 	t.Fleet.Create(t.Server, apply(node, edits))
 	vm.Node = node.Name
@@ -29,7 +33,9 @@ func (vm *VM) Join(edits ...func(*corev1.Node)) *VM {
 
 // Uninitialized is an edit for Join: the Node is as its kubelet first registers it.
 func Uninitialized(node *corev1.Node) {
-	node.Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: UninitializedTaint, Value: "true", Effect: corev1.TaintEffectNoSchedule}}}
+	node.Spec = corev1.NodeSpec{
+		Taints: []corev1.Taint{{Key: UninitializedTaint, Value: "true", Effect: corev1.TaintEffectNoSchedule}},
+	}
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: node.Name}}
 }
 
@@ -57,7 +63,9 @@ func (vm *VM) EditNodeStatus(edit func(*corev1.Node)) {
 func (vm *VM) SetNodeReady(status corev1.ConditionStatus) {
 	vm.Tenant.Fleet.T.Helper()
 	vm.EditNodeStatus(func(node *corev1.Node) {
-		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, LastHeartbeatTime: metav1.Now()}}
+		node.Status.Conditions = []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: status, LastHeartbeatTime: metav1.Now()},
+		}
 	})
 }
 

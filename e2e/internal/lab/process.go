@@ -9,7 +9,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 )
@@ -100,6 +102,19 @@ func (p *Process) Log() string {
 		return err.Error()
 	}
 	return string(data)
+}
+
+// Logged holds when one line of the log contains all the fragments.
+func (p *Process) Logged(fragments ...string) Check {
+	return func() error {
+		for line := range strings.Lines(p.Log()) {
+			isMissing := func(fragment string) bool { return !strings.Contains(line, fragment) }
+			if !slices.ContainsFunc(fragments, isMissing) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no line of the log has %q", fragments)
+	}
 }
 
 func (p *Process) logTail() string {

@@ -37,7 +37,8 @@ func (r *Replay) Play(step record.Step) {
 		stored = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: step.Pod}}
 	}
 	if step.Gone {
-		f.Must(f.Lab.Infra.Patch(f.Context(), stored, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))))
+		f.Must(f.Lab.Infra.Patch(f.Context(), stored,
+			client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))))
 		f.Must(client.IgnoreNotFound(f.Lab.Infra.Delete(f.Context(), stored, client.GracePeriodSeconds(0))))
 	}
 	if step.Patch == nil {
@@ -96,9 +97,13 @@ func (r *Replay) create(name string, recorded client.Object) {
 
 func (r *Replay) writePod(name string, recorded *corev1.Pod) {
 	f, namespace := r.tenant.Fleet, r.tenant.VMNamespace
-	pod := Edit(f, f.Lab.Infra, namespace, name, func(pod *corev1.Pod) { pod.Labels, pod.Annotations = recorded.Labels, recorded.Annotations })
+	pod := Edit(f, f.Lab.Infra, namespace, name, func(pod *corev1.Pod) {
+		pod.Labels, pod.Annotations = recorded.Labels, recorded.Annotations
+	})
 	if pod.Spec.NodeName != recorded.Spec.NodeName {
-		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Name: recorded.Spec.NodeName}}
+		binding := &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Name: recorded.Spec.NodeName},
+		}
 		f.Must(f.Lab.Infra.SubResource("binding").Create(f.Context(), pod, binding))
 	}
 	EditStatus(f, f.Lab.Infra, namespace, name, func(pod *corev1.Pod) {

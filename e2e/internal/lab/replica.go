@@ -69,7 +69,9 @@ func (f *Fleet) RunRelease(binary string, flags ...string) *Replica {
 		"run", "--lease-namespace=" + SystemNamespace, "--replica-id=" + r.ID, "--shards=1", "--offboard-grace=2s",
 		"--metrics-bind-address=" + metrics, "--health-probe-bind-address=" + probes,
 	}
-	hasNamespaces := slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--namespaces") })
+	hasNamespaces := slices.ContainsFunc(flags, func(flag string) bool {
+		return strings.HasPrefix(flag, "--namespaces")
+	})
 	if !f.ClusterWide && !hasNamespaces {
 		args = append(args, "--namespaces="+strings.Join(f.Namespaces(), ","))
 	}
@@ -175,18 +177,6 @@ func (r *Replica) Healthy() error {
 	return err
 }
 
-// Logged holds when one line of the log contains all the fragments.
-func (r *Replica) Logged(fragments ...string) Check {
-	return func() error {
-		for line := range strings.Lines(r.Log()) {
-			if !slices.ContainsFunc(fragments, func(fragment string) bool { return !strings.Contains(line, fragment) }) {
-				return nil
-			}
-		}
-		return fmt.Errorf("no line of the log has %q", fragments)
-	}
-}
-
 // Metrics is one scrape, by family name.
 type Metrics map[string]*dto.MetricFamily
 
@@ -211,7 +201,8 @@ func (m Metrics) Sum(name string, labels ...string) (sum float64) {
 			}
 		}
 		if matched == len(labels) {
-			sum += series.GetGauge().GetValue() + series.GetCounter().GetValue() + float64(series.GetHistogram().GetSampleCount())
+			sum += series.GetGauge().GetValue() + series.GetCounter().GetValue()
+			sum += float64(series.GetHistogram().GetSampleCount())
 		}
 	}
 	return sum

@@ -23,7 +23,8 @@ func ParseRequest(r *http.Request) Request {
 		return Request{Verb: "get", Name: r.URL.Path}
 	}
 	var request Request
-	if parts = parts[prefix:]; len(parts) > 2 && parts[0] == "namespaces" {
+	parts = parts[prefix:]
+	if len(parts) > 2 && parts[0] == "namespaces" {
 		request.Namespace, parts = parts[1], parts[2:]
 	}
 	if len(parts) > 1 {

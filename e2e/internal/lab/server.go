@@ -40,7 +40,8 @@ const (
 var Scheme = runtime.NewScheme()
 
 func init() {
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, kubevirtv1.AddToScheme, clusterv1.AddToScheme, v1alpha1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, kubevirtv1.AddToScheme,
+		clusterv1.AddToScheme, v1alpha1.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(Scheme))
 }
 
@@ -73,11 +74,13 @@ func (l *Lab) writeCredentials() error {
 	}
 	l.caData, l.tokens = certificate, map[string]string{}
 	var tokens []byte
-	for user, group := range map[string]string{adminUser: "system:masters", tenantUser: "kvfleet", confinedUser: "kvfleet"} {
+	groups := map[string]string{adminUser: "system:masters", tenantUser: "kvfleet", confinedUser: "kvfleet"}
+	for user, group := range groups {
 		l.tokens[user] = rand.Text()
 		tokens = fmt.Appendf(tokens, "%s,%s,%[2]s,%s\n", l.tokens[user], user, group)
 	}
-	for name, data := range map[string][]byte{"tls.crt": certificate, "tls.key": key, "signing.key": signingKey, "tokens.csv": tokens} {
+	files := map[string][]byte{"tls.crt": certificate, "tls.key": key, "signing.key": signingKey, "tokens.csv": tokens}
+	for name, data := range files {
 		if _, err := l.writeFile(name, data); err != nil {
 			return err
 		}
@@ -95,11 +98,13 @@ func (l *Lab) startServer(name string, storage *etcd, flags ...string) (*Server,
 		"--tls-cert-file=" + file("tls.crt"), "--tls-private-key-file=" + file("tls.key"),
 		"--token-auth-file=" + file("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=" + file("signing.key"), "--service-account-signing-key-file=" + file("signing.key"),
+		"--service-account-key-file=" + file("signing.key"),
+		"--service-account-signing-key-file=" + file("signing.key"),
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		// No controller makes default ServiceAccounts, or lifts the not-ready taint of a new Node.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--service-cluster-ip-range=" + serviceRangeIPv4 + "," + serviceRangeIPv6, "--service-node-port-range=10000-65000",
+		"--service-cluster-ip-range=" + serviceRangeIPv4 + "," + serviceRangeIPv6,
+		"--service-node-port-range=10000-65000",
 		"--endpoint-reconciler-type=none",
 		// Many tenants and replicas share one user here, and must not queue behind each other.
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0",
@@ -145,7 +150,8 @@ func (s *Server) Start() (err error) {
 }
 
 func (s *Server) startControllers(controllers []string) (err error) {
-	s.controllers, err = s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"), "--kubeconfig="+s.Kubeconfig,
+	s.controllers, err = s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"),
+		"--kubeconfig="+s.Kubeconfig,
 		"--controllers="+strings.Join(controllers, ","), "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=1000", "--kube-api-burst=1000")
 	return err
@@ -162,9 +168,13 @@ const KubeconfigEntry = "lab"
 
 func kubeconfig(server string, caData []byte, token string) *clientcmdapi.Config {
 	return &clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{KubeconfigEntry: {Server: server, CertificateAuthorityData: caData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{KubeconfigEntry: {Token: token}},
-		Contexts:       map[string]*clientcmdapi.Context{KubeconfigEntry: {Cluster: KubeconfigEntry, AuthInfo: KubeconfigEntry}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			KubeconfigEntry: {Server: server, CertificateAuthorityData: caData},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{KubeconfigEntry: {Token: token}},
+		Contexts: map[string]*clientcmdapi.Context{
+			KubeconfigEntry: {Cluster: KubeconfigEntry, AuthInfo: KubeconfigEntry},
+		},
 		CurrentContext: KubeconfigEntry,
 	}
 }

@@ -104,7 +104,10 @@ type Pod struct {
 }
 
 func (vm *VM) pod(ready, serving, terminating bool) Pod {
-	return Pod{Node: vm.Node, Conditions: discoveryv1.EndpointConditions{Ready: &ready, Serving: &serving, Terminating: &terminating}}
+	return Pod{
+		Node:       vm.Node,
+		Conditions: discoveryv1.EndpointConditions{Ready: &ready, Serving: &serving, Terminating: &terminating},
+	}
 }
 
 // ReadyPod returns a pod on the VM that takes traffic.
@@ -139,14 +142,22 @@ func (s *Service) SetPods(pods ...Pod) *Service {
 func (s *Service) Slice(suffix string, family corev1.IPFamily, pods ...Pod) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressType(family), ObjectMeta: metav1.ObjectMeta{
 		Namespace: s.Namespace, Name: strings.ToLower(fmt.Sprintf("%s-%s-%s", s.Name, family, suffix)),
-		Labels: map[string]string{discoveryv1.LabelServiceName: s.Name, discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io"},
+		Labels: map[string]string{
+			discoveryv1.LabelServiceName: s.Name, discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io",
+		},
 	}}
-	slice.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.Service, corev1.SchemeGroupVersion.WithKind("Service"))}
+	slice.OwnerReferences = []metav1.OwnerReference{
+		*metav1.NewControllerRef(s.Service, corev1.SchemeGroupVersion.WithKind("Service")),
+	}
 	for _, port := range s.Spec.Ports {
-		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.Port})
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+			Name: &port.Name, Protocol: &port.Protocol, Port: &port.Port,
+		})
 	}
 	for i, pod := range pods {
-		endpoint := discoveryv1.Endpoint{Addresses: []string{fmt.Sprintf("172.16.%d.%d", i/200, 1+i%200)}, Conditions: pod.Conditions}
+		endpoint := discoveryv1.Endpoint{
+			Addresses: []string{fmt.Sprintf("172.16.%d.%d", i/200, 1+i%200)}, Conditions: pod.Conditions,
+		}
 		if family == corev1.IPv6Protocol {
 			endpoint.Addresses[0] = fmt.Sprintf("fd00:16::%x", 1+i)
 		}

@@ -38,7 +38,8 @@ func (c *MountedConfig) Set(body string) {
 	earlier, _ := os.Readlink(data) // there is none at first
 	version, err := os.MkdirTemp(c.dir, "..version-")
 	f.Must(err)
-	f.Must(os.WriteFile(filepath.Join(version, "config.yaml"), []byte("apiVersion: kvfleet.io/v1alpha1\nkind: Config\n"+body), 0o600))
+	f.Must(os.WriteFile(filepath.Join(version, "config.yaml"),
+		[]byte("apiVersion: kvfleet.io/v1alpha1\nkind: Config\n"+body), 0o600))
 	f.Must(os.Symlink(version, next))
 	f.Must(os.Rename(next, data))
 	f.Must(os.RemoveAll(earlier))

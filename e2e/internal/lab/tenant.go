@@ -95,7 +95,9 @@ func (t *Tenant) AnnounceByCluster(edits ...func(*clusterv1.Cluster)) *Tenant {
 func (t *Tenant) CreateCluster(edits ...func(*clusterv1.Cluster)) {
 	t.Fleet.T.Helper()
 	cluster := &clusterv1.Cluster{ObjectMeta: t.meta(t.Name), Spec: clusterv1.ClusterSpec{
-		InfrastructureRef: clusterv1.ContractVersionedObjectReference{APIGroup: "infrastructure.cluster.x-k8s.io", Kind: "KubevirtCluster", Name: t.Name},
+		InfrastructureRef: clusterv1.ContractVersionedObjectReference{
+			APIGroup: "infrastructure.cluster.x-k8s.io", Kind: "KubevirtCluster", Name: t.Name,
+		},
 	}}
 	t.Fleet.Create(t.Fleet.Management, apply(cluster, edits))
 }
@@ -146,10 +148,13 @@ func (t *Tenant) DeleteSecret(name string) {
 func (t *Tenant) SetCloudControllerLease(renewed time.Time, duration time.Duration) {
 	t.Fleet.T.Helper()
 	t.Fleet.Must(t.Server.ensure(namespace(t.leaseNamespace)))
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: t.leaseNamespace, Name: "cloud-controller-manager"}}
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: t.leaseNamespace, Name: "cloud-controller-manager"},
+	}
 	_, err := controllerutil.CreateOrUpdate(t.Fleet.Context(), t.Server, lease, func() error {
 		lease.Spec = coordinationv1.LeaseSpec{
-			HolderIdentity: new("kccm"), RenewTime: &metav1.MicroTime{Time: renewed}, LeaseDurationSeconds: new(int32(duration.Seconds())),
+			HolderIdentity: new("kccm"), RenewTime: &metav1.MicroTime{Time: renewed},
+			LeaseDurationSeconds: new(int32(duration.Seconds())),
 		}
 		return nil
 	})

@@ -118,8 +118,10 @@ func (s *Service) Routes() ([]Route, error) {
 		for _, endpoint := range slice.Endpoints {
 			for _, port := range slice.Ports {
 				routes = append(routes, Route{
-					Address: endpoint.Addresses[0], Host: ptr.Deref(endpoint.NodeName, ""), State: StateOf(endpoint.Conditions),
-					PortName: ptr.Deref(port.Name, ""), Protocol: ptr.Deref(port.Protocol, ""), Port: ptr.Deref(port.Port, 0),
+					Address: endpoint.Addresses[0], Host: ptr.Deref(endpoint.NodeName, ""),
+					State:    StateOf(endpoint.Conditions),
+					PortName: ptr.Deref(port.Name, ""), Protocol: ptr.Deref(port.Protocol, ""),
+					Port: ptr.Deref(port.Port, 0),
 				})
 			}
 		}
@@ -164,12 +166,16 @@ func (s *Service) RoutesBy(states map[RouteState][]*VM) Check {
 func (s *Service) routesFor(vms []*VM, state RouteState) []Route {
 	var routes []Route
 	for _, vm := range vms {
-		for family, address := range map[corev1.IPFamily]string{corev1.IPv4Protocol: vm.IPv4, corev1.IPv6Protocol: vm.IPv6} {
+		addresses := map[corev1.IPFamily]string{corev1.IPv4Protocol: vm.IPv4, corev1.IPv6Protocol: vm.IPv6}
+		for family, address := range addresses {
 			if address == "" || !slices.Contains(s.Spec.IPFamilies, family) {
 				continue
 			}
 			for _, port := range s.Spec.Ports {
-				routes = append(routes, Route{Address: address, Host: vm.Host, PortName: port.Name, Protocol: port.Protocol, Port: port.NodePort, State: state})
+				routes = append(routes, Route{
+					Address: address, Host: vm.Host, PortName: port.Name, Protocol: port.Protocol, Port: port.NodePort,
+					State: state,
+				})
 			}
 		}
 	}

@@ -19,11 +19,12 @@ func (s *Service) Uninterrupted() Check {
 	twin, err := s.Twin()
 	f.Must(err)
 	var list discoveryv1.EndpointSliceList
-	inNamespace, ofTwin := client.InNamespace(twin.Namespace), client.MatchingLabels{discoveryv1.LabelServiceName: twin.Name}
+	inNamespace := client.InNamespace(twin.Namespace)
+	ofTwin := client.MatchingLabels{discoveryv1.LabelServiceName: twin.Name}
 	f.Must(s.infra().List(f.Context(), &list, inNamespace, ofTwin))
 
 	var outage atomic.Pointer[error]
-	follow := func(kind client.ObjectList, which client.ListOption, judge func(watch.Event) error) {
+	follow := func(kind client.ObjectList, which client.ListOption, check func(watch.Event) error) {
 		since := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}}
 		events, err := s.infra().Watch(f.Context(), kind, since, inNamespace, which)
 		f.Must(err)
@@ -32,7 +33,7 @@ func (s *Service) Uninterrupted() Check {
 			var err error
 			for err == nil {
 				if event, open := <-events.ResultChan(); open && event.Type != watch.Error {
-					err = judge(event)
+					err = check(event)
 				} else {
 					err = fmt.Errorf("the watch of %T ended: %v", kind, event.Object)
 				}
@@ -53,7 +54,8 @@ func (s *Service) Uninterrupted() Check {
 	}
 	follow(&discoveryv1.EndpointSliceList{}, ofTwin, func(event watch.Event) error {
 		slice := event.Object.(*discoveryv1.EndpointSlice)
-		if noteServing(serving, slice, event.Type != watch.Deleted); len(serving) == 0 {
+		noteServing(serving, slice, event.Type != watch.Deleted)
+		if len(serving) == 0 {
 			return fmt.Errorf("%s had no ready endpoint after slice %s was %s", s.Name, slice.Name, event.Type)
 		}
 		return nil

@@ -41,12 +41,16 @@ func (t *Tenant) NewVM(edits ...func(*VMI)) *VM {
 		},
 		Spec: kubevirtv1.VirtualMachineInstanceSpec{Networks: []kubevirtv1.Network{*kubevirtv1.DefaultPodNetwork()}},
 		Status: kubevirtv1.VirtualMachineInstanceStatus{
-			Phase: kubevirtv1.Running, NodeName: Host(len(t.VMs)), Interfaces: []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface("default", ipv4, ipv6)},
+			Phase: kubevirtv1.Running, NodeName: Host(len(t.VMs)),
+			Interfaces: []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface("default", ipv4, ipv6)},
 		},
 	}
 	vmi.Spec.Domain.Devices.Interfaces = []kubevirtv1.Interface{*kubevirtv1.DefaultMasqueradeNetworkInterface()}
 	t.Fleet.Create(t.Fleet.Lab.Infra, apply(vmi, edits))
-	vm := &VM{Tenant: t, Name: vmi.Name, Node: vmi.Name, UID: vmi.UID, Host: vmi.Status.NodeName, labels: vmi.Labels, wiring: wiringOf(vmi)}
+	vm := &VM{
+		Tenant: t, Name: vmi.Name, Node: vmi.Name, UID: vmi.UID, Host: vmi.Status.NodeName, labels: vmi.Labels,
+		wiring: wiringOf(vmi),
+	}
 	if len(vmi.Status.Interfaces) > 0 {
 		for _, address := range vmi.Status.Interfaces[0].IPs {
 			if strings.Contains(address, ":") {
@@ -70,7 +74,9 @@ func Bridge(vmi *VMI) {
 // through a migration, and no launcher has that address.
 func Multus(vmi *VMI) {
 	Bridge(vmi)
-	vmi.Spec.Networks[0].NetworkSource = kubevirtv1.NetworkSource{Multus: &kubevirtv1.MultusNetwork{NetworkName: "tenants"}}
+	vmi.Spec.Networks[0].NetworkSource = kubevirtv1.NetworkSource{
+		Multus: &kubevirtv1.MultusNetwork{NetworkName: "tenants"},
+	}
 }
 
 // wiring says how a guest's address relates to its launcher's.
@@ -124,7 +130,9 @@ func (vm *VM) MoveTo(host, ipv4, ipv6 string) {
 	vm.Host, vm.IPv4, vm.IPv6 = host, ipv4, ipv6
 	vm.Edit(func(vmi *VMI) {
 		vmi.Status.NodeName = host
-		vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{Interface(vmi.Spec.Networks[0].Name, ipv4, ipv6)}
+		vmi.Status.Interfaces = []kubevirtv1.VirtualMachineInstanceNetworkInterface{
+			Interface(vmi.Spec.Networks[0].Name, ipv4, ipv6),
+		}
 	})
 }
 

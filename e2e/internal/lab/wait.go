@@ -70,9 +70,15 @@ func (f *Fleet) Within(limit time.Duration, checks ...Check) {
 // Consistently requires all checks to hold throughout period.
 func (f *Fleet) Consistently(period time.Duration, checks ...Check) {
 	f.T.Helper()
+	f.Must(Steady(period, checks...))
+}
+
+// Steady returns nil if all checks hold throughout period, and otherwise the first error.
+func Steady(period time.Duration, checks ...Check) error {
 	for start := time.Now(); time.Since(start) < period; time.Sleep(pollInterval) {
 		if err := All(checks...)(); err != nil {
-			f.T.Fatalf("no longer holds after %v: %v", time.Since(start).Round(time.Millisecond), err)
+			return fmt.Errorf("no longer holds after %v: %w", time.Since(start).Round(time.Millisecond), err)
 		}
 	}
+	return nil
 }

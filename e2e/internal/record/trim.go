@@ -23,7 +23,8 @@ func trimVMI(vmi *kubevirtv1.VirtualMachineInstance) *kubevirtv1.VirtualMachineI
 		ObjectMeta: trimMeta(vmi.ObjectMeta),
 		Spec:       kubevirtv1.VirtualMachineInstanceSpec{Networks: vmi.Spec.Networks},
 		Status: kubevirtv1.VirtualMachineInstanceStatus{
-			Phase: vmi.Status.Phase, NodeName: vmi.Status.NodeName, Interfaces: vmi.Status.Interfaces, ActivePods: vmi.Status.ActivePods,
+			Phase: vmi.Status.Phase, NodeName: vmi.Status.NodeName, Interfaces: vmi.Status.Interfaces,
+			ActivePods:     vmi.Status.ActivePods,
 			MigrationState: vmi.Status.MigrationState.DeepCopy(),
 		},
 	}
@@ -32,9 +33,12 @@ func trimVMI(vmi *kubevirtv1.VirtualMachineInstance) *kubevirtv1.VirtualMachineI
 		trimmed.Spec.Domain.Firmware = &kubevirtv1.Firmware{UUID: firmware.UUID}
 	}
 	for _, condition := range vmi.Status.Conditions {
-		if condition.Type == kubevirtv1.VirtualMachineInstanceReady || condition.Type == kubevirtv1.VirtualMachineInstancePaused {
+		if condition.Type == kubevirtv1.VirtualMachineInstanceReady ||
+			condition.Type == kubevirtv1.VirtualMachineInstancePaused {
 			trimmed.Status.Conditions = append(trimmed.Status.Conditions,
-				kubevirtv1.VirtualMachineInstanceCondition{Type: condition.Type, Status: condition.Status, Reason: condition.Reason})
+				kubevirtv1.VirtualMachineInstanceCondition{
+					Type: condition.Type, Status: condition.Status, Reason: condition.Reason,
+				})
 		}
 	}
 	if state := trimmed.Status.MigrationState; state != nil {

@@ -104,7 +104,10 @@ func (c *Cluster) put(k *kind, object client.Object) *stored {
 func (c *Cluster) nextVersion(k *kind, object client.Object) *stored {
 	c.version++
 	object.SetResourceVersion(strconv.Itoa(c.version))
-	return &stored{namespace: object.GetNamespace(), name: object.GetName(), labels: object.GetLabels(), version: c.version, data: k.encode(object)}
+	return &stored{
+		namespace: object.GetNamespace(), name: object.GetName(), labels: object.GetLabels(), version: c.version,
+		data: k.encode(object),
+	}
 }
 
 func (r *resource) record(what watch.EventType, object *stored) {
@@ -159,7 +162,8 @@ func (c *Cluster) update(k *kind, object client.Object) (*stored, error) {
 		return nil, err
 	}
 	if version := object.GetResourceVersion(); version != "" && version != strconv.Itoa(current.version) {
-		return nil, apierrors.NewConflict(k.groupResource(), object.GetName(), errors.New("the object has been modified"))
+		return nil, apierrors.NewConflict(k.groupResource(), object.GetName(),
+			errors.New("the object has been modified"))
 	}
 	before := k.decode(current.data)
 	object.SetUID(before.GetUID())

@@ -30,9 +30,12 @@ func parseSelection(namespace string, query url.Values) (selection, error) {
 
 // has takes every field but the name for empty.
 func (s selection) has(object *stored) bool {
-	return (s.namespace == "" || s.namespace == object.namespace) &&
-		(s.labels == nil || s.labels.Matches(object.labels)) &&
-		(s.fields == nil || s.fields.Empty() || s.fields.Matches(fields.Set{metav1.ObjectNameField: object.name}))
+	inNamespace := s.namespace == "" || s.namespace == object.namespace
+	hasLabels := s.labels == nil || s.labels.Matches(object.labels)
+	if !inNamespace || !hasLabels {
+		return false
+	}
+	return s.fields == nil || s.fields.Empty() || s.fields.Matches(fields.Set{metav1.ObjectNameField: object.name})
 }
 
 // page returns up to limit objects from the key from on, and the key of the next. A limit of 0 is none.
@@ -89,7 +92,8 @@ func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, wanted selection
 	for ctx.Err() == nil {
 		news, changed := c.since(as.kind, sent)
 		for _, next := range news {
-			if sent = next.object.version; wanted.has(next.object) {
+			sent = next.object.version
+			if wanted.has(next.object) {
 				_, _ = w.Write(as.event(next)) // a failure ends ctx
 			}
 		}
@@ -116,6 +120,8 @@ func (c *Cluster) since(k *kind, version int) ([]change, <-chan struct{}) {
 	if r.changed == nil {
 		r.changed = make(chan struct{})
 	}
-	first, _ := slices.BinarySearchFunc(r.history, version+1, func(c change, version int) int { return c.object.version - version })
+	first, _ := slices.BinarySearchFunc(r.history, version+1, func(c change, version int) int {
+		return c.object.version - version
+	})
 	return r.history[first:], r.changed
 }

@@ -145,6 +145,12 @@ func patch(original client.Object, patchType types.PatchType, changes []byte, in
 	switch patchType {
 	case types.MergePatchType:
 		data, err = jsonpatch.MergePatch(data, changes)
+	case types.JSONPatchType:
+		var operations jsonpatch.Patch
+		if operations, err = jsonpatch.DecodePatch(changes); err != nil {
+			return err
+		}
+		data, err = operations.Apply(data)
 	case types.StrategicMergePatchType:
 		data, err = strategicpatch.StrategicMergePatch(data, changes, original)
 	default:

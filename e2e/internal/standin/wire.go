@@ -45,13 +45,17 @@ var kindsByPlural, kindsByType = indexKinds(map[string]client.Object{
 	"pods": &corev1.Pod{}, "nodes": &corev1.Node{}, "secrets": &corev1.Secret{}, "events": &corev1.Event{},
 	"endpointslices": &discoveryv1.EndpointSlice{}, "leases": &coordinationv1.Lease{},
 	"virtualmachineinstances": &kubevirtv1.VirtualMachineInstance{}, "virtualmachines": &kubevirtv1.VirtualMachine{},
-	"clusters": &clusterv1.Cluster{}, "tenantpolicies": &v1alpha1.TenantPolicy{},
+	"clusters": &clusterv1.Cluster{}, "machines": &clusterv1.Machine{},
+	"tenantpolicies": &v1alpha1.TenantPolicy{}, "tenantreports": &v1alpha1.TenantReport{},
 })
 
 func indexKinds(examples map[string]client.Object) (byPlural map[string]*kind, byType map[reflect.Type]*kind) {
 	byPlural, byType = map[string]*kind{}, map[reflect.Type]*kind{}
 	for plural, example := range examples {
-		k := &kind{GroupVersionKind: must(apiutil.GVKForObject(example, lab.Scheme)), plural: plural, goType: reflect.TypeOf(example).Elem()}
+		k := &kind{
+			GroupVersionKind: must(apiutil.GVKForObject(example, lab.Scheme)), plural: plural,
+			goType: reflect.TypeOf(example).Elem(),
+		}
 		k.builtIn = strings.HasPrefix(k.goType.PkgPath(), "k8s.io/api/")
 		byPlural[plural], byType[k.goType] = k, k
 	}
@@ -94,7 +98,9 @@ type format struct {
 func formatOf(k *kind, r *http.Request) format {
 	accept := r.Header.Get("Accept")
 	metadata := strings.Contains(accept, "as=PartialObjectMetadata")
-	return format{kind: k, metadata: metadata, protobuf: strings.HasPrefix(accept, runtime.ContentTypeProtobuf) && (k.builtIn || metadata)}
+	hasProtobuf := k.builtIn || metadata
+	wantsProtobuf := strings.HasPrefix(accept, runtime.ContentTypeProtobuf)
+	return format{kind: k, metadata: metadata, protobuf: hasProtobuf && wantsProtobuf}
 }
 
 func (f format) shownKind() schema.GroupVersionKind {
@@ -113,7 +119,8 @@ func (f format) item(s *stored) []byte {
 	if f.metadata {
 		object = &metav1.PartialObjectMetadata{} // in protobuf too, every kind has its metadata in the same field
 	}
-	if f.kind.decodeInto(object, s.data); f.protobuf {
+	f.kind.decodeInto(object, s.data)
+	if f.protobuf {
 		return must(object.(message).Marshal())
 	}
 	object.GetObjectKind().SetGroupVersionKind(f.shownKind())
@@ -129,7 +136,9 @@ func (f format) object(s *stored) []byte {
 
 func (f format) envelope(kindSuffix string, content []byte) []byte {
 	apiVersion, kind := f.shownKind().ToAPIVersionAndKind()
-	wrapped := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind + kindSuffix}, Raw: content}
+	wrapped := runtime.Unknown{
+		TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind + kindSuffix}, Raw: content,
+	}
 	return append([]byte("k8s\x00"), must(wrapped.Marshal())...)
 }
 
@@ -140,7 +149,8 @@ func (f format) list(meta metav1.ListMeta, objects []*stored) []byte {
 	}
 	if !f.protobuf {
 		apiVersion, kind := f.shownKind().ToAPIVersionAndKind()
-		return fmt.Appendf(nil, `{"apiVersion":%q,"kind":"%sList","metadata":%s,"items":[%s]}`, apiVersion, kind, must(json.Marshal(meta)), bytes.Join(items, []byte(",")))
+		return fmt.Appendf(nil, `{"apiVersion":%q,"kind":"%sList","metadata":%s,"items":[%s]}`, apiVersion, kind,
+			must(json.Marshal(meta)), bytes.Join(items, []byte(",")))
 	}
 	const metadataField, itemsField = 1, 2
 	content := protowire.AppendBytes(protowire.AppendTag(nil, metadataField, protowire.BytesType), must(meta.Marshal()))
