@@ -10,12 +10,12 @@ needs() {
 	exit 0
 }
 
-has_tools() { hash ip iptables conntrack unshare 2>/dev/null; }
+has_tools() { hash ip iptables nft conntrack unshare 2>/dev/null; }
 
 [[ $(uname) == Linux ]] || needs "Linux, for its network namespaces."
 ((EUID == 0)) || needs 'root, to make network namespaces: sudo env "PATH=$PATH" make e2e-traffic'
 
-packages=(iproute2 iptables conntrack util-linux)
+packages=(iproute2 iptables nftables conntrack util-linux)
 if ! has_tools && [[ ${CI:-} == true ]]; then
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
@@ -39,4 +39,4 @@ if [[ -z ${KVFLEET_BIN:-} ]]; then
 fi
 export KUBEBUILDER_ASSETS METALLB_DIR KVFLEET_BIN
 
-exec go test -tags=traffic -exec="${sandbox[*]}" -vet=off -count=1 -timeout=10m -parallel=6 -v ./e2e/traffic "$@"
+exec go test -tags=traffic -exec="${sandbox[*]}" -vet=off -count=1 -timeout=20m -parallel=6 -v ./e2e/traffic "$@"

@@ -51,7 +51,9 @@ func requestedAddress(s *site) {
 	s.Eventually(isPending(refused, "AddressNotAllowed", forbidden.String()), refused.NoTwin, standard.hasFree(3))
 
 	for _, address := range allowed {
-		byField := tenant.newService("static", func(service *corev1.Service) { service.Spec.LoadBalancerIP = address.String() })
+		byField := tenant.newService("static", func(service *corev1.Service) {
+			service.Spec.LoadBalancerIP = address.String()
+		})
 		s.serveAt(address, byField, pod)
 		s.remove(byField)
 		recreated := tenant.newService("static", annotated(addressesKey, address.String()))
@@ -79,7 +81,9 @@ func sharedAddress(s *site) {
 	s.serveAt(shared, mail, ownPod)
 
 	// One address is announced from one set of hosts, so Local Services of other pods cannot have it.
-	otherPods := owner.newService("other-pods", share, onPort(81), func(service *corev1.Service) { service.Spec.Selector["app"] = "other" })
+	otherPods := owner.newService("other-pods", share, onPort(81), func(service *corev1.Service) {
+		service.Spec.Selector["app"] = "other"
+	})
 	s.Must(lab.Equal("the address for other pods", s.expose(otherPods).addresses[0].Addr(), pool.addresses[1]))
 	sameKey := neighbour.newService("same-key", share, onPort(82))
 	s.serveAt(pool.addresses[2], sameKey, neighbourPod)

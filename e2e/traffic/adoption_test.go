@@ -35,7 +35,8 @@ func adoption(s *site) {
 	s.runWithPool(pool, "")
 	s.Eventually(web.HasCondition(degraded, "PlacementKept"), mail.HasCondition(degraded, "PlacementKept"))
 	s.Consistently(2*time.Second, kept...)
-	s.Eventually(web.HasEvent("PlacementKept", "still sends to all workers"), dual.HasEvent("PlacementKept", "only prefers the other"))
+	s.Eventually(web.HasEvent("PlacementKept", "still sends to all workers"),
+		dual.HasEvent("PlacementKept", "only prefers the other"))
 	s.serveAt(pool.addresses[1], dual, pod)
 
 	// Alone on its address, a twin can lose its selector.

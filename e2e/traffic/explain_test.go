@@ -83,7 +83,8 @@ func brokenHops(s *site) {
 func (s *site) explains(service *lab.Service, hop, announcer string) lab.Check {
 	return func() error {
 		result := s.Exec(slices.Concat([]string{
-			"explain", service.Tenant.ID(), service.Namespace + "/" + service.Name, "--from=" + s.client.Addrs[0].String(), "-o=json",
+			"explain", service.Tenant.ID(), service.Namespace + "/" + service.Name,
+			"--from=" + s.client.Addrs[0].String(), "-o=json",
 			"--lease-namespace=" + lab.SystemNamespace,
 		}, s.Flags(), []string{"--kubeconfig=" + s.Lab.Infra.Kubeconfig})...)
 		var explained struct {
@@ -100,9 +101,11 @@ func (s *site) explains(service *lab.Service, hop, announcer string) lab.Check {
 		for _, problem := range found.Problems {
 			hops = append(hops, problem.Hop)
 		}
-		err := lab.Equal[any]("exit code and hops", []any{result.ExitCode, slices.Compact(hops)}, []any{2, []string{hop}})
+		err := lab.Equal[any]("exit code and hops", []any{result.ExitCode, slices.Compact(hops)},
+			[]any{2, []string{hop}})
 		if hop == "" {
-			err = lab.Equal[any]("exit code, hops and announcers", []any{result.ExitCode, hops, found.Announcers}, []any{0, []string{}, []struct{ Host string }{{announcer}}})
+			err = lab.Equal[any]("exit code, hops and announcers", []any{result.ExitCode, hops, found.Announcers},
+				[]any{0, []string{}, []struct{ Host string }{{announcer}}})
 		}
 		if err != nil {
 			return fmt.Errorf("%w\n%s", err, result.Stdout)

@@ -7,9 +7,11 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
@@ -19,8 +21,9 @@ import (
 // frontend is a Service as a client sees it.
 type frontend struct {
 	network.Sender
-	site   *site
-	client *network.Client
+	site    *site
+	service *lab.Service
+	client  *network.Client
 	// addresses has one for each IP family, IPv4 first.
 	addresses []netip.AddrPort
 	// keepsClientIP is what the Service's policy promises.
@@ -34,12 +37,19 @@ func (s *site) expose(service *lab.Service) *frontend {
 	s.Eventually(service.HasAddress)
 	twin, err := service.Twin()
 	s.Must(err)
+	return s.frontendOf(service, twin)
+}
+
+// frontendOf returns the frontend at the addresses of an infra Service that leads to a tenant's.
+func (s *site) frontendOf(service *lab.Service, infraService *corev1.Service) *frontend {
 	f := &frontend{
-		Sender: s.client, site: s, client: s.client,
-		keepsClientIP: service.Spec.HealthCheckNodePort != 0, healthPort: uint16(cmp.Or(twin.Spec.HealthCheckNodePort, proxyHealthPort)),
+		Sender: s.client, site: s, service: service, client: s.client,
+		keepsClientIP: service.Spec.HealthCheckNodePort != 0,
+		healthPort:    uint16(cmp.Or(infraService.Spec.HealthCheckNodePort, lab.ProxyHealthPort)),
 	}
-	for _, text := range lab.Addresses(twin) {
-		if addr := netip.MustParseAddr(text); addr.Is4() || s.infra.hasIPv6 {
+	for _, text := range lab.Addresses(infraService) {
+		addr := netip.MustParseAddr(text)
+		if addr.Is4() || s.infra.hasIPv6 {
 			f.addresses = append(f.addresses, netip.AddrPortFrom(addr, uint16(service.Spec.Ports[0].Port)))
 		}
 	}
@@ -109,6 +119,19 @@ func (f *frontend) reaches(pods ...*pod) lab.Check {
 	}
 }
 
+// isAnsweredBy holds when each of the pods answers some request of a burst. Others may fail.
+func (f *frontend) isAnsweredBy(pods ...*pod) lab.Check {
+	return func() error {
+		failed := func(r network.Result) bool { return r.Err != nil }
+		return f.verify(slices.DeleteFunc(f.burst(network.UDP, f.addresses[0]), failed), pods...)
+	}
+}
+
+// holds is true while the twin has one pod's VM held back, and the other's ready.
+func (f *frontend) holds(held, ready *pod) lab.Check {
+	return f.service.RoutesBy(map[lab.RouteState][]*lab.VM{lab.Unready: {held.vm.VM}, lab.Ready: {ready.vm.VM}})
+}
+
 // burst is so large that one of two pods is missed less than once in a billion times.
 func (f *frontend) burst(protocol network.Protocol, to netip.AddrPort) []network.Result {
 	ctx, cancel := context.WithTimeout(f.site.t.Context(), 1500*time.Millisecond)
@@ -129,7 +152,8 @@ func (f *frontend) verify(results []network.Result, pods ...*pod) error {
 		if r.Err != nil {
 			return fmt.Errorf("%d of %d requests failed, first %v", failures(results), len(results), r)
 		}
-		if client := f.client.Addr(r.To.Addr()); f.keepsClientIP && r.Peer != client {
+		client := f.client.Addr(r.To.Addr())
+		if f.keepsClientIP && r.Peer != client {
 			return fmt.Errorf("the pod did not see the client's %v: %v", client, r)
 		}
 		answered.Insert(r.Pod)
@@ -155,6 +179,17 @@ func (f *frontend) announcedBy(hosts ...*network.Node) lab.Check {
 		got, err := f.announcers()
 		return cmp.Or(err, lab.Equal(fmt.Sprint("hosts that announce ", f.addresses[0].Addr()), got, hosts))
 	}
+}
+
+// announcer waits until exactly one host announces the first address, and returns it.
+func (f *frontend) announcer() *network.Node {
+	f.site.t.Helper()
+	var hosts []*network.Node
+	f.site.Eventually(func() (err error) {
+		hosts, err = f.announcers()
+		return cmp.Or(err, lab.Equal("hosts that announce", len(hosts), 1))
+	})
+	return hosts[0]
 }
 
 func (f *frontend) announcers() ([]*network.Node, error) {
@@ -191,7 +226,8 @@ func losses(results []network.Result) string {
 			delayed++
 		}
 	}
-	return fmt.Sprintf("of %d requests, %d datagrams were lost, %d HTTP requests failed, and %d took a second or more", len(results), lost, failed, delayed)
+	return fmt.Sprintf("of %d requests, %d datagrams were lost, %d HTTP requests failed, and %d took a second or more",
+		len(results), lost, failed, delayed)
 }
 
 // figure prints a measurement for docs/traffic.md.

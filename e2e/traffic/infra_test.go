@@ -18,10 +18,6 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
 )
 
-// proxyHealthPort is where kube-proxy reports its own health, which a balancer checks for Services
-// with the policy Cluster.
-const proxyHealthPort = 10256
-
 var (
 	// Clients have routes to these ranges only, and every address pool lies in them.
 	serviceRanges = []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24"), netip.MustParsePrefix("2001:db8:113::/64")}
@@ -31,8 +27,10 @@ var (
 // infra is what all scenarios share: the API servers, MetalLB, and two linked hosts on one LAN.
 type infra struct {
 	*lab.Lab
-	lan     *network.LAN
-	hosts   []*network.Node
+	lan   *network.LAN
+	hosts []*network.Node
+	// kvfleet is where the replicas run. Like a Pod of the first host, it reaches every VM.
+	kvfleet *network.Node
 	hasIPv6 bool
 
 	nodesMade, poolsMade atomic.Int32
@@ -48,7 +46,9 @@ func startInfra(t *testing.T) *infra {
 	if err != nil {
 		t.Fatal(err)
 	}
-	i := &infra{Lab: l, lan: network.NewLAN(t), hasIPv6: network.HasIPv6()}
+	i := &infra{Lab: l, hasIPv6: network.HasIPv6()}
+	i.kvfleet = network.SandboxNode(t, "kvfleet", i.newAddresses())
+	i.lan = network.NewLAN(t)
 	t.Cleanup(func() {
 		if err := l.Stop(); err != nil {
 			t.Error(err)
@@ -63,7 +63,8 @@ func startInfra(t *testing.T) *infra {
 		lab.EditStatus(f, l.Infra, "", host.Name, func(node *corev1.Node) {
 			setReady(corev1.ConditionTrue)(node)
 			for _, addr := range host.Addrs {
-				node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()})
+				address := corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()}
+				node.Status.Addresses = append(node.Status.Addresses, address)
 			}
 		})
 		// Listening on all addresses, the two IP families would compete for each health check port.
@@ -76,6 +77,9 @@ func startInfra(t *testing.T) *infra {
 		f.Delete(l.Infra, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: lab.Host(index)}})
 	}
 	network.Link(t, i.hosts[0], i.hosts[1])
+	network.Link(t, i.hosts[0], i.kvfleet)
+	i.kvfleet.Route(t, i.hosts[0], anywhere...)
+	i.hosts[1].Route(t, i.hosts[0], i.kvfleet.Prefixes()...)
 	return i
 }
 
@@ -104,18 +108,32 @@ func (i *infra) newAddresses() []netip.Addr {
 	return addrs
 }
 
+// kubeProxy is a running kube-proxy.
+type kubeProxy struct {
+	*lab.Process
+	apiServer *network.Relay
+}
+
+// Kill ends the program and leaves its rules in force. Another can then start in the same node.
+func (p kubeProxy) Kill() {
+	p.Process.Kill()
+	p.apiServer.Close()
+}
+
 // startKubeProxy keeps kube-proxy's defaults, except that it leaves the machine's connection
 // tracking settings alone.
-func (i *infra) startKubeProxy(t *testing.T, node *network.Node, server *lab.Server, flags ...string) {
+func (i *infra) startKubeProxy(t *testing.T, node *network.Node, server *lab.Server, flags ...string) kubeProxy {
 	t.Helper()
-	node.Expose(t, strings.TrimPrefix(server.Config.Host, "https://"))
-	flags = append(flags, "--kubeconfig="+server.Kubeconfig, "--proxy-mode=iptables",
-		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
-	i.spawn(t, "kube-proxy-"+node.Name, node.Command(i.Binary("kube-proxy"), flags...))
+	relay := node.Expose(t, strings.TrimPrefix(server.Config.Host, "https://"))
+	flags = append([]string{
+		"--kubeconfig=" + server.Kubeconfig, "--proxy-mode=iptables",
+		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
+	}, flags...)
+	return kubeProxy{i.spawn(t, "kube-proxy-"+node.Name, node.Command(i.Binary("kube-proxy"), flags...)), relay}
 }
 
 // spawn runs a program until the test ends, and shows the end of its log if the test failed.
-func (i *infra) spawn(t *testing.T, name string, cmd *exec.Cmd) {
+func (i *infra) spawn(t *testing.T, name string, cmd *exec.Cmd) *lab.Process {
 	t.Helper()
 	process, err := i.SpawnCommand(name, cmd)
 	if err != nil {
@@ -127,4 +145,5 @@ func (i *infra) spawn(t *testing.T, name string, cmd *exec.Cmd) {
 			t.Logf("the log of %s ends:\n%s", name, log[max(0, len(log)-1500):])
 		}
 	})
+	return process
 }

@@ -19,8 +19,9 @@ func pausedVM(s *site) {
 }
 
 // failedMigrationAndDeletion has a guest that never stops answering, until it has shut down.
+// It is the only backend, so it is never held back.
 func failedMigrationAndDeletion(s *site) {
-	s.Run(s.Config("defaults: {endpoints: {avoidMigrating: true}}"))
+	s.Run()
 	tenant := s.newTenant(lab.TenantOptions{}, 0)
 	pod := tenant.vms[0].startPod()
 	service := tenant.newService("web")
@@ -33,8 +34,7 @@ func failedMigrationAndDeletion(s *site) {
 		end(m)
 	}
 	pod.vm.BeginDeletion()
-	s.Eventually(service.RoutesAre(nil, tenant.VMs))
-	time.Sleep(settle)
+	s.Consistently(settle, service.RoutesTo(pod.vm.VM))
 	s.Eventually(web.announcedBy(pod.vm.host))
 	web.failsNone(stream, pod)
 

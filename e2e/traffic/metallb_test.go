@@ -47,14 +47,16 @@ func (i *infra) startMetalLB(t *testing.T, f *lab.Fleet) {
 func (i *infra) startSpeaker(t *testing.T, f *lab.Fleet, host *network.Node) {
 	name := "speaker-" + host.Name
 	f.Create(i.Infra, podObject(metalLBNamespace, name))
-	i.spawn(t, name, host.Command(filepath.Join(os.Getenv("METALLB_DIR"), "speaker"), "--kubeconfig="+i.Infra.Kubeconfig,
+	i.spawn(t, name, host.Command(filepath.Join(os.Getenv("METALLB_DIR"), "speaker"),
+		"--kubeconfig="+i.Infra.Kubeconfig,
 		"--namespace="+metalLBNamespace, "--pod-name="+name, "--node-name="+host.Name, "--port=0"))
 }
 
 // metalLBObject is unstructured because MetalLB's types would bring its module into go.mod.
 func metalLBObject(kind, name string, spec map[string]any) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": "metallb.io/v1beta1", "kind": kind, "metadata": map[string]any{"namespace": metalLBNamespace, "name": name}, "spec": spec,
+		"apiVersion": "metallb.io/v1beta1", "kind": kind,
+		"metadata": map[string]any{"namespace": metalLBNamespace, "name": name}, "spec": spec,
 	}}
 }
 

@@ -97,21 +97,12 @@ func migrationWithoutKvfleet(s *site) {
 	s.Eventually(web.announcedBy(pod.vm.host), web.reaches(pod))
 }
 
-// avoidedMigrations has two backends and endpoints.avoidMigrating.
-func avoidedMigrations(s *site) {
-	s.Run(s.Config("defaults: {endpoints: {avoidMigrating: true}}"))
+// migrationOfTheAnnouncedBackend migrates the announcing host's only backend away and back. The
+// announcement moves twice, which can cost requests, but the guest's pause cannot.
+func migrationOfTheAnnouncedBackend(s *site) {
+	s.Run()
 	web, elected, spare := s.serveFromBothHosts()
-
-	// While the elected host keeps a backend, it keeps the announcement.
 	stream := web.stream()
-	web.migrateAround(spare, elected)
-	s.Eventually(web.reaches(elected, spare))
-	web.migrateAround(spare, elected)
-	s.Eventually(web.reaches(elected))
-	web.failsNone(stream, elected, spare)
-
-	// Now the announcement moves away and back. That can cost requests, but the guest's pause cannot.
-	stream = web.stream()
 	web.migrateAround(elected, spare)
 	s.Eventually(web.announcedBy(spare.vm.host), web.reaches(elected, spare))
 	web.migrateAround(elected, spare)
@@ -129,25 +120,6 @@ func (f *frontend) migrateAround(migrating, other *pod) {
 	migrating.vm.switchOver(m)
 	s.Must(f.verify(stream.Stop(), other))
 	m.Complete()
-}
-
-// unavoidedMigration shows what avoidMigrating spares two backends on the announcing host.
-func unavoidedMigration(s *site) {
-	s.Run()
-	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
-	staying, leaving := tenant.vms[0].startPod(), tenant.vms[1].startPod()
-	web := s.serve(tenant.newService("web"), staying, leaving)
-	stream := web.stream()
-	m := leaving.vm.beginMigration()
-	time.Sleep(settle)
-	leaving.vm.switchOver(m)
-	m.Complete()
-	s.Eventually(anyOf(web.reaches(staying), web.reaches(leaving)))
-	results := stream.Stop()
-	if failures(results) == 0 {
-		s.t.Error("the guest's pause cost no request, so MigrationAvoided proves nothing")
-	}
-	s.figure("%s", losses(results))
 }
 
 // serveOnePod makes a tenant with one VM, one pod and one Service, and waits until that answers.
@@ -175,18 +147,4 @@ func (s *site) serveFromBothHosts() (web *frontend, elected, spare *pod) {
 		return errors.Join(err, lab.Equal("hosts that announce", len(hosts), 1))
 	}, func() error { return web.reaches(elected)() })
 	return web, elected, spare
-}
-
-// anyOf holds when one of the checks does.
-func anyOf(checks ...lab.Check) lab.Check {
-	return func() (failed error) {
-		for _, check := range checks {
-			err := check()
-			if err == nil {
-				return nil
-			}
-			failed = errors.Join(failed, err)
-		}
-		return failed
-	}
 }

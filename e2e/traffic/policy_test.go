@@ -22,7 +22,8 @@ func policyChanges(s *site) {
 	// Each version forces its number on the twins, which shows when it is in force.
 	writePolicy := func(vms, services string) {
 		version++
-		config.Set(fmt.Sprintf("defaults: {vms: {%s}, services: {annotations: {%s: v%d}, %s}}", vms, versionKey, version, services))
+		config.Set(fmt.Sprintf("defaults: {vms: {%s}, services: {annotations: {%s: v%d}, %s}}",
+			vms, versionKey, version, services))
 	}
 
 	writePolicy("", class)
@@ -30,7 +31,8 @@ func policyChanges(s *site) {
 	tenant := s.newTenant(lab.TenantOptions{}, 0)
 	pod := tenant.vms[0].startPod()
 	classless := tenant.newService("plain", lab.ClusterPolicy)
-	local := s.serve(tenant.newService("web", func(service *corev1.Service) { service.Spec.LoadBalancerClass = new("example.com/public") }), pod)
+	withClass := func(service *corev1.Service) { service.Spec.LoadBalancerClass = new("example.com/public") }
+	local := s.serve(tenant.newService("web", withClass), pod)
 	cluster := s.serve(classless, pod)
 	change := func(vms, services string) {
 		s.t.Helper()

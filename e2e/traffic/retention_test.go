@@ -16,7 +16,7 @@ const retainKey = "kvfleet.io/retain"
 func retainedAddress(s *site) {
 	pool := s.newPool(2)
 	kept := pool.addresses[0]
-	s.runWithPool(pool, fmt.Sprintf("retainFor: 1h, allowedAddresses: [%v/32]", kept))
+	s.runWithPool(pool, fmt.Sprintf("allowedAddresses: [%v/32]", kept))
 	owner, neighbour := s.newTenant(lab.TenantOptions{}, 0, 1), s.newTenant(lab.TenantOptions{}, 0)
 	pod, neighbourPod := owner.vms[0].startPod(), neighbour.vms[0].startPod()
 	first := owner.newService("web")
@@ -30,7 +30,7 @@ func retainedAddress(s *site) {
 	s.Must(mentionsNone(claimant, first.TwinName(), owner.Name))
 	s.remove(claimant)
 
-	// A twin with a selector is parked in another way: Kubernetes leaves its endpoints behind.
+	// The Service comes back with another policy, and its pod on the other host.
 	pod.exit()
 	pod = owner.vms[1].startPod()
 	second := owner.newService("web", lab.ClusterPolicy).Inherits(first)
@@ -57,7 +57,7 @@ func (s *site) park(service *lab.Service) {
 func halfParkedAddress(s *site) {
 	pool := s.newPool(2)
 	shared := pool.addresses[0]
-	s.runWithPool(pool, "retainFor: 1h")
+	s.runWithPool(pool, "")
 	tenant := s.newTenant(lab.TenantOptions{}, 0)
 	pod, share := tenant.vms[0].startPod(), annotated(sharingKey, "front")
 	newMail := func() *lab.Service { return tenant.newService("mail", share, onPort(25)) }
@@ -84,7 +84,8 @@ func expiredAddress(s *site) {
 	s.Eventually(pool.hasFree(0))
 
 	deleted := time.Now().Truncate(time.Second) // as the time on the twin is
-	pool.isWholeAfterDeleting(web)
+	web.Delete()
+	s.Eventually(web.Gone, web.NoTwin, pool.hasFree(1))
 	if took := time.Since(deleted); took < retainFor {
 		s.t.Errorf("the address was free after %v, want at least %v", took, retainFor)
 	}

@@ -7,15 +7,13 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 	"github.com/kvfleet/kvfleet/e2e/traffic/internal/network"
 )
 
 // rollingUpdate replaces two pods one by one, as a Deployment with a surge of one does. The first
 // leaves its VM and host with no pod; the second is replaced on its own VM. No pod goes to a VM that
-// has none, which is firstPodOnVM's subject.
+// has none, which is firstPod's subject.
 func rollingUpdate(s *site) {
 	tenant := s.newTenant(lab.TenantOptions{}, 0, 1)
 	s.Run()
@@ -40,44 +38,6 @@ func rollingUpdate(s *site) {
 	old[1].exit()
 	time.Sleep(settle)
 	web.failsNone(stream, old[0], old[1], first, second)
-}
-
-// firstPodOnVM measures a limit of two hops. The kube-proxies of a host and a VM act independently,
-// so a host can send to a VM that does not know its first pod yet.
-func firstPodOnVM(s *site) {
-	s.Run()
-	results, _ := s.addFirstPod()
-	s.figure("%s", losses(results))
-}
-
-// firstPodWithWarmUp is the cure for that.
-func firstPodWithWarmUp(s *site) {
-	s.Run(s.Config("defaults: {endpoints: {warmUp: 3s}}"))
-	results, verdict := s.addFirstPod()
-	s.Must(verdict)
-	s.figure("%s", losses(results))
-}
-
-// addFirstPod gives a second VM of one host its first pod under steady requests. Once that has
-// answered, no request may fail. The verdict is on all requests.
-func (s *site) addFirstPod() (results []network.Result, verdict error) {
-	tenant := s.newTenant(lab.TenantOptions{}, 0, 0)
-	old := tenant.vms[0].startPod()
-	web := s.serve(tenant.newService("web"), old)
-	time.Sleep(settle)
-	stream := web.stream()
-
-	// A change to any Service makes the VM's kube-proxy put off its next sync.
-	tenant.newService("internal", func(service *corev1.Service) {
-		service.Spec.Type, service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeClusterIP, ""
-	})
-	added := tenant.vms[1].startPod()
-	s.Eventually(answers(stream, added), web.reaches(old, added))
-	converged := time.Now()
-	time.Sleep(settle)
-	results = stream.Stop()
-	s.Must(web.verify(stream.Since(converged), old, added))
-	return results, web.verify(results, old, added)
 }
 
 // drains plays a balancer that is slow to notice a failed health check: the requests that it still

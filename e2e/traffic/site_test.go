@@ -52,6 +52,7 @@ func (s *site) newTenant(options lab.TenantOptions, hosts ...int) *tenant {
 type pod struct {
 	*corev1.Pod
 	vm       *vm
+	net      *network.Node
 	stopEcho func()
 }
 
@@ -66,12 +67,13 @@ func (v *vm) startPod() *pod {
 			peer.net.Route(s.t, v.net, node.Prefixes()...)
 		}
 	}
-	p := &pod{Pod: podObject(t.Home, node.Name), vm: v, stopEcho: node.Echo(s.t)}
+	p := &pod{Pod: podObject(t.Home, node.Name), vm: v, net: node, stopEcho: node.Echo(s.t)}
 	s.t.Cleanup(p.stopEcho)
 
 	p.Labels, p.Spec.NodeName = map[string]string{"app": "echo"}, v.Node
 	s.Create(t.Server, p.Pod)
-	p.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	p.Status.Phase = corev1.PodRunning
+	p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	for _, address := range texts(node.Addrs) {
 		p.Status.PodIPs = append(p.Status.PodIPs, corev1.PodIP{IP: address})
 	}
@@ -82,7 +84,9 @@ func (v *vm) startPod() *pod {
 // setReady reports the result of the Pod's readiness probe.
 func (p *pod) setReady(status corev1.ConditionStatus) {
 	t := p.vm.tenant
-	lab.EditStatus(t.Fleet, t.Server, p.Namespace, p.Name, func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = status })
+	lab.EditStatus(t.Fleet, t.Server, p.Namespace, p.Name, func(pod *corev1.Pod) {
+		pod.Status.Conditions[0].Status = status
+	})
 }
 
 // terminate deletes the Pod. It goes on serving, as during a preStop hook, until exit.
@@ -119,10 +123,11 @@ func onPort(port int32) func(*corev1.Service) {
 	}
 }
 
-// remove deletes Services and waits until they and their twins are gone.
+// remove deletes Services without retaining their addresses, and waits until their twins are gone.
 func (s *site) remove(services ...*lab.Service) {
 	s.t.Helper()
 	for _, service := range services {
+		lab.Edit(s.Fleet, service.Tenant.Server, service.Namespace, service.Name, annotated(retainKey, "false"))
 		service.Delete()
 		s.Eventually(service.Gone, service.NoTwin)
 	}

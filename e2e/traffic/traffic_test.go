@@ -11,18 +11,29 @@ func TestTraffic(t *testing.T) {
 	for _, scenario := range []struct {
 		name string
 		run  func(*site)
-		// alone keeps other scenarios from sharing the hosts' kube-proxies, which would skew figures.
+		// alone is for a scenario that breaks a host, which all scenarios share.
 		alone bool
+		// measures is for one whose figures others would skew. It runs alone, except with -short.
+		measures bool
+		// long is for one that -short leaves out.
+		long bool
 	}{
 		{name: "Local", run: localPolicy},
 		{name: "Cluster", run: clusterPolicy},
 		{name: "RollingUpdate", run: rollingUpdate},
-		{name: "FirstPodOnVM", run: firstPodOnVM, alone: true},
-		{name: "FirstPodWithWarmUp", run: firstPodWithWarmUp, alone: true},
-		{name: "MigrationWithMasquerade", run: migrationWithMasquerade, alone: true},
+		{name: "FrozenGuest", run: frozenGuest, measures: true},
+		{name: "FrozenGuestWithClusterPolicy", run: frozenGuestWithClusterPolicy, measures: true, long: true},
+		{name: "FrozenGuestWithTenantDown", run: frozenGuestWithTenantDown, measures: true, long: true},
+		{name: "BootingWorker", run: bootingWorker, measures: true},
+		{name: "DeletedVM", run: deletedVM, measures: true, long: true},
+		{name: "FirstPod", run: firstPod, measures: true},
+		{name: "MigrationOfOneBackend", run: migrationOfOneBackend, measures: true},
+		{name: "LeavingVMAlone", run: leavingVMAlone, measures: true, long: true},
+		{name: "LeavingVMBesideAnother", run: leavingVMBesideAnother, measures: true, long: true},
+		{name: "NftablesBehindMasquerade", run: nftablesBehindMasquerade},
+		{name: "MigrationWithMasquerade", run: migrationWithMasquerade, measures: true},
 		{name: "MigrationWithBridge", run: migrationWithBridge},
-		{name: "MigrationAvoided", run: avoidedMigrations},
-		{name: "MigrationNotAvoided", run: unavoidedMigration},
+		{name: "MigrationOfTheAnnouncedBackend", run: migrationOfTheAnnouncedBackend},
 		{name: "FailedMigrationAndDeletion", run: failedMigrationAndDeletion},
 		{name: "PausedVM", run: pausedVM},
 		{name: "MigrationFailsWithoutKvfleet", run: migrationWithoutKvfleet},
@@ -41,7 +52,11 @@ func TestTraffic(t *testing.T) {
 		{name: "Adoption", run: adoption},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
-			if !scenario.alone {
+			if scenario.long && testing.Short() {
+				t.Skip("left out by -short")
+			}
+			needsQuiet := scenario.measures && !testing.Short()
+			if !scenario.alone && !needsQuiet {
 				t.Parallel()
 			}
 			scenario.run(infra.newSite(t))

@@ -47,7 +47,10 @@ func (b *Balancer) Healthy() []*Node {
 func (b *Balancer) Ask(ctx context.Context, protocol Protocol, to netip.AddrPort) Result {
 	hosts := b.Healthy()
 	if len(hosts) == 0 {
-		return Result{Protocol: protocol, To: to, Sent: time.Now(), Finished: time.Now(), Err: errors.New("no host passes its health check")}
+		return Result{
+			Protocol: protocol, To: to, Sent: time.Now(), Finished: time.Now(),
+			Err: errors.New("no host passes its health check"),
+		}
 	}
 	return b.client.AskVia(ctx, hosts[rand.IntN(len(hosts))].Name, protocol, to)
 }

@@ -49,7 +49,8 @@ type Result struct {
 }
 
 func (r Result) String() string {
-	return fmt.Sprintf("%s to %v through %s at %s: answer %v, error %v", r.Protocol, r.To, r.Via, r.Sent.Format(time.StampMilli), r.Answer, r.Err)
+	return fmt.Sprintf("%s to %v through %s at %s: answer %v, error %v",
+		r.Protocol, r.To, r.Via, r.Sent.Format(time.StampMilli), r.Answer, r.Err)
 }
 
 // Ask sends one request to an echo server over the LAN, to whichever member announces the address.
@@ -84,9 +85,8 @@ func (c *Client) Healthy(ctx context.Context, host *Node, port uint16) bool {
 }
 
 func (c *Client) get(ctx context.Context, via string, to netip.AddrPort) ([]byte, error) {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return c.dial(ctx, via, TCP, to)
-	}}
+	dial := func(context.Context, string, string) (net.Conn, error) { return c.dial(ctx, via, TCP, to) }
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: dial}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+to.String()+"/healthz", nil)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func (c *Client) exchange(ctx context.Context, via string, to netip.AddrPort) ([
 
 // dial uses each source port once. Connection tracking would send a request from a used port
 // after the earlier one, whatever the rules say by then. It also bounds the requests of a run.
-func (c *Client) dial(ctx context.Context, via string, protocol Protocol, to netip.AddrPort) (conn net.Conn, err error) {
+func (c *Client) dial(ctx context.Context, via string, protocol Protocol, to netip.AddrPort) (net.Conn, error) {
 	port := firstPort + int(c.sent.Add(1))
 	if port > math.MaxUint16 {
 		return nil, fmt.Errorf("%s has used all its source ports", c.Name)
@@ -134,6 +134,10 @@ func (c *Client) dial(ctx context.Context, via string, protocol Protocol, to net
 	if protocol == UDP {
 		dialer.LocalAddr = &net.UDPAddr{Port: port}
 	}
-	err = c.inside(func() (err error) { conn, err = dialer.DialContext(ctx, string(protocol), to.String()); return err })
+	var conn net.Conn
+	err := c.inside(func() (err error) {
+		conn, err = dialer.DialContext(ctx, string(protocol), to.String())
+		return err
+	})
 	return conn, err
 }

@@ -45,7 +45,8 @@ func (l *LAN) Join(t testing.TB, n *Node, destinations ...netip.Prefix) {
 	l.members[hardware] = n
 	l.mu.Unlock()
 
-	l.bridge.ip(t, fmt.Sprintf("link add name %s up master bridge type veth peer name %s address %s netns %s", n.Name, LANDevice, hardware, n.Name))
+	l.bridge.ip(t, fmt.Sprintf("link add name %s up master bridge type veth peer name %s address %s netns %s",
+		n.Name, LANDevice, hardware, n.Name))
 	commands := []string{"link set dev " + LANDevice + " up"}
 	for _, own := range n.Prefixes() {
 		commands = append(commands, fmt.Sprintf("address add %s dev %s noprefixroute", own, LANDevice))
@@ -114,7 +115,8 @@ func (n *Node) requestARP(addr netip.Addr) (socket *os.File, err error) {
 			return err
 		}
 		request, err := binary.Append(nil, binary.BigEndian, arpPacket{
-			HardwareType: unix.ARPHRD_ETHER, ProtocolType: unix.ETH_P_IP, HardwareSize: 6, ProtocolSize: 4, Operation: arpRequest,
+			HardwareType: unix.ARPHRD_ETHER, ProtocolType: unix.ETH_P_IP, HardwareSize: 6, ProtocolSize: 4,
+			Operation:      arpRequest,
 			SenderHardware: [6]byte(device.HardwareAddr), SenderIP: n.Addr(addr).As4(), TargetIP: addr.As4(),
 		})
 		if err != nil {
@@ -125,7 +127,9 @@ func (n *Node) requestARP(addr netip.Addr) (socket *os.File, err error) {
 			return err
 		}
 		socket = os.NewFile(uintptr(fd), "arp")
-		everyone := &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: device.Index, Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255}}
+		everyone := &unix.SockaddrLinklayer{
+			Protocol: protocol, Ifindex: device.Index, Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255},
+		}
 		if err := unix.Sendto(fd, request, 0, everyone); err != nil {
 			return errors.Join(err, socket.Close())
 		}

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -28,11 +29,24 @@ type Node struct {
 // NewNode makes a namespace that is linked to nothing.
 func NewNode(t testing.TB, name string, addrs []netip.Addr) *Node {
 	t.Helper()
-	n := &Node{Name: name, Addrs: addrs}
 	run(t, exec.Command("ip", "netns", "add", name))
-	n.ip(t, "link set lo up")
+	return configure(t, &Node{Name: name, Addrs: addrs})
+}
 
-	settings := map[string]string{"ipv4/ip_forward": "1", "ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0"}
+// SandboxNode returns the sandbox's own namespace, in which the test and the lab's programs run.
+// Call it before any other function that takes or makes a Node.
+func SandboxNode(t testing.TB, name string, addrs []netip.Addr) *Node {
+	t.Helper()
+	run(t, exec.Command("ip", "netns", "attach", name, strconv.Itoa(os.Getpid())))
+	return configure(t, &Node{Name: name, Addrs: addrs})
+}
+
+func configure(t testing.TB, n *Node) *Node {
+	t.Helper()
+	n.ip(t, "link set lo up")
+	settings := map[string]string{
+		"ipv4/ip_forward": "1", "ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0",
+	}
 	if n.Addr(netip.IPv6Unspecified()).IsValid() {
 		settings["ipv6/conf/all/forwarding"] = "1"
 		settings["ipv6/conf/default/accept_dad"] = "0" // or each new link is dead for a second
@@ -102,16 +116,34 @@ func (n *Node) Route(t testing.TB, via *Node, destinations ...netip.Prefix) {
 	}
 }
 
-// Freeze makes the node drop every packet from outside, as a machine that stands still does.
+// Masquerade links a guest to the node, and translates addresses as KubeVirt's masquerade binding does
+// in a launcher: the guest gets all that arrives for the node's IPv4 address, and never has that address.
+func (n *Node) Masquerade(t testing.TB, guest *Node) {
+	t.Helper()
+	outer, inner := n.Addrs[0].String(), guest.Addrs[0].String()
+	Link(t, n, guest)
+	guest.Route(t, n, netip.MustParsePrefix("0.0.0.0/0"))
+	for _, rule := range [][]string{
+		{"--append=PREROUTING", "--destination=" + outer, "--jump=DNAT", "--to-destination=" + inner},
+		{"--append=POSTROUTING", "--source=" + inner, "--jump=MASQUERADE"},
+	} {
+		run(t, n.Command("iptables", append([]string{"--wait", "--table=nat"}, rule...)...))
+	}
+}
+
+// Freeze makes the node neither receive nor send, as a machine that stands still does.
 func (n *Node) Freeze(t testing.TB) (thaw func()) {
 	t.Helper()
-	rule := func(action string) {
+	change := func(action string) {
+		const rules = "*mangle\n%[1]s PREROUTING ! -i lo -j DROP\n%[1]s POSTROUTING ! -o lo -j DROP\nCOMMIT\n"
 		for _, addr := range n.Addrs {
-			run(t, n.Command(iptablesFor(addr), "--wait", "--table=mangle", action, "PREROUTING", "!", "--in-interface", "lo", "--jump", "DROP"))
+			cmd := n.Command(iptablesFor(addr)+"-restore", "--wait", "--noflush")
+			cmd.Stdin = strings.NewReader(fmt.Sprintf(rules, action))
+			run(t, cmd)
 		}
 	}
-	rule("--insert")
-	return func() { rule("--delete") }
+	change("--insert")
+	return func() { change("--delete") }
 }
 
 func iptablesFor(addr netip.Addr) string {

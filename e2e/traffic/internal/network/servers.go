@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"testing"
 	"time"
 )
@@ -31,9 +32,8 @@ func (n *Node) Echo(t testing.TB) (stop func()) {
 		return body
 	}
 
-	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = w.Write(answer(r.RemoteAddr))
-	})}
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(answer(r.RemoteAddr)) })
+	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: handler}
 	var sockets []net.PacketConn
 	for _, addr := range n.Addrs {
 		address := netip.AddrPortFrom(addr, EchoPort).String()
@@ -41,7 +41,8 @@ func (n *Node) Echo(t testing.TB) (stop func()) {
 		go func() { _ = server.Serve(listener) }()
 
 		var socket net.PacketConn
-		if err := n.inside(func() (err error) { socket, err = net.ListenPacket("udp", address); return err }); err != nil {
+		err := n.inside(func() (err error) { socket, err = net.ListenPacket("udp", address); return err })
+		if err != nil {
 			t.Fatal(err)
 		}
 		sockets = append(sockets, socket)
@@ -63,24 +64,40 @@ func (n *Node) Echo(t testing.TB) (stop func()) {
 	}
 }
 
+// Relay carries a node's connections to a server on the sandbox's loopback.
+type Relay struct {
+	listener net.Listener
+	paused   sync.RWMutex
+}
+
 // Expose makes a server on the sandbox's loopback reachable at the same address inside the node.
 // It stands for the management network, over which kube-proxy reaches its API server.
-func (n *Node) Expose(t testing.TB, address string) {
+func (n *Node) Expose(t testing.TB, address string) *Relay {
 	t.Helper()
-	listener := n.listen(t, address)
-	t.Cleanup(func() { _ = listener.Close() })
+	r := &Relay{listener: n.listen(t, address)}
+	t.Cleanup(r.Close)
 	go func() {
 		for {
-			conn, err := listener.Accept()
+			conn, err := r.listener.Accept()
 			if err != nil {
 				return
 			}
-			go relay(conn, address)
+			go r.carry(conn, address)
 		}
 	}()
+	return r
 }
 
-func relay(client net.Conn, address string) {
+// Pause delays what the server sends until Resume.
+func (r *Relay) Pause() { r.paused.Lock() }
+
+// Resume undoes Pause.
+func (r *Relay) Resume() { r.paused.Unlock() }
+
+// Close frees the address in the node.
+func (r *Relay) Close() { _ = r.listener.Close() }
+
+func (r *Relay) carry(client net.Conn, address string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", address)
 	if err != nil {
@@ -90,7 +107,18 @@ func relay(client net.Conn, address string) {
 		defer server.Close()
 		_, _ = io.Copy(server, client)
 	}()
-	_, _ = io.Copy(client, server)
+	_, _ = io.Copy(pausableWriter{client, &r.paused}, server)
+}
+
+type pausableWriter struct {
+	io.Writer
+	paused *sync.RWMutex
+}
+
+func (w pausableWriter) Write(data []byte) (int, error) {
+	w.paused.RLock()
+	defer w.paused.RUnlock()
+	return w.Writer.Write(data)
 }
 
 func (n *Node) listen(t testing.TB, address string) (listener net.Listener) {
