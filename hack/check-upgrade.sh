@@ -1,12 +1,16 @@
 #!/usr/bin/env bash
-# Builds an earlier release from this repository's history, and runs it beside bin/kvfleet.
+# Builds earlier releases from this repository's history, and upgrades each to bin/kvfleet.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-release=$(mktemp -d)
-trap 'rm -rf "$release"' EXIT
-git archive "$1" | tar -x -C "$release"
-go build -C "$release" -o kvfleet ./cmd/kvfleet
+releases=$(mktemp -d)
+trap 'rm -rf "$releases"' EXIT
+for commit; do
+	checkout=$releases/${commit//\//-}
+	mkdir "$checkout"
+	git archive "$commit" | tar -x -C "$checkout"
+	go build -C "$checkout" -o kvfleet ./cmd/kvfleet
+done
 
 hack/assets.sh >/dev/null
-KVFLEET_BIN=$PWD/bin/kvfleet go test -tags=upgrade -count=1 -v ./e2e/upgrade -release="$release"
+KVFLEET_BIN=$PWD/bin/kvfleet go test -tags=upgrade -count=1 -timeout=20m -v ./e2e/upgrade -releases="$releases"

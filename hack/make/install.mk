@@ -1,8 +1,8 @@
 IMG ?=
 IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
 DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
-# The first release.
-FROM ?= b5444c9
+# The releases so far.
+FROM ?= b5444c9 1c29b08
 
 .PHONY: image check-image deploy dist check-dist check-upgrade manifest-tools generate-chart
 
@@ -24,8 +24,8 @@ dist: ## Write a release for the image IMG to dist/: binaries, image, chart, man
 check-dist: ## Serve tenants with the binaries from a release archive and from go install
 	hack/check-dist.sh
 
-check-upgrade: build ## Roll a fleet from the release FROM to this checkout and back, under that release's roles
-	hack/check-upgrade.sh '$(FROM)'
+check-upgrade: build ## Roll a fleet from each release in FROM to this checkout
+	hack/check-upgrade.sh $(FROM)
 
 generate: generate-chart
 
