@@ -33,6 +33,7 @@ const (
     annotations: {metallb.io/address-pool: tenants}
     labels: {example.com/billed-to: "{{.Namespace}}"}
     maxLoadBalancers: 10000
+    maxNodePorts: 50000
 overrides:
   - namespace: "infra-*"
     policy:
@@ -66,7 +67,9 @@ func (w *world) start() {
 		return
 	}
 	pprof := lab.FreeAddress()
-	flags := []string{w.Config(w.policy), fmt.Sprint("--shards=", w.shards), "--offboard-grace=5m", "--pprof-bind-address=" + pprof}
+	flags := []string{
+		w.Config(w.policy), fmt.Sprint("--shards=", w.shards), "--offboard-grace=5m", "--pprof-bind-address=" + pprof,
+	}
 	r := w.Run(append(flags, w.flags...)...)
 	w.replicas, w.processes = append(w.replicas, replica{r, pprof}), append(w.processes, r.Process)
 }
@@ -95,7 +98,8 @@ namespace: %s
 loadBalancer: {enabled: true, enableEPSController: true}
 instancesV2: {enabled: true, zoneAndRegionEnabled: true}
 `, infra, tenant.Namespace))
-		process, err := w.Lab.Spawn(string(kccm), os.Getenv("KCCM"), "--cloud-provider=kubevirt", "--cloud-config="+config,
+		process, err := w.Lab.Spawn(string(kccm), os.Getenv("KCCM"),
+			"--cloud-provider=kubevirt", "--cloud-config="+config,
 			"--cluster-name="+tenant.Name, "--kubeconfig="+tenant.Proxy.KubeconfigFile(),
 			"--authentication-skip-lookup", "--secure-port=0", "--leader-elect=false")
 		w.Must(err)
@@ -132,7 +136,8 @@ func (w *world) awaitSynced() {
 	for _, tenant := range w.tenants {
 		w.Within(limit, func() error {
 			w.alive()
-			return lab.Equal(tenant.ID()+" is synced", slices.Contains(tenant.Proxy.Requests().Summary(), "watch leases"), true)
+			return lab.Equal(tenant.ID()+" is synced",
+				slices.Contains(tenant.Proxy.Requests().Summary(), "watch leases"), true)
 		})
 	}
 }

@@ -17,7 +17,10 @@ import (
 const factor = 10
 
 func compare(small, large time.Duration) figures {
-	return figures{"small-cpu-ms": 1000 * small.Seconds(), "large-cpu-ms": 1000 * large.Seconds(), "x-small": float64(large) / float64(small)}
+	return figures{
+		"small-cpu-ms": 1000 * small.Seconds(), "large-cpu-ms": 1000 * large.Seconds(),
+		"x-small": float64(large) / float64(small),
+	}
 }
 
 // BenchmarkClusterServices compares the CPU time to serve a tenant's Services of policy Cluster for
@@ -41,9 +44,6 @@ func (w *world) cpuTimeToServe(services int) time.Duration {
 	workloads := make([]*workload, services)
 	w.each(services, builders, func(i int) {
 		workloads[i] = deploy(tenant, fmt.Sprint("web-", i), tenant.VMs, lab.ClusterPolicy)
-		if !w.Lab.HasControllers { // nothing gives a selector its endpoints
-			workloads[i].on = nil
-		}
 	})
 	w.coldStart(workloads...)
 	defer w.stop()
@@ -74,7 +74,8 @@ func BenchmarkEdit(b *testing.B) {
 		})
 		for _, w := range worlds {
 			w.awaitEngaged() // a controller that has lost the tenant does no work either
-			w.Must(lab.Equal("infra writes", w.Infra.Requests().Without("leases", "events").Writes().Summary(), nil))
+			writes := w.Infra.Requests().Unscheduled().Without("events").Writes()
+			w.Must(lab.Equal("infra writes", writes.Summary(), nil))
 		}
 		result.report(b)
 	}
@@ -143,7 +144,9 @@ func (c *crowded) newService() *lab.Service {
 
 // otherClassEdit moves a pod of a Service that is another load balancer's.
 func (c *crowded) otherClassEdit() edit {
-	other := deploy(c.tenant, "other", c.tenant.VMs, func(service *corev1.Service) { service.Spec.LoadBalancerClass = new("example.com/other") })
+	other := deploy(c.tenant, "other", c.tenant.VMs, func(service *corev1.Service) {
+		service.Spec.LoadBalancerClass = new("example.com/other")
+	})
 	return func(int) func() { return other.toggle }
 }
 

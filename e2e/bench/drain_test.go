@@ -65,13 +65,19 @@ func (d *drain) byController() figures {
 	d.awaitRest()
 	d.resetRequests()
 	save, before := d.profile("drain"), d.cpuTime()
-	took := d.timeUntilServed(d.moved, func() { d.each(len(d.vms), len(d.vms), func(i int) { d.migrations[i].Resume() }) })
+	took := d.timeUntilServed(d.moved, func() {
+		d.each(len(d.vms), len(d.vms), func(i int) { d.migrations[i].Resume() })
+	})
 	cpu := d.cpuTime() - before
 	save()
 	d.complete()
 	d.awaitRest()
 	toInfra := d.Infra.Requests().Unscheduled().Without("events")
-	return figures{"drain-s": took.Seconds(), "cpu-s": cpu.Seconds(), "slice-writes": float64(len(toInfra.Writes())), "infra-reads": float64(len(toInfra.Reads()))}
+	toSlices := toInfra.Without("endpoints").Writes()
+	return figures{
+		"drain-s": took.Seconds(), "cpu-s": cpu.Seconds(), "infra-reads": float64(len(toInfra.Reads())),
+		"slice-writes": float64(len(toSlices)), "endpoints-writes": float64(len(toInfra.Writes()) - len(toSlices)),
+	}
 }
 
 // resumeAgain returns the same requests as Resume makes, for yet another place. With no controller
@@ -83,7 +89,9 @@ func (d *drain) resumeAgain() (resume func()) {
 	time.Sleep(time.Second) // lets the servers come to rest, and makes the timestamp a new one
 	return func() {
 		d.each(len(d.vms), len(d.vms), func(i int) {
-			d.vms[i].Edit(func(vmi *lab.VMI) { vmi.Status.MigrationState.TargetNodeDomainReadyTimestamp = new(metav1.Now()) })
+			d.vms[i].Edit(func(vmi *lab.VMI) {
+				vmi.Status.MigrationState.TargetNodeDomainReadyTimestamp = new(metav1.Now())
+			})
 		})
 	}
 }
@@ -112,7 +120,8 @@ func (d *drain) byRelay(r *relay) time.Duration {
 		byNamespace[w.Tenant.Namespace] = append(byNamespace[w.Tenant.Namespace], w)
 	}
 	return r.timeUntilServed(d.moved, d.resumeAgain(), func(vmi client.Object) {
-		if resumed[vmi.GetNamespace()]++; resumed[vmi.GetNamespace()] != drainedPerTenant {
+		resumed[vmi.GetNamespace()]++
+		if resumed[vmi.GetNamespace()] != drainedPerTenant {
 			return
 		}
 		for _, w := range byNamespace[vmi.GetNamespace()] {

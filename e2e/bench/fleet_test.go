@@ -83,7 +83,8 @@ func (f *fleet) firstStart(smaller *growth) figures {
 	result["PSS-MiB"], result["cpu-s"] = used.pss, used.cpuSeconds
 	if f.controller == kvfleet {
 		r := f.replicas[0]
-		result["peak-RSS-MiB"], result["gc-cpu-%"], result["goroutines"] = used.peakRSS, f.gcPercent(r), f.scrape(r)("go_goroutines")
+		result["peak-RSS-MiB"], result["gc-cpu-%"] = used.peakRSS, f.gcPercent(r)
+		result["goroutines"] = f.scrape(r)("go_goroutines")
 		result["stacks-MiB"] = f.scrape(r)("go_memstats_stack_inuse_bytes") / mebibyte
 		result["live-heap-MiB"] = f.liveHeap(r)
 	}

@@ -25,7 +25,9 @@ import (
 type series struct{ took, floor, relayed samples }
 
 func (s *series) add(more series) {
-	s.took, s.floor, s.relayed = append(s.took, more.took...), append(s.floor, more.floor...), append(s.relayed, more.relayed...)
+	s.took = append(s.took, more.took...)
+	s.floor = append(s.floor, more.floor...)
+	s.relayed = append(s.relayed, more.relayed...)
 }
 
 func (s *series) ratios(percentile int) figures {
@@ -71,7 +73,9 @@ func (r *relay) watch(through client.WithWatch, list client.ObjectList, namespac
 	ctx, stop := context.WithCancel(r.world.Context())
 	r.world.Must(through.List(ctx, list, client.InNamespace(namespace), client.Limit(1)))
 	open := func(version string) (watch.Interface, error) {
-		return through.Watch(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: version}})
+		return through.Watch(ctx, list, &client.ListOptions{
+			Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: version},
+		})
 	}
 	version := list.GetResourceVersion()
 	events, err := open(version)
@@ -128,11 +132,14 @@ func (w *world) serveLike(c *copied, original *workload) {
 		labels[discoveryv1.LabelServiceName], labels[discoveryv1.LabelManagedBy] = owner.Name, "floor"
 		slice.ObjectMeta = metav1.ObjectMeta{
 			Namespace: owner.Namespace, Name: slice.Name, Labels: labels,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Service"))},
+			OwnerReferences: []metav1.OwnerReference{
+				*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Service")),
+			},
 		}
 		for i := range slice.Endpoints {
 			endpoint := &slice.Endpoints[i]
-			pointAt(endpoint, c.all[slices.IndexFunc(original.all, func(vm *lab.VM) bool { return vm.IPv4 == endpoint.Addresses[0] })])
+			index := slices.IndexFunc(original.all, func(vm *lab.VM) bool { return vm.IPv4 == endpoint.Addresses[0] })
+			pointAt(endpoint, c.all[index])
 		}
 		w.Create(w.Lab.Infra, slice)
 		if slices.ContainsFunc(slice.Endpoints, c.isLast) {
@@ -161,7 +168,8 @@ func pointAt(endpoint *discoveryv1.Endpoint, vm *lab.VM) {
 func followVMs(slice *discoveryv1.EndpointSlice, vms []*lab.VM) *discoveryv1.EndpointSlice {
 	for i := range slice.Endpoints {
 		endpoint := &slice.Endpoints[i]
-		pointAt(endpoint, vms[slices.IndexFunc(vms, func(vm *lab.VM) bool { return vm.Name == endpoint.TargetRef.Name })])
+		index := slices.IndexFunc(vms, func(vm *lab.VM) bool { return vm.Name == endpoint.TargetRef.Name })
+		pointAt(endpoint, vms[index])
 	}
 	return slice
 }

@@ -39,7 +39,8 @@ func BenchmarkLargeTenant(b *testing.B) {
 			internal := &workload{Service: tenant.NewService("internal", clusterIP), all: workloads[0].all}
 
 			took := w.coldStart(workloads...)
-			time.Sleep(period(b, "SETTLE", "10")) // also lets the timers of the start run out, which would count as reconciles
+			// The wait also lets the timers of the start run out, which would count as reconciles.
+			time.Sleep(period(b, "SETTLE", "10"))
 			w.awaitRest()
 			used := w.footprint(w.replicas[0])
 			started := figures{
@@ -59,11 +60,17 @@ func BenchmarkLargeTenant(b *testing.B) {
 			})
 			w.costStage(b, "service", changes, func(i int) {
 				changed, value := workloads[i%len(workloads)], fmt.Sprintf("web-%d.example.com", i)
-				changed.Edit(func(service *corev1.Service) { metav1.SetMetaDataAnnotation(&service.ObjectMeta, hostnameKey, value) })
-				w.Eventually(changed.TwinHas(func(twin *corev1.Service) error { return lab.Equal(hostnameKey, twin.Annotations[hostnameKey], value) }))
+				changed.Edit(func(service *corev1.Service) {
+					metav1.SetMetaDataAnnotation(&service.ObjectMeta, hostnameKey, value)
+				})
+				w.Eventually(changed.TwinHas(func(twin *corev1.Service) error {
+					return lab.Equal(hostnameKey, twin.Annotations[hostnameKey], value)
+				}))
 			})
 			w.costStage(b, "migration", max(1, changes/10), func(i int) {
-				touched := slices.DeleteFunc(slices.Clone(workloads), func(on *workload) bool { return !slices.Contains(on.on, vm(i)) })
+				touched := slices.DeleteFunc(slices.Clone(workloads), func(on *workload) bool {
+					return !slices.Contains(on.on, vm(i))
+				})
 				w.timeUntilServed(touched, vm(i).Migrate)
 			})
 		})
@@ -89,7 +96,8 @@ func (w *world) costStage(b *testing.B, name string, n int, change func(i int)) 
 		requests := w.requests().Without("events")
 		return figures{
 			"cpu-ms/change": 1000 * cpu / float64(n), "reconciles/change": (reconciles() - reconciled) / float64(n),
-			"reads/change": float64(len(requests.Reads())) / float64(n), "writes/change": float64(len(requests.Writes())) / float64(n),
+			"reads/change":  float64(len(requests.Reads())) / float64(n),
+			"writes/change": float64(len(requests.Writes())) / float64(n),
 		}
 	})
 }
@@ -105,6 +113,7 @@ func flipCondition(vmi *lab.VMI) {
 		return
 	}
 	vmi.Status.Conditions = []kubevirtv1.VirtualMachineInstanceCondition{{
-		Type: kubevirtv1.VirtualMachineInstanceAgentConnected, Status: corev1.ConditionTrue, LastProbeTime: metav1.Now(),
+		Type: kubevirtv1.VirtualMachineInstanceAgentConnected, Status: corev1.ConditionTrue,
+		LastProbeTime: metav1.Now(),
 	}}
 }

@@ -14,6 +14,12 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
+// limitedPolicy takes the limit in KiB, and lifts every other limit that could refuse a Service first.
+const limitedPolicy = `defaults:
+  services: {allowedAnnotations: [example.com/*], maxLoadBalancers: 10000, maxNodePorts: 50000}
+  limits: {cacheBytes: %dKi, writeBurst: 1000000}
+`
+
 // BenchmarkByteLimit has a tenant add Services of one shape until it, or its newest Services, are
 // refused. It gives the most heap that this caused, as a multiple of limits.cacheBytes.
 func BenchmarkByteLimit(b *testing.B) {
@@ -37,13 +43,13 @@ func BenchmarkByteLimit(b *testing.B) {
 		{"plain", 3, 15, func(*corev1.Service) {}, false},
 		{"annotations", 3, 3, annotated, false},
 		{"ports", 3, 4, manyPorts, false},
-		{"selector", 50, 15, lab.ClusterPolicy, false},
+		{"policy-cluster", 50, 15, lab.ClusterPolicy, false},
 		{"endpoints", 50, 4, func(*corev1.Service) {}, false},
 		{"orphans", 3, 5, annotated, true},
 	} {
 		b.Run("shape="+shape.name, func(b *testing.B) {
 			w := newWorld(b, kvfleet, lab.Options{})
-			w.policy = fmt.Sprintf("defaults:\n  services: {allowedAnnotations: [example.com/*]}\n  limits: {cacheBytes: %dKi, writeBurst: 1000000}\n", limitKiB)
+			w.policy = fmt.Sprintf(limitedPolicy, limitKiB)
 			tenant := w.addTenant(nil, shape.vms)
 			w.coldStart(deploy(tenant, "first", tenant.VMs[:1]))
 			w.awaitRest()
@@ -57,7 +63,9 @@ func BenchmarkByteLimit(b *testing.B) {
 					b.Fatalf("%d Services, and none is refused", made)
 				}
 				added := make([]*lab.Service, shape.step)
-				w.each(shape.step, builders, func(i int) { added[i] = tenant.NewService(fmt.Sprint("web-", made+i), shape.edit) })
+				w.each(shape.step, builders, func(i int) {
+					added[i] = tenant.NewService(fmt.Sprint("web-", made+i), shape.edit)
+				})
 				if added[0].Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
 					w.each(shape.step, builders, func(i int) { added[i].RunOn(tenant.VMs...) })
 				}

@@ -28,6 +28,9 @@ func TestMain(m *testing.M) {
 	if err := lab.Isolate(); err != nil {
 		log.Fatal(err)
 	}
+	if err := lab.BootAllGuests(); err != nil {
+		log.Fatal(err)
+	}
 	// An experiment takes its own samples, so b.N means nothing to it.
 	if err := flag.Set("test.benchtime", "1x"); err != nil {
 		panic(err)

@@ -47,7 +47,9 @@ func BenchmarkNeighbour(b *testing.B) {
 			}
 		})
 		flooding += time.Since(began)
-		writes += len(w.Infra.Requests().Writes().Where(func(r lab.Request) bool { return r.Namespace == flooder.Namespace }))
+		writes += len(w.Infra.Requests().Writes().Where(func(r lab.Request) bool {
+			return r.Namespace == flooder.Namespace
+		}))
 		w.awaitServed(noisy...)
 		flooded.add(round)
 		return round.ratios(99)
@@ -57,10 +59,13 @@ func BenchmarkNeighbour(b *testing.B) {
 	}
 	// A round has few samples for a 99th percentile, so these figures are over all rounds together.
 	maps.Copy(result, figures{
-		"quiet-p99-ms": quiet.took.ms(99), "flooded-p99-ms": flooded.took.ms(99), "x-quiet": flooded.took.ms(99) / quiet.took.ms(99),
-		"floor-quiet-p99-ms": quiet.floor.ms(99), "floor-flooded-p99-ms": flooded.floor.ms(99), "floor-x-quiet": flooded.floor.ms(99) / quiet.floor.ms(99),
+		"quiet-p99-ms": quiet.took.ms(99), "flooded-p99-ms": flooded.took.ms(99),
+		"x-quiet":            flooded.took.ms(99) / quiet.took.ms(99),
+		"floor-quiet-p99-ms": quiet.floor.ms(99), "floor-flooded-p99-ms": flooded.floor.ms(99),
+		"floor-x-quiet":      flooded.floor.ms(99) / quiet.floor.ms(99),
 		"relay-quiet-p99-ms": quiet.relayed.ms(99), "relay-flooded-p99-ms": flooded.relayed.ms(99),
-		"flood-changes/s": float64(changes) / flooding.Seconds(), "flood-writes/s": float64(writes) / flooding.Seconds(),
+		"flood-changes/s": float64(changes) / flooding.Seconds(),
+		"flood-writes/s":  float64(writes) / flooding.Seconds(),
 	})
 	result.report(b)
 }

@@ -45,7 +45,9 @@ func observe(f *lab.Fleet) *observer {
 	return o
 }
 
-func follow[O any, P lab.Pointer[O]](f *lab.Fleet, client rest.Interface, resource string, see func(object P, exists bool)) {
+func follow[O any, P lab.Pointer[O]](
+	f *lab.Fleet, client rest.Interface, resource string, see func(object P, exists bool),
+) {
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(protobuf{client}, resource, "", fields.Everything()),
 		ObjectType:    P(new(O)),
@@ -135,7 +137,8 @@ func (o *observer) served(w *workload) (time.Time, error) {
 	case !twin.addressed:
 		return time.Time{}, fmt.Errorf("%s of %s has no address", w.Name, w.Tenant.ID())
 	case !maps.Equal(got, want):
-		return time.Time{}, fmt.Errorf("the %d ready endpoints of %s of %s are not its %d VMs", len(got), w.Name, w.Tenant.ID(), len(want))
+		return time.Time{}, fmt.Errorf("the %d ready endpoints of %s of %s are not its %d VMs",
+			len(got), w.Name, w.Tenant.ID(), len(want))
 	}
 	return twin.changed, nil
 }

@@ -41,10 +41,12 @@ func BenchmarkPolicy(b *testing.B) {
 		f.awaitEngaged()
 
 		f.stage(b, "file", f.changePolicy("file", func(value string) {
-			config.Set(fmt.Sprintf("%s  - {tenant: %s, policy: {services: {labels: {%s: %s}}}}\n", &body, changed, policyLabel, value))
+			config.Set(fmt.Sprintf("%s  - {tenant: %s, policy: {services: {labels: {%s: %s}}}}\n",
+				&body, changed, policyLabel, value))
 		}))
 		f.Create(f.Lab.Infra, &v1alpha1.TenantPolicy{
-			ObjectMeta: metav1.ObjectMeta{Namespace: lab.SystemNamespace, Name: "grant"}, Spec: v1alpha1.Override{Tenant: &changed},
+			ObjectMeta: metav1.ObjectMeta{Namespace: lab.SystemNamespace, Name: "grant"},
+			Spec:       v1alpha1.Override{Tenant: &changed},
 		})
 		f.stage(b, "object", f.changePolicy("object", func(value string) {
 			lab.Edit(f.Fleet, f.Lab.Infra, lab.SystemNamespace, "grant", func(p *v1alpha1.TenantPolicy) {
@@ -66,28 +68,34 @@ func (f *fleet) changePolicy(prefix string, setLabel func(value string)) func(*t
 			value, began := fmt.Sprint(prefix, i), time.Now()
 			setLabel(value)
 			for _, w := range f.workloads[:servicesPerTenant] {
-				f.Within(limit, w.TwinHas(func(twin *corev1.Service) error { return lab.Equal("the label", twin.Labels[policyLabel], value) }))
+				f.Within(limit, w.TwinHas(func(twin *corev1.Service) error {
+					return lab.Equal("the label", twin.Labels[policyLabel], value)
+				}))
 			}
 			took = append(took, time.Since(began))
 			f.awaitRest()
 		}
 		cpu = f.usage().cpuSeconds - cpu
 		// A reconnection lists. A watch alone may be the routine renewal of one.
+		listsSlices := func(r lab.Request) bool { return r.Verb == "list" && r.Resource == "endpointslices" }
 		var lists, toOthers lab.Requests
 		for i, tenant := range f.tenants {
 			requests := tenant.Proxy.Requests()
-			if lists = append(lists, requests.Where(func(r lab.Request) bool { return r.Verb == "list" && r.Resource == "endpointslices" })...); i > 0 {
+			lists = append(lists, requests.Where(listsSlices)...)
+			if i > 0 {
 				toOthers = append(toOthers, requests.Writes()...)
 			}
 		}
-		toOthers = append(toOthers, f.Infra.Requests().Without("leases", "tenantpolicies/status", "events").Writes().Where(func(r lab.Request) bool {
+		toInfra := f.Infra.Requests().Unscheduled().Without("tenantpolicies/status", "events").Writes()
+		toOthers = append(toOthers, toInfra.Where(func(r lab.Request) bool {
 			return r.Namespace != f.tenants[0].Namespace
 		})...)
 		if len(lists)+len(toOthers) > 0 {
 			b.Fatalf("tenants were read again: %v; writes for other tenants: %v", lists.Summary(), toOthers.Summary())
 		}
 		return figures{
-			"slowest-s": took.ms(100) / 1000, "reconnections": float64(len(lists)), "writes-for-others": float64(len(toOthers)),
+			"slowest-s": took.ms(100) / 1000, "reconnections": float64(len(lists)),
+			"writes-for-others": float64(len(toOthers)),
 			"reconciles/change": (reconciles() - before) / policyChanges, "cpu-s/change": cpu / policyChanges,
 		}
 	}

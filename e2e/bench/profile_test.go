@@ -53,7 +53,8 @@ func (w *world) fetchProfile(r replica, target string) []byte {
 
 func (w *world) readProfile(response *http.Response) []byte {
 	profile, err := io.ReadAll(response.Body)
-	w.Must(errors.Join(err, response.Body.Close(), lab.Equal("status of the profile", response.StatusCode, http.StatusOK)))
+	w.Must(errors.Join(err, response.Body.Close(),
+		lab.Equal("status of the profile", response.StatusCode, http.StatusOK)))
 	return profile
 }
 
@@ -63,7 +64,8 @@ func (w *world) saveProfile(r replica, suffix string, profile []byte) {
 	if folder == "" {
 		return
 	}
-	benchmark := strings.NewReplacer("Benchmark", "", "controller=kvfleet/", "", "/", "_").Replace(w.T.(testing.TB).Name())
+	shorten := strings.NewReplacer("Benchmark", "", "controller=kvfleet/", "", "/", "_")
+	benchmark := shorten.Replace(w.T.(testing.TB).Name())
 	w.Must(os.MkdirAll(folder, 0o750))
 	w.Must(os.WriteFile(filepath.Join(folder, benchmark+"_"+r.ID+"_"+suffix), profile, 0o600))
 }

@@ -40,7 +40,8 @@ func BenchmarkPropagation(b *testing.B) {
 					return round.medians()
 				})
 				requests, n := w.requests().Without("events"), float64(len(all.took))
-				result["reads/change"], result["writes/change"] = float64(len(requests.Reads()))/n, float64(len(requests.Writes()))/n
+				result["reads/change"] = float64(len(requests.Reads())) / n
+				result["writes/change"] = float64(len(requests.Writes())) / n
 				result["max-ms"], result["changes"] = all.took.ms(100), n
 				result.report(b)
 			})
@@ -59,7 +60,9 @@ type probe struct {
 func (w *world) newProbe(vms int) *probe {
 	tenant := w.addTenant(nil, vms)
 	alike := func() copied { return copied{workload: deploy(w.buildTenant(nil, 0), "web", tenant.VMs)} }
-	return &probe{world: w, served: deploy(tenant, "web", tenant.VMs), bare: alike(), relayed: alike(), relay: w.newRelay()}
+	return &probe{
+		world: w, served: deploy(tenant, "web", tenant.VMs), bare: alike(), relayed: alike(), relay: w.newRelay(),
+	}
 }
 
 // serveFloors must come after the controller has served its Service.
@@ -83,9 +86,9 @@ func (p *probe) sample(into *series, pause time.Duration) {
 
 	relayed := p.relayed.sliceAfterToggle()
 	time.Sleep(pause)
-	into.relayed = append(into.relayed, p.relay.timeUntilServed([]*workload{p.relayed.workload}, p.relayed.toggle, func(client.Object) {
-		p.relay.write(relayed)
-	}))
+	write := func(client.Object) { p.relay.write(relayed) }
+	took := p.relay.timeUntilServed([]*workload{p.relayed.workload}, p.relayed.toggle, write)
+	into.relayed = append(into.relayed, took)
 }
 
 func (c *copied) sliceAfterToggle() *discoveryv1.EndpointSlice {

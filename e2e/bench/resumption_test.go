@@ -51,18 +51,20 @@ func BenchmarkResumption(b *testing.B) {
 			})
 			w.migrateLast(relayed.workload, func(resume func()) {
 				next := followVMs(relayed.slice.DeepCopy(), relayed.all)
-				round.relayed = append(round.relayed, relay.timeUntilServed([]*workload{relayed.workload}, resume, func(vmi client.Object) {
+				took := relay.timeUntilServed([]*workload{relayed.workload}, resume, func(vmi client.Object) {
 					if hasResumed(vmi) {
 						relay.write(next)
 					}
-				}))
+				})
+				round.relayed = append(round.relayed, took)
 			})
 		}
 		return round.medians()
 	})
 	w.awaitRest()
 	toInfra, n := w.Infra.Requests().Unscheduled().Without("events"), float64(rounds(b)*perRound)
-	result["infra-reads/migration"], result["infra-writes/migration"] = float64(len(toInfra.Reads()))/n, float64(len(toInfra.Writes()))/n
+	result["infra-reads/migration"] = float64(len(toInfra.Reads())) / n
+	result["infra-writes/migration"] = float64(len(toInfra.Writes())) / n
 	result.report(b)
 }
 

@@ -106,8 +106,12 @@ func (p *peers) lease(role, suffix, holder string) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: lab.SystemNamespace, Name: p.instance + "-" + role + "-" + suffix, CreationTimestamp: p.began,
-			Labels: map[string]string{instanceLabel: p.instance, roleLabel: role, "kvfleet.io/shards": strconv.Itoa(p.shards())},
+			Labels: map[string]string{
+				instanceLabel: p.instance, roleLabel: role, "kvfleet.io/shards": strconv.Itoa(p.shards()),
+			},
 		},
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &holder, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(15))},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &holder, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(15)),
+		},
 	}
 }

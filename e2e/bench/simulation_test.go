@@ -53,6 +53,13 @@ func BenchmarkSimulatedStart(b *testing.B) {
 	inRounds(b, func(int) figures { return compare(cpuTime(small), cpuTime(factor*small)) }).report(b)
 }
 
+// noWarmUp is one more override. The stand-in's Services have no healthCheckNodePort, so the time of a
+// pod's move would be the warm-up's.
+const noWarmUp = `  - namespace: "*"
+    policy:
+      endpoints: {warmUp: 0s}
+`
+
 // simulation is a world with no lab.
 type simulation struct {
 	*world
@@ -68,7 +75,8 @@ type simulation struct {
 func newSimulation(b *testing.B, tenants, replicas int) *simulation {
 	server := standin.Start()
 	b.Cleanup(server.Stop)
-	s := &simulation{world: &world{Fleet: lab.NewFleetWithoutServers(b), controller: kvfleet, policy: policy}, infra: &standin.Cluster{}}
+	w := &world{Fleet: lab.NewFleetWithoutServers(b), controller: kvfleet, policy: policy + noWarmUp}
+	s := &simulation{world: w, infra: &standin.Cluster{}}
 	s.infra.Created = func(object client.Object) {
 		if twin, isService := object.(*corev1.Service); isService {
 			s.allocate(twin)
@@ -89,7 +97,9 @@ func newSimulation(b *testing.B, tenants, replicas int) *simulation {
 // allocate stores the twin with an address of its own.
 func (s *simulation) allocate(twin *corev1.Service) {
 	n := s.allocated.Add(1)
-	twin.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: netip.AddrFrom4([4]byte{100, byte(64 + n>>16), byte(n >> 8), byte(n)}).String()}}
+	twin.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{
+		{IP: netip.AddrFrom4([4]byte{100, byte(64 + n>>16), byte(n >> 8), byte(n)}).String()},
+	}
 	s.infra.Put(twin)
 }
 
@@ -124,8 +134,10 @@ func (s *simulation) firstStart() figures {
 	requests := s.takeRequests()
 	s.checkShare()
 	return figures{
-		"tenants": float64(len(s.share)), "start-s": took.Seconds(), "start-cpu-s": cpu.Seconds(), "start-peak-RSS-MiB": s.usage().peakRSS,
-		"start-infra-reads": float64(len(requests.Without("leases").Reads())), "start-infra-writes": float64(len(requests.Without("leases").Writes())),
+		"tenants": float64(len(s.share)), "start-s": took.Seconds(), "start-cpu-s": cpu.Seconds(),
+		"start-peak-RSS-MiB": s.usage().peakRSS,
+		"start-infra-reads":  float64(len(requests.Without("leases").Reads())),
+		"start-infra-writes": float64(len(requests.Without("leases").Writes())),
 	}
 }
 
@@ -144,7 +156,8 @@ func (s *simulation) handover(b *testing.B) figures {
 	result := figures{"ready-s": time.Since(began).Seconds()}
 	cpu := s.cpuTimeOfStart()
 	save()
-	result["ready-cpu-s"], result["ready-infra-reads"] = cpu.Seconds(), float64(len(s.takeRequests().Without("leases").Reads()))
+	result["ready-cpu-s"] = cpu.Seconds()
+	result["ready-infra-reads"] = float64(len(s.takeRequests().Without("leases").Reads()))
 	s.Must(lab.Equal("shards taken from a replica that holds them", s.leasesHeld("shard"), nil))
 
 	for _, tenant := range s.share {
@@ -156,8 +169,9 @@ func (s *simulation) handover(b *testing.B) figures {
 	result["handover-s"] = time.Since(began).Seconds()
 	result["handover-cpu-s"] = (s.cpuTimeOfStart() - cpu).Seconds()
 	save()
-	requests := s.takeRequests().Without("leases", "events")
-	result["handover-infra-reads"], result["handover-infra-writes"] = float64(len(requests.Reads())), float64(len(requests.Writes()))
+	requests := s.takeRequests().Unscheduled().Without("events")
+	result["handover-infra-reads"] = float64(len(requests.Reads()))
+	result["handover-infra-writes"] = float64(len(requests.Writes()))
 
 	window := period(b, "SETTLE", "10")
 	save, cpu = s.profile("rest"), s.cpuTime()
@@ -189,7 +203,8 @@ func (s *simulation) takeRequests() lab.Requests {
 // leasesHeld returns the names of the real replica's Leases of one role.
 func (s *simulation) leasesHeld(role string) (names []string) {
 	for _, lease := range standin.List[coordinationv1.Lease](s.infra, lab.SystemNamespace) {
-		if lease.Labels[roleLabel] == role && strings.HasPrefix(ptr.Deref(lease.Spec.HolderIdentity, ""), s.replicas[0].ID+"_") {
+		holder := ptr.Deref(lease.Spec.HolderIdentity, "")
+		if lease.Labels[roleLabel] == role && strings.HasPrefix(holder, s.replicas[0].ID+"_") {
 			names = append(names, lease.Name)
 		}
 	}

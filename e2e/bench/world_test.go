@@ -121,8 +121,14 @@ type workload struct {
 	all []*lab.VM
 }
 
+// deploy creates a Service with a pod on each VM. The last VM's kube-proxy reports a pod at all times, so
+// a pod that toggle puts back waits for one health check, and not for the warm-up.
 func deploy(tenant *lab.Tenant, name string, vms []*lab.VM, edits ...func(*corev1.Service)) *workload {
-	return &workload{Service: tenant.NewService(name, edits...).RunOn(vms...), on: vms, all: vms}
+	service := tenant.NewService(name, edits...).RunOn(vms...)
+	if service.Spec.HealthCheckNodePort != 0 {
+		vms[len(vms)-1].ReportLocalPod(service)
+	}
+	return &workload{Service: service, on: vms, all: vms}
 }
 
 // toggle takes the pod off the last VM, or puts it back, in one write to the tenant.

@@ -24,7 +24,8 @@ var (
 	source  string
 	picture = template.Must(template.New("chart").Parse(source))
 
-	resultLine = regexp.MustCompile(`(?m)^BenchmarkFleet/controller=(\w+)/tenants=(\d+)/start\b.*\s(\d+(?:\.\d+)?) PSS-MiB(?:\s|$)`)
+	resultLine = regexp.MustCompile(
+		`(?m)^BenchmarkFleet/controller=(\w+)/tenants=(\d+)/start\b.*\s(\d+(?:\.\d+)?) PSS-MiB(?:\s|$)`)
 )
 
 type chart struct {

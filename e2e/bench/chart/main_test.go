@@ -41,7 +41,8 @@ func TestDrawPlacesTheMedianOfEachSize(t *testing.T) {
 
 func TestDrawNeedsBothControllers(t *testing.T) {
 	for missing, results := range map[string]string{"cloud-provider-kubevirt": ofKvfleet, "kvfleet": ofKCCM} {
-		if err := draw(strings.NewReader(results), io.Discard); err == nil || !strings.Contains(err.Error(), "for "+missing) {
+		err := draw(strings.NewReader(results), io.Discard)
+		if err == nil || !strings.Contains(err.Error(), "for "+missing) {
 			t.Errorf("without %s: got the error %v", missing, err)
 		}
 	}
