@@ -11,11 +11,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// chartValues takes the image, the site's name and more of the default policy. No allocator knows
+// chartValues takes the image and the site's name. No allocator knows
 // the class, so the twin takes no address from the cluster's pools, and is not announced.
 const chartValues = `
 image: %q
@@ -26,7 +24,6 @@ config:
   discovery: {secretName: %[2]s, tenantName: %[2]s}
   defaults:
     services: {infraClass: e2e.kvfleet.io/none, allocateLoadBalancerNodePorts: false}
-    %[3]s
 `
 
 // release is the suite's own installation of the chart.
@@ -53,13 +50,12 @@ func (r *release) helm(ctx context.Context, t *testing.T, args ...string) {
 		append(args, "--kubeconfig", *kubeconfig, "--namespace", r.name, "--timeout", patience.String())...)
 }
 
-// install installs or upgrades the chart with a line of policy, and waits until only the new Pod is left.
-func (r *release) install(t *testing.T, policy string) {
+// install installs the chart, and waits until its Pod is ready.
+func (r *release) install(t *testing.T) {
 	values := filepath.Join(t.TempDir(), "values.yaml")
-	must(t, os.WriteFile(values, fmt.Appendf(nil, chartValues, *kvfleetImage, r.name, policy), 0o600))
+	must(t, os.WriteFile(values, fmt.Appendf(nil, chartValues, *kvfleetImage, r.name), 0o600))
 	r.helm(interrupted, t, "upgrade", "--install", r.name, "config/chart", "--values", values,
 		"--set=crds.install=false", "--wait")
-	await(t, "kvfleet's old Pod to go", func() error { return lab.Equal("Pods", len(r.pods()), 1) })
 }
 
 func (r *release) pods() []*corev1.Pod {
@@ -68,7 +64,8 @@ func (r *release) pods() []*corev1.Pod {
 
 func (r *release) logEnd(t *testing.T) {
 	for _, pod := range r.pods() {
-		lines, err := r.clientset.CoreV1().Pods(r.name).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(30))}).DoRaw(interrupted)
+		lines, err := r.clientset.CoreV1().Pods(r.name).GetLogs(pod.Name,
+			&corev1.PodLogOptions{TailLines: new(int64(30))}).DoRaw(interrupted)
 		if err == nil {
 			t.Logf("The log of %s ends:\n%s", pod.Name, lines)
 		}

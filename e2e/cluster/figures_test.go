@@ -54,16 +54,20 @@ func median(moves []move, figure func(move) time.Duration) time.Duration {
 func logFigures(t *testing.T, moves []move) {
 	spread := func(figure func(move) time.Duration) string {
 		values := sorted(moves, figure)
-		return fmt.Sprintf("%.2f s (%.2f to %.2f)", median(moves, figure).Seconds(), values[0].Seconds(), values[len(values)-1].Seconds())
+		return fmt.Sprintf("%.2f s (%.2f to %.2f)",
+			median(moves, figure).Seconds(), values[0].Seconds(), values[len(values)-1].Seconds())
 	}
 	var twin, selector cost
 	for _, m := range moves {
 		twin.sent, twin.failed = twin.sent+m.twin.sent, append(twin.failed, m.twin.failed...)
 		selector.sent, selector.failed = selector.sent+m.selector.sent, append(selector.failed, m.selector.failed...)
 	}
-	t.Logf("figure: over %d migrations the guest paused for %s", len(moves), spread(func(m move) time.Duration { return m.pause }))
+	t.Logf("figure: over %d migrations the guest paused for %s",
+		len(moves), spread(func(m move) time.Duration { return m.pause }))
 	t.Logf("figure: outage: twin %s, selector %s", spread(twinOutage), spread(selectorOutage))
 	t.Logf("figure: slice written after the guest resumed: twin %s, selector %s",
-		spread(func(m move) time.Duration { return m.twin.lag }), spread(func(m move) time.Duration { return m.selector.lag }))
-	t.Logf("figure: failed connections: twin %d of %d, selector %d of %d", len(twin.failed), twin.sent, len(selector.failed), selector.sent)
+		spread(func(m move) time.Duration { return m.twin.lag }),
+		spread(func(m move) time.Duration { return m.selector.lag }))
+	t.Logf("figure: failed connections: twin %d of %d, selector %d of %d",
+		len(twin.failed), twin.sent, len(selector.failed), selector.sent)
 }

@@ -36,7 +36,10 @@ func (s *site) startJournal(t *testing.T) *journal {
 	j := &journal{}
 	var watchers sync.WaitGroup
 	t.Cleanup(watchers.Wait)
-	for _, list := range []client.ObjectList{&kubevirtv1.VirtualMachineInstanceList{}, &corev1.PodList{}, &discoveryv1.EndpointSliceList{}} {
+	lists := []client.ObjectList{
+		&kubevirtv1.VirtualMachineInstanceList{}, &corev1.PodList{}, &discoveryv1.EndpointSliceList{},
+	}
+	for _, list := range lists {
 		must(t, s.List(interrupted, list, client.InNamespace(s.name)))
 		watcher, err := watchtools.NewRetryWatcherWithContext(t.Context(), list.GetResourceVersion(), &cache.ListWatch{
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -48,7 +51,9 @@ func (s *site) startJournal(t *testing.T) *journal {
 			for event := range watcher.ResultChan() {
 				if object, ok := event.Object.(client.Object); ok {
 					j.mu.Lock()
-					j.writes = append(j.writes, write[client.Object]{at: time.Now(), object: object, gone: event.Type == watch.Deleted})
+					j.writes = append(j.writes, write[client.Object]{
+						at: time.Now(), object: object, gone: event.Type == watch.Deleted,
+					})
 					j.mu.Unlock()
 				}
 			}

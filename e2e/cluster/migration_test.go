@@ -25,15 +25,15 @@ func TestMigration(t *testing.T) {
 		t.Fatal("set IMG to kvfleet's image, and MIGRATIONS to 1 or more")
 	}
 	s := newSite(t)
-	tenant, kvfleet := s.startTenant(t), s.newRelease(t)
+	tenant := s.startTenant(t)
+	s.newRelease(t).install(t)
 
 	t.Run("Masquerade", func(t *testing.T) {
-		kvfleet.install(t, "")
 		moves := newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "masquerade").run(t)
 		twin, selector := median(moves, twinOutage), median(moves, selectorOutage)
 		t.Logf("figure: the twin's median outage is %.2f of the selector's", twin.Seconds()/selector.Seconds())
-		if twin > selector {
-			t.Error("the twin's outage is the longer one")
+		if twin > selector/2 {
+			t.Error("the twin's outage is more than half the selector's")
 		}
 	})
 
@@ -41,15 +41,15 @@ func TestMigration(t *testing.T) {
 		if !*bridge {
 			t.Skip("BRIDGE is not true")
 		}
-		kvfleet.install(t, "")
 		newTrial(t, tenant, kubevirtv1.DefaultBridgeNetworkInterface(), "bridge").run(t)
 	})
 
-	t.Run("AvoidMigrating", func(t *testing.T) {
-		kvfleet.install(t, "endpoints: {avoidMigrating: true}")
-		for i, m := range newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "moving", "staying").run(t) {
+	t.Run("TwoBackends", func(t *testing.T) {
+		tr := newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "moving", "staying")
+		for i, m := range tr.run(t) {
 			if len(m.twin.failed) > 0 {
-				t.Errorf("migration %d: connections to the twin failed that began %v after the guest resumed", i+1, m.twin.failed)
+				t.Errorf("migration %d: connections to the twin failed that began %v after the guest resumed",
+					i+1, m.twin.failed)
 			}
 		}
 	})
@@ -122,7 +122,8 @@ func (tr *trial) migrate(t *testing.T) move {
 
 	// Where the address changes, the guest's own answers show when it moved.
 	if source.address != target.address {
-		before, after := tr.prober.sent(start, source.address).answered(), tr.prober.sent(start, target.address).answered()
+		before := tr.prober.sent(start, source.address).answered()
+		after := tr.prober.sent(start, target.address).answered()
 		if len(before) == 0 {
 			t.Fatalf("%s never answered at %s", v.name, source.place)
 		}
@@ -130,7 +131,10 @@ func (tr *trial) migrate(t *testing.T) move {
 	}
 	pause, resumed := tr.prober.sent(target.from.Add(-steadyPeriod), source.address, target.address).outage()
 	tr.stays[v.name] = append(tr.stays[v.name], target)
-	return move{to: target.place, pause: pause, twin: tr.cost(tr.twin, start, target, resumed), selector: tr.cost(tr.selector, start, target, resumed)}
+	return move{
+		to: target.place, pause: pause, twin: tr.cost(tr.twin, start, target, resumed),
+		selector: tr.cost(tr.selector, start, target, resumed),
+	}
 }
 
 func (tr *trial) cost(service *corev1.Service, start time.Time, target stay, resumed time.Time) cost {
@@ -156,7 +160,8 @@ func (tr *trial) cost(service *corev1.Service, start time.Time, target stay, res
 func (tr *trial) awaitSelector(t *testing.T) {
 	steady := tr.prober.steady(tr.selector.Spec.ClusterIP)
 	if steady() != nil {
-		must(t, tr.DeleteAllOf(interrupted, &corev1.Pod{}, client.InNamespace(tr.name), client.MatchingLabels{podLabel: tr.vms[0].name},
+		must(t, tr.DeleteAllOf(interrupted, &corev1.Pod{}, client.InNamespace(tr.name),
+			client.MatchingLabels{podLabel: tr.vms[0].name},
 			client.MatchingFields{"status.phase": string(corev1.PodSucceeded)}))
 	}
 	await(t, "the selector Service", steady)
@@ -200,7 +205,8 @@ func (tr *trial) checkWrites(t *testing.T) {
 				return s.place == written && w.at.After(s.from) && (s.until.IsZero() || w.at.Before(s.until))
 			}) {
 				wrong++
-				t.Errorf("at %s kvfleet wrote %s for VM %q, which was not there", w.at.Format("15:04:05.000"), written, name)
+				t.Errorf("at %s kvfleet wrote %s for VM %q, which was not there",
+					w.at.Format("15:04:05.000"), written, name)
 			}
 		}
 	}

@@ -27,19 +27,24 @@ const (
 
 // runPod starts a Pod that meets the restricted Pod Security Standard, and waits until it is ready.
 func (s *site) runPod(t *testing.T, name string, spec corev1.PodSpec) *corev1.Pod {
-	spec.AutomountServiceAccountToken, spec.EnableServiceLinks, spec.TerminationGracePeriodSeconds = new(false), new(false), new(int64(1))
+	spec.AutomountServiceAccountToken, spec.EnableServiceLinks = new(false), new(false)
+	spec.TerminationGracePeriodSeconds = new(int64(1))
 	spec.SecurityContext = &corev1.PodSecurityContext{
-		RunAsNonRoot: new(true), RunAsUser: new(int64(65532)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		RunAsNonRoot: new(true), RunAsUser: new(int64(65532)),
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
-	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	spec.Volumes = append(spec.Volumes, corev1.Volume{
+		Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+	})
 	for i := range spec.Containers {
 		container := &spec.Containers[i]
 		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: scratch})
 		container.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
 		// A kube-apiserver whose file has the capability cannot be started without it.
-		container.SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{
+		container.SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)}
+		container.SecurityContext.Capabilities = &corev1.Capabilities{
 			Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_BIND_SERVICE"},
-		}}
+		}
 	}
 	pod := &corev1.Pod{ObjectMeta: s.meta(name), Spec: spec}
 	pod.Labels = map[string]string{podLabel: name}
@@ -61,20 +66,25 @@ func (s *site) runPod(t *testing.T, name string, spec corev1.PodSpec) *corev1.Po
 // expose creates a ClusterIP Service that selects a helper Pod, or the launchers of a VM.
 func (s *site) expose(t *testing.T, name string, port int32) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: s.meta(name), Spec: corev1.ServiceSpec{
-		Selector: map[string]string{podLabel: name}, Ports: []corev1.ServicePort{{Port: port}}, IPFamilies: []corev1.IPFamily{corev1.IPv4Protocol},
+		Selector: map[string]string{podLabel: name}, Ports: []corev1.ServicePort{{Port: port}},
+		IPFamilies: []corev1.IPFamily{corev1.IPv4Protocol},
 	}}
 	must(t, s.Create(interrupted, service))
 	return service
 }
 
 func (s *site) podRequest(pod, subresource string) *rest.Request {
-	return s.clientset.CoreV1().RESTClient().Post().Namespace(s.name).Resource("pods").Name(pod).SubResource(subresource)
+	return s.clientset.CoreV1().RESTClient().Post().
+		Namespace(s.name).Resource("pods").Name(pod).SubResource(subresource)
 }
 
 // exec runs a command in a Pod that has one container.
 func (s *site) exec(ctx context.Context, pod string, streams remotecommand.StreamOptions, command ...string) error {
-	options := &corev1.PodExecOptions{Command: command, Stdin: true, Stdout: streams.Stdout != nil, Stderr: streams.Stderr != nil}
-	executor, err := remotecommand.NewSPDYExecutor(s.config, http.MethodPost, s.podRequest(pod, "exec").VersionedParams(options, scheme.ParameterCodec).URL())
+	options := &corev1.PodExecOptions{
+		Command: command, Stdin: true, Stdout: streams.Stdout != nil, Stderr: streams.Stderr != nil,
+	}
+	executor, err := remotecommand.NewSPDYExecutor(s.config, http.MethodPost,
+		s.podRequest(pod, "exec").VersionedParams(options, scheme.ParameterCodec).URL())
 	if err != nil {
 		return err
 	}
@@ -85,9 +95,11 @@ func (s *site) exec(ctx context.Context, pod string, streams remotecommand.Strea
 func (s *site) forward(t *testing.T, pod string, port int32) string {
 	transport, upgrader, err := spdy.RoundTripperFor(s.config)
 	must(t, err)
-	dialer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, s.podRequest(pod, "portforward").URL())
+	dialer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost,
+		s.podRequest(pod, "portforward").URL())
 	ready, failed := make(chan struct{}), make(chan error, 1)
-	forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{fmt.Sprintf(":%d", port)}, t.Context().Done(), ready, io.Discard, io.Discard)
+	forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{fmt.Sprintf(":%d", port)},
+		t.Context().Done(), ready, io.Discard, io.Discard)
 	must(t, err)
 	go func() { failed <- forwarder.ForwardPorts() }()
 	select {

@@ -38,14 +38,18 @@ type prober struct {
 
 // startProber builds the prober, copies it into a Pod and runs it, so that it needs no image of its own.
 func (s *site) startProber(t *testing.T) *prober {
-	pod := s.runPod(t, "prober", corev1.PodSpec{Containers: []corev1.Container{{Name: "prober", Image: *shellImage, Command: []string{"sleep", "86400"}}}})
+	pod := s.runPod(t, "prober", corev1.PodSpec{
+		Containers: []corev1.Container{{Name: "prober", Image: *shellImage, Command: []string{"sleep", "86400"}}},
+	})
 	var node corev1.Node
 	must(t, s.get(pod.Spec.NodeName, &node))
 	path := filepath.Join(t.TempDir(), "prober")
-	run(interrupted, t, []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + node.Status.NodeInfo.Architecture}, "go", "build", "-o", path, "./e2e/cluster/prober")
+	run(interrupted, t, []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + node.Status.NodeInfo.Architecture},
+		"go", "build", "-o", path, "./e2e/cluster/prober")
 	program, err := os.ReadFile(path)
 	must(t, err)
-	must(t, s.exec(interrupted, pod.Name, remotecommand.StreamOptions{Stdin: bytes.NewReader(program), Stderr: t.Output()},
+	upload := remotecommand.StreamOptions{Stdin: bytes.NewReader(program), Stderr: t.Output()}
+	must(t, s.exec(interrupted, pod.Name, upload,
 		"sh", "-c", fmt.Sprintf("head -c %d >%s/prober && chmod +x %[2]s/prober", len(program), scratch)))
 
 	p := &prober{skew: math.MaxInt64, targets: func() probe.Targets { return probe.Targets{} }}
@@ -58,7 +62,8 @@ func (s *site) startProber(t *testing.T) *prober {
 	group.Go(func() {
 		defer stdin.Close()
 		defer stdout.Close()
-		err := s.exec(t.Context(), pod.Name, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout}, scratch+"/prober")
+		err := s.exec(t.Context(), pod.Name, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout},
+			scratch+"/prober")
 		if t.Context().Err() == nil {
 			t.Errorf("the prober ended: %v", err)
 		}
@@ -99,7 +104,8 @@ func (p *prober) aim(vm *vm, services ...*corev1.Service) {
 			targets.Services = append(targets.Services, target(service.Spec.ClusterIP))
 		}
 		for _, launcher := range vm.launchers() {
-			if address := placeOf(launcher).address; address != "" && !slices.Contains(targets.Launchers, target(address)) {
+			address := placeOf(launcher).address
+			if address != "" && !slices.Contains(targets.Launchers, target(address)) {
 				targets.Launchers = append(targets.Launchers, target(address))
 			}
 		}
@@ -140,7 +146,8 @@ func (p *prober) steady(address string) lab.Check {
 	return func() error {
 		// The fate of the newest requests is not known yet.
 		recent := p.sent(time.Now().Add(-steadyPeriod-probe.Timeout), address)
-		if failed := len(recent) - len(recent.answered()); failed > 0 || len(recent) == 0 || time.Since(recent[0].Start) < steadyPeriod {
+		failed := len(recent) - len(recent.answered())
+		if failed > 0 || len(recent) == 0 || time.Since(recent[0].Start) < steadyPeriod {
 			return fmt.Errorf("%d of the last %d requests to %s failed", failed, len(recent), address)
 		}
 		return nil

@@ -58,7 +58,8 @@ func TestRecord(t *testing.T) {
 	capture("back-to-back", func() { migrate(); migrate(); v.awaitReported(t) })
 
 	slow := s.slowMigrations(t)
-	interrupt := func(victim func(*migration, *kubevirtv1.VirtualMachineInstanceMigrationState) client.Object) *migration {
+	type chooser = func(*migration, *kubevirtv1.VirtualMachineInstanceMigrationState) client.Object
+	interrupt := func(victim chooser) *migration {
 		m := v.beginMigration(t)
 		state := v.awaitCopying(t, m).object.Status.MigrationState
 		time.Sleep(3 * time.Second)
@@ -89,7 +90,8 @@ func TestRecord(t *testing.T) {
 
 // call does what virtctl's command of that name does.
 func (v *vm) call(t *testing.T, resource, command string) {
-	must(t, v.site.clientset.RESTClient().Put().AbsPath(subresources, "namespaces", v.site.name, resource, v.name, command).
+	must(t, v.site.clientset.RESTClient().Put().
+		AbsPath(subresources, "namespaces", v.site.name, resource, v.name, command).
 		SetHeader("Content-Type", "application/json").Body([]byte("{}")).Do(interrupted).Error())
 }
 
@@ -98,7 +100,8 @@ func (v *vm) awaitReported(t *testing.T) {
 	want := v.settle(t)
 	await(t, "the VMI's status to follow", func() error {
 		for _, vmi := range latest(v.versions()) {
-			if nics := vmi.Status.Interfaces; vmi.Status.NodeName == want.host && len(nics) > 0 && slices.Contains(nics[0].IPs, want.address) {
+			nics := vmi.Status.Interfaces
+			if vmi.Status.NodeName == want.host && len(nics) > 0 && slices.Contains(nics[0].IPs, want.address) {
 				return nil
 			}
 		}
@@ -108,7 +111,8 @@ func (v *vm) awaitReported(t *testing.T) {
 
 func (v *vm) awaitFailure(t *testing.T) {
 	await(t, "the migration to fail", func() error {
-		if vmis := latest(v.versions()); len(vmis) == 0 || vmis[0].Status.MigrationState == nil || !vmis[0].Status.MigrationState.Failed {
+		vmis := latest(v.versions())
+		if len(vmis) == 0 || vmis[0].Status.MigrationState == nil || !vmis[0].Status.MigrationState.Failed {
 			return errors.New("the VMI does not show it")
 		}
 		return nil
@@ -117,9 +121,12 @@ func (v *vm) awaitFailure(t *testing.T) {
 
 // slowMigrations leaves time to interrupt a migration. The policy selects only the namespace, and goes with it.
 func (s *site) slowMigrations(t *testing.T) *migrationsv1.MigrationPolicy {
-	policy := &migrationsv1.MigrationPolicy{ObjectMeta: metav1.ObjectMeta{Name: s.name}, Spec: migrationsv1.MigrationPolicySpec{
+	meta := metav1.ObjectMeta{Name: s.name}
+	policy := &migrationsv1.MigrationPolicy{ObjectMeta: meta, Spec: migrationsv1.MigrationPolicySpec{
 		BandwidthPerMigration: new(resource.MustParse("2Mi")),
-		Selectors:             &migrationsv1.Selectors{NamespaceSelector: migrationsv1.LabelSelector{corev1.LabelMetadataName: s.name}},
+		Selectors: &migrationsv1.Selectors{
+			NamespaceSelector: migrationsv1.LabelSelector{corev1.LabelMetadataName: s.name},
+		},
 	}}
 	var namespace corev1.Namespace
 	must(t, s.get(s.name, &namespace))

@@ -37,10 +37,11 @@ var (
 	guestMemory    = flag.String("guest-memory", "", "the memory of each VM")
 	apiServerImage = flag.String("apiserver-image", "", "an image with kube-apiserver on its PATH")
 	etcdImage      = flag.String("etcd-image", "", "an image with etcd on its PATH")
-	shellImage     = flag.String("shell-image", "", "an image with sh, head, chmod and sleep")
+	shellImage     = flag.String("shell-image", "", "an image with sh, head, chmod, nc and sleep")
 	migrations     = flag.Int("migrations", 0, "how many migrations each measurement takes")
-	bridge         = flag.Bool("bridge", false, "also test bridge binding, for a pod network that keeps a migrating VM's address")
-	recordDir      = flag.String("record", "", "the directory that TestRecord writes to")
+	bridge         = flag.Bool("bridge", false,
+		"also test bridge binding, for a pod network that keeps a migrating VM's address")
+	recordDir = flag.String("record", "", "the directory that TestRecord writes to")
 )
 
 const (
@@ -133,7 +134,8 @@ func (s *site) remove(t *testing.T, namespace *corev1.Namespace) {
 
 func (s *site) logWarnings(ctx context.Context, t *testing.T) {
 	var events corev1.EventList
-	if err := s.List(ctx, &events, client.InNamespace(s.name), client.MatchingFields{"type": corev1.EventTypeWarning}); err != nil {
+	warnings := client.MatchingFields{"type": corev1.EventTypeWarning}
+	if err := s.List(ctx, &events, client.InNamespace(s.name), warnings); err != nil {
 		t.Logf("listing Events: %v", err)
 	}
 	for _, event := range events.Items {

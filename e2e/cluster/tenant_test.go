@@ -50,48 +50,67 @@ func (s *site) startTenant(t *testing.T) *tenant {
 	s.runPod(t, "tenant", controlPlane())
 
 	admin, err := client.New(&rest.Config{
-		Host: "https://" + s.forward(t, "tenant", apiServerPort), BearerToken: adminToken, TLSClientConfig: rest.TLSClientConfig{CAData: certificate},
+		Host: "https://" + s.forward(t, "tenant", apiServerPort), BearerToken: adminToken,
+		TLSClientConfig: rest.TLSClientConfig{CAData: certificate},
 	}, client.Options{Scheme: lab.Scheme})
 	must(t, err)
 	manifests, err := os.ReadFile(filepath.Join(repository, "config/tenant/rbac.yaml"))
 	must(t, err)
 	objects, err := lab.DecodeManifests(manifests)
 	must(t, err)
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "web"}, Spec: corev1.ServiceSpec{
+	meta := metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "web"}
+	service := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
-		Ports: []corev1.ServicePort{{Port: nodePort, NodePort: nodePort}},
+		Ports: []corev1.ServicePort{{Port: nodePort, NodePort: nodePort}}, HealthCheckNodePort: healthCheckNodePort,
 	}}
 	for _, object := range append(objects, service) {
 		await(t, "the tenant to take "+object.GetName(), func() error { return admin.Create(interrupted, object) })
 	}
 
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"tenant": {Server: fmt.Sprintf("https://%s:%d", address, apiServerPort), CertificateAuthorityData: certificate}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"tenant": {
+				Server: fmt.Sprintf("https://%s:%d", address, apiServerPort), CertificateAuthorityData: certificate,
+			},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"tenant": {Token: kvfleetToken}},
 		Contexts:       map[string]*clientcmdapi.Context{"tenant": {Cluster: "tenant", AuthInfo: "tenant"}},
 		CurrentContext: "tenant",
 	})
 	must(t, err)
-	must(t, s.Create(interrupted, &corev1.Secret{ObjectMeta: s.meta(s.name), Data: map[string][]byte{"kubeconfig": kubeconfig}}))
+	must(t, s.Create(interrupted, &corev1.Secret{
+		ObjectMeta: s.meta(s.name), Data: map[string][]byte{"kubeconfig": kubeconfig},
+	}))
 	return &tenant{Client: admin, site: s, service: service}
 }
 
 func controlPlane() corev1.PodSpec {
 	return corev1.PodSpec{
-		Volumes: []corev1.Volume{{Name: "keys", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tenant"}}}},
+		Volumes: []corev1.Volume{
+			{Name: "keys", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tenant"}}},
+		},
 		Containers: []corev1.Container{
-			{Name: "etcd", Image: *etcdImage, Command: []string{"etcd", "--data-dir=" + scratch + "/etcd", "--unsafe-no-fsync", "--log-level=warn"}},
+			{
+				Name: "etcd", Image: *etcdImage,
+				Command: []string{"etcd", "--data-dir=" + scratch + "/etcd", "--unsafe-no-fsync", "--log-level=warn"},
+			},
 			{
 				Name: "kube-apiserver", Image: *apiServerImage,
 				Command: []string{
-					"kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--tls-cert-file=/keys/tls.crt", "--tls-private-key-file=/keys/tls.key",
-					"--token-auth-file=/keys/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://kubernetes.default.svc",
-					"--service-account-key-file=/keys/signing.key", "--service-account-signing-key-file=/keys/signing.key",
-					"--service-cluster-ip-range=192.0.2.0/24", "--endpoint-reconciler-type=none", "--disable-admission-plugins=TaintNodesByCondition",
+					"kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--tls-cert-file=/keys/tls.crt",
+					"--tls-private-key-file=/keys/tls.key",
+					"--token-auth-file=/keys/tokens.csv", "--authorization-mode=RBAC",
+					"--service-account-issuer=https://kubernetes.default.svc",
+					"--service-account-key-file=/keys/signing.key",
+					"--service-account-signing-key-file=/keys/signing.key",
+					"--service-cluster-ip-range=192.0.2.0/24", "--endpoint-reconciler-type=none",
+					"--disable-admission-plugins=TaintNodesByCondition",
 				},
 				VolumeMounts: []corev1.VolumeMount{{Name: "keys", MountPath: "/keys"}},
 				ReadinessProbe: &corev1.Probe{TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{
-					HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Port: intstr.FromInt32(apiServerPort), Path: "/readyz"},
+					HTTPGet: &corev1.HTTPGetAction{
+						Scheme: corev1.URISchemeHTTPS, Port: intstr.FromInt32(apiServerPort), Path: "/readyz",
+					},
 				}},
 			},
 		},
@@ -104,12 +123,18 @@ func (tn *tenant) runOn(t *testing.T, vms ...*vm) {
 	for i, v := range vms {
 		must(t, client.IgnoreAlreadyExists(tn.Create(interrupted, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: v.name}, Spec: corev1.NodeSpec{ProviderID: "kubevirt://" + v.name},
-			Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+			Status: corev1.NodeStatus{
+				Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+				NodeInfo:   corev1.NodeSystemInfo{BootID: rand.Text()},
+			},
 		})))
-		endpoints = append(endpoints, discoveryv1.Endpoint{Addresses: []string{fmt.Sprintf("198.51.100.%d", i+1)}, NodeName: &v.name})
+		endpoints = append(endpoints, discoveryv1.Endpoint{
+			Addresses: []string{fmt.Sprintf("198.51.100.%d", i+1)}, NodeName: &v.name,
+		})
 	}
 	slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
-		Namespace: tn.service.Namespace, Name: tn.service.Name, Labels: map[string]string{discoveryv1.LabelServiceName: tn.service.Name},
+		Namespace: tn.service.Namespace, Name: tn.service.Name,
+		Labels: map[string]string{discoveryv1.LabelServiceName: tn.service.Name},
 	}}
 	_, err := controllerutil.CreateOrUpdate(interrupted, tn, slice, func() error {
 		slice.Endpoints, slice.Ports = endpoints, []discoveryv1.EndpointPort{{Port: new(int32(nodePort))}}

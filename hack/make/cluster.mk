@@ -11,10 +11,10 @@ RECORD ?=
 .PHONY: e2e-cluster
 
 # The test runs by itself and with no time limit: `go test` would end it before it had cleaned up.
-e2e-cluster: ## Migrate real VMs on the KubeVirt cluster in KUBECONFIG, served by the image IMG (RUN)
+e2e-cluster: ## Migrate, restart and crash real VMs on the KubeVirt cluster in KUBECONFIG, served by the image IMG (RUN)
 	$(if $(KUBECONFIG),,$(error set KUBECONFIG to the file for the cluster to test))
 	go test -c -vet=off -tags=cluster -o bin/cluster.test ./e2e/cluster
-	@cd e2e/cluster && exec ../../bin/cluster.test -test.v -test.run='$(or $(value RUN),$(if $(RECORD),TestRecord,TestMigration))' \
+	@cd e2e/cluster && exec ../../bin/cluster.test -test.v -test.run='$(or $(value RUN),$(if $(RECORD),TestRecord,TestMigration|TestGuestOutage))' \
 		-cluster-kubeconfig='$(abspath $(KUBECONFIG))' -image='$(IMG)' -guest-image='$(GUEST_IMAGE)' -guest-memory='$(GUEST_MEMORY)' \
 		-apiserver-image='$(APISERVER_IMAGE)' -etcd-image='$(ETCD_IMAGE)' -shell-image='$(SHELL_IMAGE)' \
 		-migrations='$(MIGRATIONS)' -bridge='$(BRIDGE)' -record='$(abspath $(RECORD))'
