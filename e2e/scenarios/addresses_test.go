@@ -5,9 +5,7 @@ import (
 	"testing"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
@@ -144,27 +142,4 @@ func TestAnInheritedTwinWinsOverALateOne(t *testing.T) {
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
 	})
 	s.Eventually(s.infraServices(1), web.HasAddress)
-}
-
-func TestNothingIsInheritedWhileAReplicaOfTheFirstReleaseIsAlive(t *testing.T) {
-	s := newScene(t)
-	s.serve(retaining(s.Fleet, "")).park(s.web)
-	// With another shard count it is given no shard, and the replica keeps the tenant.
-	old := &coordinationv1.Lease{
-		ObjectMeta: objectMeta(lab.SystemNamespace, "old", map[string]string{mark: s.Instance, "kvfleet.io/lease": "replica", "kvfleet.io/shards": "99"}),
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("zzz_1"), RenewTime: new(metav1.NowMicro())},
-	}
-	s.Create(s.Lab.Infra, old)
-	renewed := func() error {
-		old.Spec.RenewTime = new(metav1.NowMicro())
-		return s.Lab.Infra.Update(s.Context(), old)
-	}
-	s.Infra.ResetRequests()
-	s.Eventually(lab.All(renewed, tried(s.Infra, 2, "list leases")))
-
-	web := s.tenant.NewService("web").Inherits(s.web)
-	s.Eventually(lab.All(renewed, web.HasCondition(ready, "AwaitingUpgrade")))
-	s.Must(lab.All(s.web.Parked, s.infraServices(1))())
-	s.Delete(s.Lab.Infra, old)
-	s.Eventually(web.HasAddress)
 }

@@ -50,8 +50,6 @@ type Options struct {
 	Shards                  int
 	Grace                   time.Duration
 	DryRun                  bool
-	// HealthChecks is false if no packet may be sent to a VM, whatever a policy says.
-	HealthChecks bool
 
 	MetricsAddress, MetricsCertDir    string
 	SecureMetrics, MetricsNameTenants bool
@@ -75,8 +73,10 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	cache := infra.NewCache(infraClient, o.Namespaces)
+	machines := infra.NewMachines(managementClient, o.Namespaces)
 	policies := settings.New(settings.Options{
-		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient, Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
+		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient,
+		Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var directory *provider.Directory
@@ -91,7 +91,7 @@ func Run(ctx context.Context, o Options) error {
 	gate := shard.New(shard.Options{
 		Annotations: reports.Annotations,
 		Name:        o.Instance, Namespace: o.LeaseNamespace, Replica: o.Replica, Shards: o.Shards, DryRun: o.DryRun,
-		Prepare: func(owned *shard.Ownership) { cache.Hold(owned.Context(), owned.Index) },
+		Preload: cache.Hold,
 		Synced: func(ctx context.Context, since time.Time) error {
 			if err := policies.Synced(ctx, since); err != nil {
 				return err
@@ -102,11 +102,14 @@ func Run(ctx context.Context, o Options) error {
 			return errors.Join(directory.Synced(ctx, since), cache.Wait(ctx, since))
 		},
 	})
+	ctx = gate.AfterHandover(ctx)
 	f = fleet.New(fleet.Options{
-		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate, Infra: cache, Client: infraClient, DryRun: o.DryRun,
+		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate,
+		Infra: cache, Machines: machines, Client: infraClient, DryRun: o.DryRun,
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
-		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate, NewConnector: f.NewConnector,
+		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate,
+		NewConnector: f.NewConnector,
 	}, policies, o.Namespaces)
 	directory = tenants.Directory()
 
@@ -122,12 +125,16 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	err = errors.Join(
-		mgr.GetLocalManager().Add(cache.Feeds),
+		mgr.GetLocalManager().Add(cache.Reflectors),
+		mgr.GetLocalManager().Add(machines.Group),
+		mgr.GetLocalManager().Add(&infra.AnnouncerPoller{Cache: cache, Client: infraClient}),
 		tenants.SetupWithManager(ctx, mgr),
 		setUpSettings(mgr, f, policies),
 		setUpReports(mgr, f, reports),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("caches", func(*http.Request) error { return errors.Join(cache.Ready(), directory.Ready(), policies.Ready()) }),
+		mgr.AddReadyzCheck("caches", func(*http.Request) error {
+			return errors.Join(cache.Ready(), directory.Ready(), policies.Ready())
+		}),
 	)
 	if err != nil {
 		return err

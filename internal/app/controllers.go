@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
+	"github.com/kvfleet/kvfleet/internal/controllers/endpoints"
 	"github.com/kvfleet/kvfleet/internal/controllers/finalizer"
 	"github.com/kvfleet/kvfleet/internal/controllers/node"
 	"github.com/kvfleet/kvfleet/internal/controllers/offboard"
@@ -21,6 +22,7 @@ func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (slicesBus
 	on := triggers.Setup(ctx, f)
 	if o.Twins || o.Slices {
 		slicesBusy = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
+		endpoints.Setup(ctx, f)
 		service.Setup(ctx, f, on)
 	}
 	if o.Nodes {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -9,17 +8,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/diff"
-	"github.com/kvfleet/kvfleet/internal/model"
-	"github.com/kvfleet/kvfleet/internal/names"
-	"github.com/kvfleet/kvfleet/internal/text"
 )
 
 // explanations is a list even for one Service, since several may share an address.

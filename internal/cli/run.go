@@ -39,9 +39,10 @@ const maxShards = 256
 // runFlags are app.Options, and the flags that must be parsed into them.
 type runFlags struct {
 	app.Options
-	controllers []string
-	selector    string
-	logging     zap.Options
+	controllers  []string
+	selector     string
+	healthChecks bool
+	logging      zap.Options
 }
 
 func newRun(shared *sharedFlags, version string) *cobra.Command {
@@ -83,7 +84,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Replica, "replica-id", "", "name of this replica in Leases and status (default: the host name)")
 	flags.IntVar(&f.Shards, "shards", 16, "number of shards that the namespaces are divided into")
 	flags.DurationVar(&f.Grace, "offboard-grace", 5*time.Minute, "wait before a release that no finalizer asked for")
-	flags.BoolVar(&f.HealthChecks, "health-checks", true,
+	flags.BoolVar(&f.healthChecks, "health-checks", true,
 		"ask the guests whether they answer; false sends no packet to any VM")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "log each write and make none; takes no Lease")
 	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 turns it off")
@@ -115,6 +116,7 @@ func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
 
 // check validates the flags, and parses the cluster selector.
 func (f *runFlags) check() (err error) {
+	f.HealthChecksOff = !f.healthChecks
 	for _, namespace := range f.Namespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("--namespaces: %q is not the name of a namespace", namespace)

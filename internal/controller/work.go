@@ -40,9 +40,9 @@ type Work struct {
 	Changed time.Time
 	// Failures counts the reconciles of this key that have failed in a row.
 	Failures int
-	// Refused is set by a reconciler whose writes are for a Service that gets no traffic. Like writes that
-	// fail, they then slow down only this controller, and leave the tenant's write budget to served Services.
-	Refused bool
+	// SparesBudget is set by a reconciler whose writes are less urgent than those of served Services. Like
+	// writes that fail, they then slow down only this controller, and do not spend the tenant's write budget.
+	SparesBudget bool
 }
 
 func newWork(t *fleet.Tenant, attempt queue.Attempt) *Work {
@@ -72,7 +72,7 @@ func newWork(t *fleet.Tenant, attempt queue.Attempt) *Work {
 
 func (w *Work) chargeWrites(laneBudget *queue.Budget) {
 	served, refused := w.ToInfra.Made+w.ToTenant.Made, w.ToInfra.Failed+w.ToTenant.Failed
-	if w.Refused {
+	if w.SparesBudget {
 		served, refused = 0, served+refused
 	}
 	limits := w.Listers.Policy.Limits

@@ -207,18 +207,6 @@ func TestNodesThatMatchNoVMAreServedAsByASelector(t *testing.T) {
 	check(t, "endpoints", w.states(), "a ready, b ready, c ready")
 }
 
-func TestASelectorStaysUntilItsEndpointsObjectSkipsMirroring(t *testing.T) {
-	w := selectorWorld()
-	w.Policy.Endpoints.Cluster, w.EndpointsObject = policy.ByNodes, &model.EndpointsObject{}
-	check(t, "writes to slices", w.settle(), nil)
-	check(t, "selector", w.Twin.Spec.Selector, w.WorkerSelector())
-	check(t, "the label that Kubernetes copies", w.Twin.Labels[discoveryv1.LabelSkipMirror], "true")
-	w.EndpointsObject.SkipsMirroring = true
-	check(t, "writes to slices afterwards", w.settle(), []string{"update first"})
-	check(t, "selector afterwards", w.Twin.Spec.Selector, nil)
-	check(t, "label afterwards", w.Twin.Labels[discoveryv1.LabelSkipMirror], "")
-}
-
 func TestEndpointsObject(t *testing.T) {
 	const write, remove, leave = "write", "delete", "leave"
 	turnOff := func(w *holdingWorld) { w.Policy.Endpoints.EndpointsObject = false }

@@ -40,7 +40,8 @@ func TestAParkedTwinLeadsNowhereAndKeepsItsLabels(t *testing.T) {
 	}
 	plan := sliceplan.Compute(view)
 	check(t, "slices to delete", len(plan.Obsolete), len(view.Written))
-	check(t, "Endpoints to delete", plan.DropEndpointsObject, true)
+	view.EndpointsObject = &model.EndpointsObject{}
+	check(t, "Endpoints to delete", sliceplan.EndpointsObject(view).Delete, true)
 
 	parked.Spec.Selector = b.WorkerSelector()
 	b.sweep()

@@ -118,8 +118,8 @@ func TestEachPortGoesOnlyToItsVMs(t *testing.T) {
 func TestANewPortMovesNoEndpoint(t *testing.T) {
 	w := mailWorld()
 	w.Service.Balancer.Ports = append(w.Service.Balancer.Ports, corev1.ServicePort{
-Name: "pop", Port: 110, Protocol: corev1.ProtocolTCP, NodePort: 30110,
-})
+		Name: "pop", Port: 110, Protocol: corev1.ProtocolTCP, NodePort: 30110,
+	})
 	check(t, "writes before the pods have it", w.settle(), nil)
 	w.place(ready("a"), ready("b"))
 	check(t, "writes afterwards", w.settle(), []string{"update ipv4-0"})

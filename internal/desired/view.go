@@ -26,16 +26,21 @@ type Installation struct {
 	InfraCluster string
 	// Twins, Slices and Nodes say which of the three jobs it does.
 	Twins, Slices, Nodes bool
+	// HealthChecksOff says that no packet may be sent to a VM, whatever a policy says.
+	HealthChecksOff bool
 }
 
 // Tenant is one tenant, as far as every decision about it needs.
 type Tenant struct {
 	Installation
 	ID tenant.ID
-	// FoundBy is the kind of the object that announces it.
+	// FoundBy is the kind of the object by which it was found: Cluster or Secret.
 	FoundBy   string
 	Policy    *policy.Policy
 	Inventory Inventory
+	// Guests and Machines are nil outside the controller. The holds that depend on them then stay as written.
+	Guests   Guests
+	Machines Machines
 	// BeingDeleted is true from the deletion of its Cluster or Secret on, and also once that object is gone.
 	BeingDeleted bool
 	// Pools returns the address pools of MetalLB and Cilium. known is false if kvfleet may not read them,
@@ -53,6 +58,8 @@ type Inventory interface {
 	VMI(name string) *model.VMI
 	VM(name string) *model.VM
 	VMIsByHostname(hostname string) []*model.VMI
+	// VMIsLabelled returns the VMIs in the tenant's VM namespace that have all these labels.
+	VMIsLabelled(labels map[string]string) []*model.VMI
 	// VMIsByFirmware are the VMIs of any namespace with this firmware UUID, which is in lower case.
 	VMIsByFirmware(uuid string) []*model.VMI
 	// AnyMachine reports whether the labels of a VM or VMI in the tenant's VM namespace match.
@@ -79,6 +86,8 @@ type View struct {
 	Twin *corev1.Service
 	// Written are the twin's slices, of every manager, sorted by name.
 	Written []*discoveryv1.EndpointSlice
+	// EndpointsObject is the twin's core Endpoints object, or nil.
+	EndpointsObject *model.EndpointsObject
 	// TwinCount is how many twins the tenant has, and NodePortCount how many infra node ports they take.
 	// Both include the parked twins.
 	TwinCount, NodePortCount int
@@ -93,7 +102,7 @@ type View struct {
 	HasSelectorPeers bool
 	// Now is when the view was taken.
 	Now time.Time
-	// EmptySince is that of the Service's last Verdict, if one is remembered.
+	// EmptySince is that of the Service's last status, if one is remembered.
 	EmptySince time.Time
 }
 
@@ -110,8 +119,8 @@ func Causef(reason names.Reason, format string, args ...any) Cause {
 	return Cause{Reason: reason, Message: text.Plain(fmt.Sprintf(format, args...), maxMessage)}
 }
 
-// Exists reports whether there is a finding.
-func (f Cause) Exists() bool { return f.Reason != "" }
+// Exists is false for the zero Cause.
+func (c Cause) Exists() bool { return c.Reason != "" }
 
 // InfraID is the tenant's name with the namespace of its VMs: what a twin's labels say of its tenant.
 func (t Tenant) InfraID() tenant.ID {
@@ -123,7 +132,11 @@ func (t Tenant) InfraID() tenant.ID {
 func (t Tenant) Keeps(service *corev1.Service) bool {
 	origin, isTwin := names.OriginOf(service)
 	mark, madeFor := service.Labels[names.InstanceLabel], service.Annotations[names.TenantAnnotation]
-	return isTwin && origin.InfraID == t.InfraID() && (mark == "" || mark == t.Instance && (madeFor == "" || madeFor == t.ID.String()))
+	if !isTwin || origin.InfraID != t.InfraID() {
+		return false
+	}
+	forThisTenant := madeFor == "" || madeFor == t.ID.String()
+	return mark == "" || mark == t.Instance && forThisTenant
 }
 
 // Owns reports whether the VM or VMI with this key and these labels is the tenant's.
@@ -150,6 +163,7 @@ func (v View) Backends() policy.Backends {
 	return v.WantedBackends()
 }
 
+// WantedBackends is what Backends would be if the twin did not have to keep a selector.
 func (v View) WantedBackends() policy.Backends {
 	switch local := v.Service.Balancer.Local; {
 	case v.Twins && local:
@@ -168,7 +182,10 @@ func (v View) WantedBackends() policy.Backends {
 
 // KeepsSelector reports whether the twin came with a selector that it cannot lose without being moved.
 func (v View) KeepsSelector() bool {
-	return v.HasSelectorPeers && v.Service.Balancer.Local && (v.Adopting() || v.Twin.Annotations[names.HadSelector] != "")
+	if !v.HasSelectorPeers || !v.Service.Balancer.Local {
+		return false
+	}
+	return v.Adopting() || v.Twin.Annotations[names.HadSelector] != ""
 }
 
 // WorkerSelector selects the launcher Pods of the tenant's workers.
@@ -179,9 +196,11 @@ func (t Tenant) WorkerSelector() map[string]string {
 	return selector
 }
 
+// Adopting reports whether the twin exists and does not have kvfleet's mark yet.
 func (v View) Adopting() bool { return v.Twin != nil && v.Twin.Labels[names.InstanceLabel] == "" }
 
 // Manages reports whether this installation wrote the slice.
 func (i Installation) Manages(slice *discoveryv1.EndpointSlice) bool {
-	return slice.Labels[discoveryv1.LabelManagedBy] == names.SliceManager && slice.Labels[names.InstanceLabel] == i.Instance
+	manager, mark := slice.Labels[discoveryv1.LabelManagedBy], slice.Labels[names.InstanceLabel]
+	return manager == names.SliceManager && mark == i.Instance
 }

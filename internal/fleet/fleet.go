@@ -39,7 +39,9 @@ type Options struct {
 	// Infra is the cache of the infra cluster, and Client writes there.
 	Infra  *infra.Cache
 	Client client.Client
-	DryRun bool
+	// Machines is the cache of the cluster that has the Clusters.
+	Machines *infra.Machines
+	DryRun   bool
 }
 
 // Fleet is the tenants that this replica looks after.
@@ -54,6 +56,7 @@ type Fleet struct {
 
 	onEngage []func(context.Context, *Tenant, *remote.Connection)
 	onResync []func(*Tenant)
+	onHealth []func(*Tenant, string)
 
 	// updating keeps the changes of specs in order. It is taken before mu.
 	updating sync.Mutex
@@ -112,6 +115,12 @@ func (f *Fleet) OnEngage(subscribe func(ctx context.Context, t *Tenant, conn *re
 
 // OnResync has queueAll called at each Resync. It must be called before the manager starts.
 func (f *Fleet) OnResync(queueAll func(*Tenant)) { f.onResync = append(f.onResync, queueAll) }
+
+// OnHealth has changed called with the name of each twin for which a health check has a new result. It must be
+// called before the manager starts.
+func (f *Fleet) OnHealth(changed func(t *Tenant, twin string)) {
+	f.onHealth = append(f.onHealth, changed)
+}
 
 // Resync has every controller queue all objects of a tenant. The Fleet calls it when a tenant is added, is
 // engaged or has a new spec.

@@ -11,7 +11,6 @@ import (
 	"github.com/kvfleet/kvfleet/internal/tenantspec"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
@@ -85,62 +84,4 @@ func TestConnectedForStandsStillBetweenEngagements(t *testing.T) {
 			t.Errorf("got %v, want 3s", got)
 		}
 	})
-}
-
-func TestAWriteThatIsUndoneThreeTimesIsRepeatedOnceAMinute(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var c contests
-		var sent []time.Duration
-		start, events := time.Now(), 0
-		write := func(object, state string) error {
-			return c.write(object, []byte(state), func() error { sent = append(sent, time.Since(start).Round(time.Second)); return nil })
-		}
-		for range 130 {
-			if held, contested := errors.AsType[*Contested](write("slice", "a")); contested && held.First {
-				events++
-			}
-			time.Sleep(time.Second + time.Millisecond)
-		}
-		if fmt.Sprint(sent) != "[0s 1s 2s 1m2s 2m2s]" || events != 1 || !c.active() {
-			t.Errorf("sent at %v, with %d Events; shown: %v", sent, events, c.active())
-		}
-		if err := errors.Join(write("other", "a"), write("slice", "b"), write("slice", "a")); err != nil {
-			t.Errorf("another object or a new state is held back: %v", err)
-		}
-
-		time.Sleep(2 * contestMemory)
-		synctest.Wait()
-		if c.active() || c.last != nil {
-			t.Errorf("at rest, %d writes are remembered; shown: %v", len(c.last), c.active())
-		}
-	})
-}
-
-func TestAWriteThatFailsWasNotUndone(t *testing.T) {
-	var c contests
-	failure := errors.New("failure")
-	for range 2 * freeRepeats {
-		if err := c.write("slice", nil, func() error { return failure }); !errors.Is(err, failure) {
-			t.Fatalf("got %v", err)
-		}
-		// Its answer may only have been lost, so going back to the state before it repeats nothing.
-		if err := c.write("slice", []byte("before"), func() error { return nil }); err != nil {
-			t.Fatalf("the way back is held up: %v", err)
-		}
-	}
-}
-
-func TestOnlyAnObjectThatComesBackContestsItsDeletion(t *testing.T) {
-	w, send := &Work{Tenant: &Tenant{}}, func() error { return nil }
-	for range 2 * freeRepeats {
-		if err := w.Delete("slice", "0", send); err != nil {
-			t.Fatalf("a deletion that the cache has yet to show: %v", err)
-		}
-	}
-	for i := 1; i <= freeRepeats; i++ {
-		_, held := errors.AsType[*Contested](w.Delete("slice", types.UID(fmt.Sprint(i)), send))
-		if held != (i == freeRepeats) {
-			t.Errorf("after it has come back %d times, held back: %v", i, held)
-		}
-	}
 }

@@ -43,6 +43,7 @@ func (f *Fleet) Statuses(owned *shard.Ownership) (statuses []status.Tenant) {
 			}
 		}
 		s.InfraID = t.InfraID
+		t.countVMs(&s)
 		if conn := t.Conn(); conn != nil {
 			t.describeEngaged(&s, conn)
 		} else {
@@ -91,6 +92,9 @@ func (t *Tenant) countServices(s *status.Tenant) (contested bool) {
 			continue // it is not kvfleet's to count
 		case names.Served:
 			s.Served++
+		case names.HostWithoutEndpoint:
+			s.Served++
+			s.WithoutEndpoints.ReadyPods++
 		case names.AddressPending, names.AllocationFailed, names.InfraQuotaExceeded, names.InfraError:
 			s.Pending++
 		case names.Contested:

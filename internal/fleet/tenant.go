@@ -15,6 +15,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/syncmap"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
+	"github.com/kvfleet/kvfleet/internal/health"
 	"github.com/kvfleet/kvfleet/internal/listers"
 	"github.com/kvfleet/kvfleet/internal/queue"
 	"github.com/kvfleet/kvfleet/internal/remote"
@@ -39,11 +40,14 @@ type Tenant struct {
 	// Departure is nil unless the tenant has departed and left twins with this installation's mark.
 	Departure atomic.Pointer[Departure]
 	Contests  writer.Contests
+	// Health asks the guests that the twins' slices name.
+	Health *health.Checker
 
-	fleet *Fleet
-	shard *shard.Ownership
-	ctx   context.Context
-	stop  context.CancelFunc
+	fleet    *Fleet
+	shard    *shard.Ownership
+	machines desired.Machines
+	ctx      context.Context
+	stop     context.CancelFunc
 	// control is nil for a departed tenant.
 	control provider.Control
 	spec    atomic.Pointer[tenantspec.Spec]
@@ -84,11 +88,17 @@ type Departure struct {
 
 func newTenant(ctx context.Context, f *Fleet, spec *tenantspec.Spec, control provider.Control) *Tenant {
 	t := &Tenant{ID: spec.ID, InfraID: spec.InfraID, fleet: f, control: control}
+	t.machines = f.Machines.Of(spec.ID)
 	t.shard = f.Gate.Of(spec.InfraID.Namespace)
 	t.ctx, t.stop = context.WithCancel(ctx)
 	if t.shard == nil {
 		t.stop() // the shard has just been lost
 	}
+	t.Health = health.NewChecker(t.ctx, func(twin string) {
+		for _, changed := range f.onHealth {
+			changed(t, twin)
+		}
+	})
 	t.spec.Store(spec)
 	t.state.Store(&status.Tenant{ID: t.ID.String(), State: status.Connecting, Since: time.Now()})
 	return t
@@ -135,7 +145,7 @@ func (t *Tenant) ListersWith(conn *remote.Connection) listers.Listers {
 		tenantCache = &conn.Cache
 	}
 	l := listers.New(t.fleet.Installation, t.Spec(), t.fleet.Infra, tenantCache)
-	l.NeighbourOwns = t.neighbourOwns
+	l.NeighbourOwns, l.Guests, l.Machines = t.neighbourOwns, t.Health, t.machines
 	return l
 }
 

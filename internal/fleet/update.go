@@ -123,6 +123,9 @@ func (f *Fleet) setSpec(t *Tenant, spec *tenantspec.Spec) {
 	if reflect.DeepEqual(&withNewEntry, spec) {
 		return
 	}
+	if spec.Takeover == names.HandBack {
+		t.Health.Clear() // no controller runs for the tenant any more
+	}
 	f.Resync(t)
 	switch {
 	case t.Departed():

@@ -73,6 +73,17 @@ func (c *Checker) Set(twin string, probes []model.Probe) {
 	}
 }
 
+// Clear ends the probes of all twins.
+func (c *Checker) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.probers {
+		p.stop()
+	}
+	clear(c.probers)
+	clear(c.byTwin)
+}
+
 // Checked returns the probes of the guests that have answered at least once.
 func (c *Checker) Checked() (checked []model.Probe) {
 	c.mu.RLock()

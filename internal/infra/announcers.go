@@ -117,9 +117,6 @@ func (c *Cache) dropsTraffic(host string, key store.Key) bool {
 	if twin == nil || twin.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
 		return false
 	}
-	if len(twin.Spec.Selector) > 0 {
-		return false // the cache does not keep the hosts of a selector's endpoints
-	}
 	var readyHosts []string
 	for _, slice := range c.SlicesOf(key) {
 		for _, endpoint := range slice.Endpoints {

@@ -1,5 +1,5 @@
-// Package infra watches the infra cluster, and the Clusters and Secrets that announce tenants. There
-// is one watch for each resource, however many tenants there are.
+// Package infra watches the infra cluster, and Cluster API's Machines. There is one watch for each
+// resource, however many tenants there are.
 package infra
 
 import (
@@ -19,27 +19,29 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
-	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// Feeds are the reflectors that fill the cache.
-type Feeds = reflector.Group
+// Reflectors fill the cache.
+type Reflectors = reflector.Group
 
 // Cache is what kvfleet knows of the infra cluster.
 type Cache struct {
-	Feeds
+	Reflectors
 	// Services and Slices hold every object that is, or is named like, a twin or a slice of one. See Divide.
 	Services *store.Store[corev1.Service]
 	Slices   *store.Store[discoveryv1.EndpointSlice]
-	// Endpoints are the objects that Kubernetes makes for twins with a selector.
-	Endpoints          *store.Store[metav1.PartialObjectMetadata]
-	VMIs               *store.Store[model.VMI]
-	VMs                *store.Store[model.VM]
-	Launchers          *store.Store[model.Launcher]
-	Hosts              *store.Store[model.Host]
-	AllocationFailures *store.Store[AllocationFailure]
+	// Endpoints are the twins' core Endpoints objects.
+	Endpoints                 *store.Store[model.EndpointsObject]
+	VMIs                      *store.Store[model.VMI]
+	VMs                       *store.Store[model.VM]
+	Launchers                 *store.Store[model.Launcher]
+	Hosts                     *store.Store[model.Host]
+	AllocationFailures        *store.Store[AllocationFailure]
+	CiliumPools, MetalLBPools PoolStore
+	// Misannouncements are filled by an AnnouncerPoller, if one runs.
+	Misannouncements *store.Store[Misannouncement]
 	// TwinAddresses and published hold a little of the twins and slices of every shard.
 	TwinAddresses *store.Store[TwinAddresses]
 	published     *store.Store[publishedSlice]
@@ -48,7 +50,7 @@ type Cache struct {
 	synced        atomic.Bool
 }
 
-// AllocationFailure is the Event in which MetalLB says why a twin has no address.
+// AllocationFailure is the Event in which MetalLB or kube-vip says why a twin has no address.
 type AllocationFailure struct {
 	Twin    store.Key
 	TwinUID types.UID
@@ -63,11 +65,15 @@ type AllocationFailure struct {
 // NewCache watches the given namespaces, or all if there are none, once it is started.
 func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	cache := &Cache{
-		Services:  store.New(twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, nodePortsByHolder, parkedByHolder, twinsByClaim),
+		Services: store.New(
+			twinsByTenant, twinsByNamespace, twinWeights, twinsByHolder, nodePortsByHolder, parkedByHolder,
+			twinsByClaim,
+		),
 		Slices:    store.New(slicesByTwin, slicesByVM, sliceWeights),
-		Endpoints: store.New[metav1.PartialObjectMetadata](),
+		Endpoints: store.New[model.EndpointsObject](),
 		VMIs: store.New(
-			vmisByNamespace, vmisByHostname, vmisByFirmware, vmisByAddress, vmisOffPodNetwork, vmisByHost, vmisByUID,
+			vmisByNamespace, vmisByCluster, vmisByHostname, vmisByFirmware, vmisByAddress, vmisOffPodNetwork,
+			vmisByHost, vmisByUID,
 		),
 		VMs: store.New(vmsByNamespace),
 		Launchers: store.New(
@@ -75,6 +81,7 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		),
 		Hosts:              store.New(hostsByAddress, hostsByPodBlock, hostsOnOVN),
 		AllocationFailures: store.New(failuresByTwin),
+		Misannouncements:   store.New[Misannouncement](),
 		TwinAddresses:      store.New(twinsByIP),
 		published:          store.New(publishedByAddress),
 		serviceRanges:      store.New[serviceRanges](),
@@ -82,12 +89,13 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	from := func(name string, list client.ObjectList) reflector.Resource {
 		return reflector.Resource{Name: name, Client: c, Lists: []client.ObjectList{list}}
 	}
-	endpoints := from("endpoints", kube.MetadataList(kube.EndpointsKind))
+	endpoints := from("endpoints", &model.CoreEndpointsList{})
 	endpoints.Labels = names.ServiceNameLabel
+	vmis := from("virtualmachineinstances", &partialList[model.VMIBody]{})
 	launchers := from("pods", &corev1.PodList{})
 	launchers.Labels = kubevirtv1.AppLabel + "=virt-launcher"
 	failures := from("events", &corev1.EventList{})
-	failures.Fields = "reason=" + string(names.AllocationFailed)
+	failures.Fields = "involvedObject.kind=Service,type=" + corev1.EventTypeWarning
 	hosts := from("nodes", &corev1.NodeList{})
 	hosts.Optional = apierrors.IsForbidden // an installation with Roles only
 	serviceCIDRs := from("servicecidrs", &networkingv1.ServiceCIDRList{})
@@ -96,7 +104,7 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 	}
 
 	// Services and slices are not selected by label, so that a name clash or a removed label is seen.
-	cache.share.feeds = slices.Concat(
+	cache.share.reflectors = slices.Concat(
 		reflector.NewGroupInto(from("services", &corev1.ServiceList{}), namespaces,
 			reflector.Into(cache.TwinAddresses, readTwinAddresses),
 			reflector.Into(cache.Services, cache.readService),
@@ -107,25 +115,33 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		),
 		reflector.NewGroup(endpoints, namespaces, cache.Endpoints, cache.readEndpoints),
 	)
-	cache.Feeds = slices.Concat(
-		cache.share.feeds,
-		reflector.NewGroup(from("virtualmachineinstances", &partialList[model.VMIBody]{}), namespaces, cache.VMIs, cache.readVMI),
+	cache.Reflectors = slices.Concat(
+		cache.share.reflectors,
+		reflector.NewGroup(vmis, namespaces, cache.VMIs, cache.readVMI),
 		reflector.NewGroup(from("virtualmachines", &partialList[vmBody]{}), namespaces, cache.VMs, readVM),
 		reflector.NewGroup(launchers, namespaces, cache.Launchers, readLauncher),
 		reflector.NewGroup(failures, namespaces, cache.AllocationFailures, readFailure),
 		reflector.NewGroup(hosts, nil, cache.Hosts, readHost),
+		reflector.NewGroup(serviceCIDRs, nil, cache.serviceRanges, readServiceRanges),
+		cache.watchPools(c),
 	)
 	return cache
 }
 
 // AssumeService puts the answer to a write in the cache.
-func (c *Cache) AssumeService(service *corev1.Service) {
-	c.Services.Assume(client.ObjectKeyFromObject(service), store.Entry[corev1.Service]{Value: c.readService(service), Version: service.ResourceVersion})
-}
+func (c *Cache) AssumeService(service *corev1.Service) { assume(c.Services, service, c.readService) }
 
 // AssumeSlice puts the answer to a write in the cache.
-func (c *Cache) AssumeSlice(slice *discoveryv1.EndpointSlice) {
-	c.Slices.Assume(client.ObjectKeyFromObject(slice), store.Entry[discoveryv1.EndpointSlice]{Value: c.readSlice(slice), Version: slice.ResourceVersion})
+func (c *Cache) AssumeSlice(slice *discoveryv1.EndpointSlice) { assume(c.Slices, slice, c.readSlice) }
+
+// AssumeEndpoints puts the answer to a write in the cache.
+func (c *Cache) AssumeEndpoints(endpoints *model.CoreEndpoints) {
+	assume(c.Endpoints, endpoints, c.readEndpoints)
+}
+
+func assume[O client.Object, T any](into *store.Store[T], answer O, read func(O) *T) {
+	entry := store.Entry[T]{Value: read(answer), Version: answer.GetResourceVersion()}
+	into.Assume(client.ObjectKeyFromObject(answer), entry)
 }
 
 func (c *Cache) readService(service *corev1.Service) *corev1.Service {
@@ -145,32 +161,9 @@ func (c *Cache) readSlice(slice *discoveryv1.EndpointSlice) *discoveryv1.Endpoin
 		return nil
 	}
 	shareMetadata(&slice.ObjectMeta)
-	if c.share.shardOf != nil && slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager {
-		return summarize(slice)
-	}
 	slice.TypeMeta, slice.ManagedFields = metav1.TypeMeta{}, nil
 	shareEndpoints(slice)
 	return slice
-}
-
-// summarize keeps of a selector's slice what the controller decides on: whose it is, and which addresses
-// are ready, as one endpoint. Kubernetes names every worker in the slices of every such twin.
-func summarize(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
-	summary := &discoveryv1.EndpointSlice{AddressType: slice.AddressType, ObjectMeta: metav1.ObjectMeta{
-		Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, Labels: slice.Labels,
-	}}
-	var ready []string
-	for _, e := range slice.Endpoints {
-		for _, address := range e.Addresses {
-			if model.HealthOf(e.Conditions) == model.Ready {
-				ready = append(ready, intern(address))
-			}
-		}
-	}
-	if slices.Sort(ready); len(ready) > 0 {
-		summary.Endpoints = []discoveryv1.Endpoint{{Addresses: slices.Clone(ready)}}
-	}
-	return summary
 }
 
 // TwinOf returns the name of the twin that a slice belongs to, even if its label was removed.
@@ -178,13 +171,12 @@ func TwinOf(slice *discoveryv1.EndpointSlice) string {
 	return cmp.Or(names.TwinPrefix(slice.Name), names.TwinPrefix(slice.Labels[discoveryv1.LabelServiceName]))
 }
 
-func (c *Cache) readEndpoints(endpoints *metav1.PartialObjectMetadata) *metav1.PartialObjectMetadata {
+func (c *Cache) readEndpoints(endpoints *model.CoreEndpoints) *model.EndpointsObject {
 	if !c.share.covers(endpoints.Namespace) {
 		return nil
 	}
-	kept := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: endpoints.Namespace, Name: endpoints.Name, UID: endpoints.UID}}
-	kept.SetGroupVersionKind(kube.EndpointsKind)
-	return kept
+	endpoints.Namespace = intern(endpoints.Namespace)
+	return model.NewEndpointsObject(endpoints)
 }
 
 func readLauncher(pod *corev1.Pod) *model.Launcher {
@@ -193,6 +185,10 @@ func readLauncher(pod *corev1.Pod) *model.Launcher {
 }
 
 func readFailure(event *corev1.Event) *AllocationFailure {
+	const metalLBReason, kubeVIPReason = "AllocationFailed", "SyncLoadBalancerFailed"
+	if event.Reason != metalLBReason && event.Reason != kubeVIPReason {
+		return nil
+	}
 	about := event.InvolvedObject
 	if about.Kind != "Service" || about.Namespace != event.Namespace || names.TwinPrefix(about.Name) == "" {
 		return nil

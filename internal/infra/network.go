@@ -20,6 +20,9 @@ type TwinAddresses struct {
 	Key        store.Key
 	Ingress    []netip.Addr
 	ClusterIPs []netip.Addr
+	TenantName string
+	// HeldSince is about when the twin got its address, in Unix seconds.
+	HeldSince int64
 }
 
 func (t *TwinAddresses) all() []netip.Addr { return slices.Concat(t.Ingress, t.ClusterIPs) }
@@ -101,12 +104,15 @@ func blockTerm(cidr netip.Prefix) string {
 }
 
 func readTwinAddresses(service *corev1.Service) *TwinAddresses {
-	if _, isTwin := names.HolderOf(service); !isTwin {
+	holder, isTwin := names.HolderOf(service)
+	if !isTwin {
 		return nil
 	}
 	twin := &TwinAddresses{
 		Key:        store.Key{Namespace: intern(service.Namespace), Name: service.Name},
 		ClusterIPs: model.AppendAddresses(nil, service.Spec.ClusterIPs...),
+		TenantName: intern(holder.InfraID.Name),
+		HeldSince:  addressHeldSince(service),
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		twin.Ingress = model.AppendAddresses(twin.Ingress, ingress.IP)

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -34,9 +35,12 @@ var (
 	})
 
 	vmisByNamespace = store.NewIndex(func(v *model.VMI) []string { return []string{v.Key.Namespace} })
-	vmisByHost      = store.NewIndex(func(v *model.VMI) []string { return []string{v.Host} })
-	vmisByUID       = store.NewIndex(func(v *model.VMI) []string { return []string{string(v.UID)} })
-	vmisByHostname  = store.NewIndex(func(v *model.VMI) []string {
+	vmisByCluster   = store.NewIndex(func(v *model.VMI) []string {
+		return []string{v.Key.Namespace + "/" + v.Labels[names.ClusterLabel]}
+	})
+	vmisByHost     = store.NewIndex(func(v *model.VMI) []string { return []string{v.Host} })
+	vmisByUID      = store.NewIndex(func(v *model.VMI) []string { return []string{string(v.UID)} })
+	vmisByHostname = store.NewIndex(func(v *model.VMI) []string {
 		if v.Hostname == "" {
 			return nil
 		}
@@ -116,6 +120,18 @@ func (c *Cache) SlicesNaming(vmi store.Key) []*discoveryv1.EndpointSlice {
 
 // VMIsIn returns the VMIs of a namespace.
 func (c *Cache) VMIsIn(namespace string) []*model.VMI { return c.VMIs.Find(vmisByNamespace, namespace) }
+
+// VMIsLabelledIn returns the VMIs of a namespace that have all these labels.
+func (c *Cache) VMIsLabelledIn(namespace string, wanted map[string]string) []*model.VMI {
+	index, term := vmisByNamespace, namespace
+	if cluster := wanted[names.ClusterLabel]; cluster != "" {
+		index, term = vmisByCluster, namespace+"/"+cluster
+	}
+	selector := labels.SelectorFromValidatedSet(wanted)
+	return slices.DeleteFunc(c.VMIs.Find(index, term), func(vmi *model.VMI) bool {
+		return !selector.Matches(labels.Set(vmi.Labels))
+	})
+}
 
 // VMsIn returns the VirtualMachines of a namespace.
 func (c *Cache) VMsIn(namespace string) []*model.VM { return c.VMs.Find(vmsByNamespace, namespace) }

@@ -7,6 +7,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -36,7 +37,7 @@ var (
 	SecretKind       = corev1.SchemeGroupVersion.WithKind("Secret")
 	NodeKind         = corev1.SchemeGroupVersion.WithKind("Node")
 	EndpointsKind    = corev1.SchemeGroupVersion.WithKind("Endpoints")
-	VMIKind          = schema.GroupVersionKind{Group: kubevirtv1.GroupVersion.Group, Version: "v1", Kind: "VirtualMachineInstance"}
+	VMIKind          = kubevirtv1.VirtualMachineInstanceGroupVersionKind
 	TenantPolicyKind = v1alpha1.GroupVersion.WithKind("TenantPolicy")
 	TenantReportKind = v1alpha1.GroupVersion.WithKind("TenantReport")
 	VMKind           = VMIKind.GroupVersion().WithKind("VirtualMachine")
@@ -47,6 +48,15 @@ var MachineKinds = []schema.GroupVersionKind{
 	clusterv1.GroupVersion.WithKind("Machine"),
 	{Group: clusterv1.GroupVersion.Group, Version: "v1beta1", Kind: "Machine"},
 }
+
+// The address pools of the allocators. Cilium's have two versions, of which the preferred one is first.
+var (
+	CiliumPoolKinds = []schema.GroupVersionKind{
+		{Group: "cilium.io", Version: "v2", Kind: "CiliumLoadBalancerIPPool"},
+		{Group: "cilium.io", Version: "v2alpha1", Kind: "CiliumLoadBalancerIPPool"},
+	}
+	MetalLBPoolKind = schema.GroupVersionKind{Group: "metallb.io", Version: "v1beta1", Kind: "IPAddressPool"}
+)
 
 // Scheme is client-go's, in a copy to which kvfleet can add types of its own for KubeVirt's kinds.
 var Scheme = newScheme()
@@ -65,15 +75,18 @@ var Mapper = newMapper()
 func newMapper() meta.RESTMapper {
 	core := corev1.SchemeGroupVersion
 	namespaced := []schema.GroupVersionKind{
-		SecretKind, EndpointsKind, VMIKind, VMKind, TenantPolicyKind, TenantReportKind, core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
+		SecretKind, EndpointsKind, VMIKind, VMKind, TenantPolicyKind, TenantReportKind, MetalLBPoolKind,
+		core.WithKind("Service"), core.WithKind("Pod"), core.WithKind("Event"),
 		discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 	}
-	for _, version := range []string{clusterv1.GroupVersion.Version, "v1beta1"} {
-		namespaced = append(namespaced, schema.GroupVersionKind{Group: clusterv1.GroupVersion.Group, Version: version, Kind: clusterv1.ClusterKind})
+	for _, machine := range MachineKinds {
+		namespaced = append(namespaced, machine, machine.GroupVersion().WithKind(clusterv1.ClusterKind))
 	}
-	namespaced = append(namespaced, MachineKinds...)
 	mapper := meta.NewDefaultRESTMapper(nil)
-	mapper.Add(NodeKind, meta.RESTScopeRoot)
+	clusterScoped := []schema.GroupVersionKind{NodeKind, networkingv1.SchemeGroupVersion.WithKind("ServiceCIDR")}
+	for _, kind := range append(clusterScoped, CiliumPoolKinds...) {
+		mapper.Add(kind, meta.RESTScopeRoot)
+	}
 	for _, kind := range namespaced {
 		mapper.Add(kind, meta.RESTScopeNamespace)
 	}

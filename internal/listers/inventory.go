@@ -1,10 +1,7 @@
 package listers
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/infra"
@@ -32,11 +29,8 @@ func (i inventory) VMIsByHostname(hostname string) []*model.VMI {
 	return i.Cache.VMIsByHostname(i.id.Namespace, hostname)
 }
 
-func (i inventory) VMIsLabelled(selector map[string]string) []*model.VMI {
-	matcher := labels.SelectorFromValidatedSet(selector)
-	return slices.DeleteFunc(i.VMIsIn(i.id.Namespace), func(vmi *model.VMI) bool {
-		return !matcher.Matches(labels.Set(vmi.Labels))
-	})
+func (i inventory) VMIsLabelled(labels map[string]string) []*model.VMI {
+	return i.VMIsLabelledIn(i.id.Namespace, labels)
 }
 
 func (i inventory) AnyMachine(match func(map[string]string) bool) bool {

@@ -31,6 +31,7 @@ func New(installation desired.Installation, spec *tenantspec.Spec, cache *infra.
 	return Listers{Infra: cache, Remote: remote, Tenant: desired.Tenant{
 		Installation: installation, ID: spec.ID, FoundBy: spec.Object.Kind, Policy: spec.Policy,
 		Inventory:    inventory{Cache: cache, id: spec.InfraID, remote: remote},
+		Pools:        cache.Pools,
 		BeingDeleted: spec.Entry == nil || spec.Entry.Deleting,
 	}}
 }
@@ -45,22 +46,39 @@ func (t Listers) MarkedByAnother(twin *corev1.Service) bool {
 	return isTwin && origin.InfraID == t.InfraID() && mark != "" && mark != t.Instance
 }
 
+// InfraView is the part of View that does not depend on the tenant's Service.
+func (t Listers) InfraView(twin string) desired.View {
+	key := store.Key{Namespace: t.InfraID().Namespace, Name: twin}
+	return desired.View{
+		Tenant:          t.Tenant,
+		Twin:            t.Infra.Services.Get(key),
+		Written:         t.Infra.SlicesOf(key),
+		EndpointsObject: t.Infra.Endpoints.Get(key),
+		TwinCount:       t.Infra.CountHeld(t.InfraID()),
+		NodePortCount:   t.Infra.CountNodePorts(t.InfraID()),
+		Now:             time.Now(),
+	}
+}
+
 // View gathers everything about one twin name.
 func (t Listers) View(twin string) desired.View {
 	key := store.Key{Namespace: t.InfraID().Namespace, Name: twin}
-	view := desired.View{Tenant: t.Tenant, Twin: t.Infra.Services.Get(key), Written: t.Infra.SlicesOf(key), TwinCount: t.Infra.CountHeld(t.InfraID())}
-	view.Now, view.NodePortCount = time.Now(), t.Infra.CountNodePorts(t.InfraID())
-	services := t.ServicesWanting(twin)
+	view, services := t.InfraView(twin), t.ServicesWanting(twin)
 	if len(services) == 0 {
 		return view
 	}
 	view.Service = services[0]
 	if view.Twin != nil {
 		origin, _ := names.OriginOf(view.Twin)
-		if i := slices.IndexFunc(services, func(s *model.Service) bool { return s.Key == origin.Service }); i >= 0 {
-			view.Service = services[i]
+		for _, service := range services {
+			if service.Key == origin.Service {
+				view.Service = service
+			}
 		}
-		view.AllocationEvent, view.HasSelectorPeers = t.Infra.AllocationEvent(view.Twin), len(t.Infra.SelectorPeers(view.Twin)) > 0
+		view.AllocationEvent = t.Infra.AllocationEvent(view.Twin)
+		view.HasSelectorPeers = len(t.Infra.SelectorPeers(view.Twin)) > 0
+		view.TakenAddresses = t.Infra.TakenAddresses(key)
+		view.AnnouncedWithoutEndpoint = t.Infra.AnnouncedWithoutEndpoint(key)
 	}
 	view.Pods = t.Remote.PodsOf(view.Service.Key)
 	return view
@@ -79,7 +97,9 @@ func (t Listers) ServicesWanting(twin string) []*model.Service {
 	for _, first := range slices.Compact(firstNames) {
 		services = append(services, t.Remote.ServicesNaming(first)...)
 	}
-	services = slices.DeleteFunc(services, func(s *model.Service) bool { return !t.WantsTwin(s) || t.TwinName(s) != twin })
+	services = slices.DeleteFunc(services, func(s *model.Service) bool {
+		return !t.WantsTwin(s) || t.TwinName(s) != twin
+	})
 	slices.SortFunc(services, func(a, b *model.Service) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	return services
 }

@@ -29,6 +29,8 @@ const (
 	EndpointsSkipped     Reason = "EndpointsSkipped"
 	EndpointsKept        Reason = "EndpointsKept"
 	NoEndpoints          Reason = "NoEndpoints"
+	NodePortsClosed      Reason = "NodePortsClosed"
+	HostWithoutEndpoint  Reason = "HostWithoutEndpoint"
 	PolicyNotApplied     Reason = "PolicyNotApplied"
 	Releasing            Reason = "Releasing"
 	ServedElsewhere      Reason = "ServedElsewhere"
@@ -38,7 +40,7 @@ const (
 const (
 	PodsNotReady        Reason = "PodsNotReady"
 	NodeNotReady        Reason = "NodeNotReady"
-	NodeExcluded        Reason = "NodeExcluded"
+	PortNotForwarded    Reason = "PortNotForwarded"
 	PodWithoutNode      Reason = "PodWithoutNode"
 	VMUnreadable        Reason = "VMUnreadable"
 	VMNotRunning        Reason = "VMNotRunning"
@@ -51,10 +53,17 @@ const (
 
 // Reasons for which a VM stays in a twin's slices but takes no new connections.
 const (
-	VMPaused    Reason = "VMPaused"
-	VMMigrating Reason = "VMMigrating"
-	VMWarmingUp Reason = "VMWarmingUp"
-	VMDeleting  Reason = "VMDeleting"
+	VMPaused        Reason = "VMPaused"
+	VMMigrating     Reason = "VMMigrating"
+	VMWarmingUp     Reason = "VMWarmingUp"
+	VMDeleting      Reason = "VMDeleting"
+	VMNotReady      Reason = "VMNotReady"
+	VMSilent        Reason = "VMSilent"
+	VMRestarted     Reason = "VMRestarted"
+	VMEvacuating    Reason = "VMEvacuating"
+	MachineDeleting Reason = "MachineDeleting"
+	NodeExcluded    Reason = "NodeExcluded"
+	ProxyNotReady   Reason = "ProxyNotReady"
 )
 
 // Reasons for which a VM's endpoint stays where it was last written. A VM with none is left out.
@@ -123,7 +132,6 @@ const (
 	AddressNotReturned Reason = "AddressNotReturned"
 	AddressNameShared  Reason = "AddressNameShared"
 	InvalidRetention   Reason = "InvalidRetention"
-	AwaitingUpgrade    Reason = "AwaitingUpgrade"
 	ParkingDamaged     Reason = "ParkingDamaged"
 )
 
@@ -138,15 +146,14 @@ const (
 
 // Problems that only `kvfleet explain` finds.
 const (
-	NotServed           Reason = "NotServed"
-	ClassNotServed      Reason = "ClassNotServed"
-	BlackHole           Reason = "BlackHole"
-	Orphan              Reason = "Orphan"
-	ClientNotAllowed    Reason = "ClientNotAllowed"
-	WrongFamily         Reason = "WrongFamily"
-	NotAnnounced        Reason = "NotAnnounced"
-	HostNotReady        Reason = "HostNotReady"
-	HostWithoutEndpoint Reason = "HostWithoutEndpoint"
+	NotServed        Reason = "NotServed"
+	ClassNotServed   Reason = "ClassNotServed"
+	BlackHole        Reason = "BlackHole"
+	Orphan           Reason = "Orphan"
+	ClientNotAllowed Reason = "ClientNotAllowed"
+	WrongFamily      Reason = "WrongFamily"
+	NotAnnounced     Reason = "NotAnnounced"
+	HostNotReady     Reason = "HostNotReady"
 )
 
 // Risks, notes and obstacles that only `kvfleet plan` reports.

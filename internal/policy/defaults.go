@@ -7,7 +7,7 @@ import (
 )
 
 // builtIn is the first layer of every policy.
-var builtIn = layer{source: "built in", policy: &v1alpha1.Policy{
+var builtIn = layer{source: BuiltInSource, policy: &v1alpha1.Policy{
 	VMs: v1alpha1.VMs{
 		Namespace:    new("{{.Namespace}}"),
 		Labels:       map[string]string{names.ClusterLabel: "{{.Name}}"},

@@ -8,6 +8,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
+// BuiltInSource is the Source of a Setting that nobody has set.
+const BuiltInSource = "built in"
+
 // NoValue is shown for a key that is not set.
 const NoValue = "<none>"
 

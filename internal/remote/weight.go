@@ -42,7 +42,9 @@ func weighBalancer(b *model.Balancer) int {
 
 func weighPods(p *model.Pods) int {
 	weighPlacement := func(placement *model.Placement) int { return mapEntryBytes + len(placement.Node) }
-	return 2*len(p.Service.Name) + len(p.Family) + weighSlice(p.Placements, weighPlacement)
+	weighPort := func(name *string) int { return len(*name) }
+	return 2*len(p.Service.Name) + len(p.Family) +
+		weighSlice(p.Placements, weighPlacement) + weighSlice(p.Ports, weighPort)
 }
 
 func weighNode(n *model.Node) int {

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kvfleet/kvfleet/internal/cache/reflector"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
@@ -22,6 +23,12 @@ var (
 		"Services with an address and no ready endpoint, by whether they have ready pods.", "pods")
 	skippedDesc = newDesc("kvfleet_endpoints_skipped",
 		"Endpoints with pods that get no traffic, by reason.", "reason")
+	vmsDesc = newDesc("kvfleet_vms",
+		"Running VMs of this replica's tenants.")
+	checkedDesc = newDesc("kvfleet_vms_checked",
+		"VMs that have answered a health check.")
+	heldDesc = newDesc("kvfleet_vms_held",
+		"VMs that are held back in at least one twin, by reason.", "reason")
 	staleDesc = newDesc("kvfleet_resource_stale",
 		"1 if a resource of the infra or management cluster cannot be watched.", "resource")
 )
@@ -56,6 +63,9 @@ var skipReasons = []names.Reason{
 	names.VMAddressNotAllowed,
 	names.VMAddressConflict,
 	names.VMPaused,
+	names.VMNotReady,
+	names.VMSilent,
+	names.PortNotForwarded,
 	names.VMStatusInvalid,
 	names.VMLauncherMissing,
 }
@@ -67,6 +77,7 @@ type Collector func() []Tenant
 func (Collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		tenantsDesc, problemsDesc, servicesDesc, withoutEndpointsDesc, skippedDesc, staleDesc,
+		vmsDesc, checkedDesc, heldDesc,
 		statusDesc, connectedDesc, stalenessDesc, throttledDesc, pendingDesc, darkDesc,
 	} {
 		descs <- desc
@@ -78,6 +89,7 @@ func (c Collector) Collect(metrics chan<- prometheus.Metric) {
 	out, tenants := gauges(metrics), withNamesakes(c())
 	collectStates(out, tenants)
 	collectServices(out, tenants)
+	collectVMs(out, tenants)
 	collectEachTenant(out, tenants)
 	for _, health := range reflector.Running().Health() {
 		out.send(staleDesc, oneIf(health.Stale != nil), health.Resource)
@@ -139,6 +151,22 @@ func collectServices(out gauges, tenants []Tenant) {
 	out.send(withoutEndpointsDesc, float64(total.WithoutEndpoints.UnknownPods), "unknown")
 	for _, reason := range skipReasons {
 		out.send(skippedDesc, float64(skipped[reason]), string(reason))
+	}
+}
+
+func collectVMs(out gauges, tenants []Tenant) {
+	running, checked, held := 0, 0, map[names.Reason]int{}
+	for _, tenant := range tenants {
+		running += tenant.VMs
+		checked += tenant.CheckedVMs
+		for reason, count := range tenant.HeldVMs {
+			held[reason] += count
+		}
+	}
+	out.send(vmsDesc, float64(running))
+	out.send(checkedDesc, float64(checked))
+	for _, reason := range sliceplan.HoldReasons() {
+		out.send(heldDesc, float64(held[reason]), string(reason))
 	}
 }
 

@@ -61,9 +61,6 @@ type Options struct {
 	// old owner can go on serving it meanwhile, and again when it has been taken. The second call should
 	// return at once if the first has loaded everything. The shard is served after the second.
 	Preload func(ctx context.Context, shard int)
-	// Prepare, if set, is called after Synced for each shard that is taken, which is served once it
-	// returns. It can load what only that shard needs, and must return if the Ownership ends.
-	Prepare func(*Ownership)
 	// Annotations, if set, returns the annotations of the replica's membership Lease. It is called at least
 	// every second and must not block. A change is written at once.
 	Annotations func() map[string]string
@@ -196,7 +193,7 @@ func (g *Gate) serveWithoutLeases(ctx context.Context) {
 	for index := range g.shards {
 		owned := newOwnership(ctx, index, time.Time{})
 		go func() {
-			if g.prepare(owned) {
+			if g.load(owned.ctx, owned.Index) {
 				g.open(owned)
 			}
 		}()
@@ -208,7 +205,7 @@ func (g *Gate) recordLapse() { g.lastLapse.Store(new(time.Now())) }
 // serve opens a shard whose Lease has been acquired, once that is safe, and returns when the Ownership ends.
 func (g *Gate) serve(owned *Ownership) {
 	ctx := owned.Context()
-	if !g.waitForOtherShardCounts(ctx) || !g.prepare(owned) {
+	if !g.waitForOtherShardCounts(ctx) || !g.load(owned.ctx, owned.Index) {
 		return
 	}
 	log := logr.FromContextOrDiscard(ctx).WithValues("shard", owned.Index)
@@ -230,14 +227,6 @@ func (g *Gate) waitForOtherShardCounts(ctx context.Context) bool {
 		observed := g.observed.Load()
 		return observed.listedAt.After(acquiredAt) && !observed.hasOtherShardCount(g.layout.Count), nil
 	}) == nil
-}
-
-// prepare makes a shard that has been taken ready to be served. It returns false if the Ownership ends first.
-func (g *Gate) prepare(owned *Ownership) bool {
-	if g.load(owned.ctx, owned.Index) && g.options.Prepare != nil {
-		g.options.Prepare(owned)
-	}
-	return owned.ctx.Err() == nil
 }
 
 // load waits for Options.Synced, and then for Options.Preload. It returns false if ctx ends first.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cli/explain"
 	"github.com/kvfleet/kvfleet/internal/desired"
-	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -89,8 +88,8 @@ func (s *Step) checkEndpoints(o diff.Outcome, hadEndpoints bool) {
 	v, plan := o.After, o.Endpoints
 	var managers []string
 	for _, slice := range v.Written {
-		if len(slice.Endpoints) > 0 && !slices.Contains(plan.Editable, slice) && !slices.Contains(plan.Obsolete,
-			slice) {
+		planned := slices.Contains(plan.Editable, slice) || slices.Contains(plan.Obsolete, slice)
+		if len(slice.Endpoints) > 0 && !planned {
 			managers = append(managers, diff.Manager(slice))
 		}
 	}
@@ -99,7 +98,7 @@ func (s *Step) checkEndpoints(o diff.Outcome, hadEndpoints bool) {
 	case backends == policy.External && hadEndpoints && !slices.ContainsFunc(v.Written, byThirdParty):
 		s.risk(names.SlicesUnkept, "the policy leaves the slices to another controller, and none has written "+
 			"any: they would go stale; see endpoints.local, endpoints.cluster and selectorless")
-	case plan.Ports == nil: // kvfleet does not fill this twin
+	case backends != policy.ByPods && backends != policy.ByNodes, len(plan.Families) == 0: // kvfleet does not fill this twin
 		return
 	case len(managers) > 0:
 		s.risk(names.ForeignSlices, "the slices of %s stay, and also get traffic", strings.Join(managers, ", "))

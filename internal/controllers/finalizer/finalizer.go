@@ -47,7 +47,7 @@ func add(ctx context.Context, w *controller.Work, entry store.Entry[model.Servic
 	if refusal.Foreign() || w.Listers.ServedByAnotherInstallation(view.Twin, service) {
 		return nil
 	}
-	w.Refused = refusal.Exists()
+	w.SparesBudget = refusal.Exists()
 	err := patch(ctx, w, entry, true)
 	w.ReportContest(controller.ServiceReference(service), err)
 	return err

@@ -71,7 +71,7 @@ func compute(w *controller.Work, service *model.Service, last fleet.ServiceStatu
 
 func computeFromPlans(w *controller.Work, name string, view desired.View) (c computed) {
 	twin, endpoints := twinplan.Compute(view), sliceplan.Compute(view)
-	twinInStep := twin.Twin != nil && len(twin.GiveWay) == 0 && equality.Semantic.DeepEqual(view.Twin, twin.Twin)
+	twinInStep := twin.Twin != nil && len(twin.EndFirst) == 0 && equality.Semantic.DeepEqual(view.Twin, twin.Twin)
 
 	twinFailure := w.Tenant.TwinFailures.Get(name, view.Service)
 	if twinInStep || twinFailure.Reason == twin.Refusal.Reason { // it is over, or the plan says the same
@@ -81,7 +81,7 @@ func computeFromPlans(w *controller.Work, name string, view desired.View) (c com
 
 	c.Status = servicestatus.Compute(view, twin, endpoints, failure)
 	c.foreign = c.Ready.Foreign()
-	c.recheck = controller.Sooner(endpoints.Recheck, c.Status.Recheck(view.Now))
+	c.recheck = controller.Sooner(controller.Sooner(twin.Recheck, endpoints.Recheck), c.Status.Recheck(view.Now))
 	if failure.Exists() {
 		return c
 	}

@@ -56,7 +56,7 @@ func reconcile(ctx context.Context, w *controller.Work, key store.Key) (time.Dur
 // publish writes the status, and then records an Event for each thing in it that is new.
 func publish(ctx context.Context, w *controller.Work, entry store.Entry[model.Service], s servicestatus.Status) error {
 	service := entry.Value
-	w.Refused = s.Ready.Reason != names.Served && s.Ready.Reason != names.AddressPending
+	w.SparesBudget = s.Ready.Reason != names.Served && s.Ready.Reason != names.AddressPending
 	want, news := s.Apply(service)
 	if err := patchStatus(ctx, w, entry, want); err != nil {
 		w.ReportContest(controller.ServiceReference(service), err)

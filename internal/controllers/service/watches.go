@@ -44,9 +44,6 @@ func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) {
 		twin := infra.TwinOf(slice)
 		endpointsChanged(f.TenantOfTwinNamed(slice.Namespace, twin), twin, time.Time{})
 	}))
-	f.Infra.AllocationFailures.Subscribe(ctx, store.Both(func(failure *infra.AllocationFailure) {
-		twinChanged(f.TenantOfTwinNamed(failure.Twin.Namespace, failure.Twin.Name), failure.Twin.Name)
-	}))
 	f.OnEngage(func(ctx context.Context, t *fleet.Tenant, _ *remote.Connection) {
 		add := func(service store.Key) { services.Add(t, service) }
 		t.TwinFailures.Subscribe(ctx, add)

@@ -35,7 +35,6 @@ type reconciler struct {
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices/restricted,verbs=create
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=create;update;delete
 // +kubebuilder:rbac:groups="",resources=services/finalizers,verbs=update
-// +kubebuilder:rbac:groups="",resources=endpoints,verbs=delete
 
 func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, twin string) (time.Duration, error) {
 	view := w.Listers.View(twin)
@@ -56,6 +55,9 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, twin str
 		changes = diff.Slices(withoutService, plan)
 	}
 
+	if !w.ToInfra.DryRun {
+		w.Tenant.Health.Set(twin, plan.Probes)
+	}
 	err := cmp.Or(r.apply(ctx, w, view, plan, changes), cacheFull)
 	if cause, settled := w.FailureCause(err); settled {
 		w.Tenant.SliceFailures.Set(twin, view.Service, cause)
@@ -78,8 +80,8 @@ func fitsCache(w *controller.Work, view desired.View, changes []diff.Change) boo
 	}
 	added := 0
 	for _, change := range changes {
-		i := slices.IndexFunc(view.Written, func(s *discoveryv1.EndpointSlice) bool { return s.Name == change.Slice.Name })
-		if i >= 0 {
+		sameName := func(s *discoveryv1.EndpointSlice) bool { return s.Name == change.Slice.Name }
+		if i := slices.IndexFunc(view.Written, sameName); i >= 0 {
 			added -= len(view.Written[i].Endpoints)
 		}
 		if change.Verb != diff.Delete {
@@ -89,51 +91,44 @@ func fitsCache(w *controller.Work, view desired.View, changes []diff.Change) boo
 	return added <= 0
 }
 
-// apply makes the changes in their order, and stops at the first that fails.
+// apply makes the changes in their order, and stops at the first that fails. Each write queues the twin again,
+// so changes that need several rounds go on by themselves.
 func (r *reconciler) apply(
 	ctx context.Context, w *controller.Work, view desired.View, plan sliceplan.Plan, changes []diff.Change,
 ) error {
 	for _, change := range changes {
 		ctx := w.Describe(ctx, func() []diff.Difference { return change.Differences(view.Written) })
 		slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
-		object := string(view.Twin.UID) + slice.Name
-		if change.Verb == diff.Delete {
-			if err := w.Write(object, nil, func() error { return remove(ctx, w, slice) }); err != nil {
-				return err
-			}
-			continue
-		}
-		// The state is the whole plan: a contested slice holds up the writes after it, so any change must end that.
-		if err := w.Write(object, plan.Digest(), func() error { return send(ctx, w, change.Verb, slice) }); err != nil {
+		name, state := change.State(plan)
+		err := w.Write(string(view.Twin.UID)+name, state, func() error { return send(ctx, w, change.Verb, slice) })
+		if err != nil {
 			return err
 		}
-		r.assume(w, slice, len(changes) == 1 && change.Verb == diff.Update)
+		if change.Verb != diff.Delete && !w.ToInfra.DryRun {
+			r.assume(w, slice, len(changes) == 1 && change.IsFinal())
+		}
 	}
 	if len(changes) > 0 && !w.Changed.IsZero() {
 		metrics.Propagation.Observe(time.Since(w.Changed).Seconds())
-	}
-	if plan.DropEndpointsObject {
-		if leftover := w.Listers.Infra.Endpoints.Get(client.ObjectKeyFromObject(view.Twin)); leftover != nil {
-			return w.ToInfra.Delete(ctx, leftover.DeepCopy())
-		}
 	}
 	return nil
 }
 
 func send(ctx context.Context, w *controller.Work, verb diff.Verb, slice *discoveryv1.EndpointSlice) error {
-	if verb == diff.Create {
+	switch verb {
+	case diff.Create:
 		return w.ToInfra.Create(ctx, slice)
+	case diff.Delete:
+		return remove(ctx, w, slice)
+	default:
+		// One empty entry ends the tracking of field managers, which is much of the API server's work on a slice.
+		slice.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+		return w.ToInfra.Update(ctx, slice)
 	}
-	// One empty entry ends the tracking of field managers, which is much of the API server's work on a slice.
-	slice.ManagedFields = []metav1.ManagedFieldsEntry{{}}
-	return w.ToInfra.Update(ctx, slice)
 }
 
-func (r *reconciler) assume(w *controller.Work, slice *discoveryv1.EndpointSlice, onlyUpdate bool) {
-	if w.ToInfra.DryRun {
-		return
-	}
-	if onlyUpdate {
+func (r *reconciler) assume(w *controller.Work, slice *discoveryv1.EndpointSlice, nothingLeft bool) {
+	if nothingLeft {
 		r.ownUpdates.Set(slice, struct{}{})
 		defer r.ownUpdates.Delete(slice)
 	}
@@ -141,15 +136,9 @@ func (r *reconciler) assume(w *controller.Work, slice *discoveryv1.EndpointSlice
 }
 
 func remove(ctx context.Context, w *controller.Work, slice *discoveryv1.EndpointSlice) error {
-	cache, key := w.Listers.Infra.Slices, client.ObjectKeyFromObject(slice)
-	version := cache.Entry(key).Version
-	remove := w.ToInfra.DeleteUnchanged
-	if slice.ResourceVersion == "" { // the cache keeps only a summary of a selector's slice
-		remove = w.ToInfra.Delete
-	}
-	err := remove(ctx, slice)
-	if err == nil && !w.ToInfra.DryRun && slice.DeletionTimestamp == nil {
-		cache.MarkStale(key, version)
+	err := w.ToInfra.DeleteUnchanged(ctx, slice)
+	if err == nil && !w.ToInfra.DryRun {
+		w.Listers.Infra.Slices.MarkStale(client.ObjectKeyFromObject(slice), slice.ResourceVersion)
 	}
 	return err
 }

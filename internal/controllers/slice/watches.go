@@ -5,7 +5,6 @@ import (
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
@@ -33,9 +32,6 @@ func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) (busy fun
 			store.Both(func(s *discoveryv1.EndpointSlice) { addIfExists(s.Namespace, infra.TwinOf(s)) })(before, after)
 		}
 	})
-	f.Infra.Endpoints.Subscribe(ctx, store.Both(func(endpoints *metav1.PartialObjectMetadata) {
-		addIfExists(endpoints.Namespace, endpoints.Name)
-	}))
 	f.OnResync(func(t *fleet.Tenant) {
 		for _, twin := range f.Infra.Held(t.InfraID) {
 			twins.AddBacklog(t, twin.Name)

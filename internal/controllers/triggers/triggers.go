@@ -39,19 +39,23 @@ func Setup(ctx context.Context, f *fleet.Fleet) *Triggers {
 	tr.watchTwins(ctx)
 	tr.watchVMs(ctx)
 	tr.watchVMsPresence(ctx)
+	tr.watchMachines(ctx)
+	tr.watchAllocators(ctx)
+	tr.watchDataPlane(ctx)
+	f.OnHealth(func(t *fleet.Tenant, twin string) { tr.endpointsChanged(t, twin, time.Now()) })
 	f.OnEngage(tr.watchServices)
 	f.OnEngage(tr.watchPods)
 	return tr
 }
 
 // OnTwin calls changed with the name of a twin, which need not exist, when the twin or its Service has
-// changed, or another twin or Service that its plan depends on.
+// changed, or another twin, Service or allocator's Event that its plan depends on.
 func (tr *Triggers) OnTwin(changed func(t *fleet.Tenant, twin string)) {
 	tr.onTwin = append(tr.onTwin, changed)
 }
 
-// OnEndpoints calls changed with the name of a twin when a pod, Node or VM has changed that its endpoints
-// depend on. seen is when the change arrived.
+// OnEndpoints calls changed with the name of a twin when a pod, Node, VM or health check has changed that its
+// endpoints depend on. seen is when the change arrived.
 func (tr *Triggers) OnEndpoints(changed func(t *fleet.Tenant, twin string, seen time.Time)) {
 	tr.onEndpoints = append(tr.onEndpoints, changed)
 }

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
@@ -50,6 +53,17 @@ func (tr *Triggers) watchVMs(ctx context.Context) {
 	}))
 }
 
+// watchMachines follows the Cluster API Machines that are being deleted.
+func (tr *Triggers) watchMachines(ctx context.Context) {
+	tr.fleet.Machines.Deleting.Subscribe(ctx, store.Both(func(machine *infra.DeletingMachine) {
+		for _, t := range tr.fleet.Tenants() {
+			if t.ID == machine.Tenant {
+				tr.vms.Add(t, vmKey{name: machine.VM})
+			}
+		}
+	}))
+}
+
 func keyOf(vmi *model.VMI) vmKey {
 	return vmKey{name: vmi.Key.Name, hostname: vmi.Hostname, firmwareUUID: vmi.FirmwareUUID}
 }
@@ -84,6 +98,8 @@ func (tr *Triggers) mapVM(_ context.Context, w *controller.Work, vm vmKey) (time
 	if w.Conn != nil {
 		nodes = nodesOf(w.Conn.Cache, vm)
 		twins = twinsOf(w.Listers, servicesOn(w.Listers, nodes...))
+	} else {
+		twins = clusterTwinsWithoutEndpoints(w)
 	}
 	for _, slice := range w.Listers.Infra.SlicesNaming(store.Key{Namespace: namespace, Name: vm.name}) {
 		if twin := infra.TwinOf(slice); tr.fleet.TenantOfTwinNamed(namespace, twin) == w.Tenant {
@@ -97,6 +113,19 @@ func (tr *Triggers) mapVM(_ context.Context, w *controller.Work, vm vmKey) (time
 		tr.nodeChanged(w.Tenant, node)
 	}
 	return 0, nil
+}
+
+// clusterTwinsWithoutEndpoints returns the twins that take any running worker while their tenant is down.
+func clusterTwinsWithoutEndpoints(w *controller.Work) sets.Set[string] {
+	cache, found := w.Listers.Infra, sets.New[string]()
+	hasEndpoints := func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) > 0 }
+	for _, twin := range cache.Twins(w.Tenant.InfraID) {
+		isCluster := twin.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal
+		if isCluster && !slices.ContainsFunc(cache.SlicesOf(client.ObjectKeyFromObject(twin)), hasEndpoints) {
+			found.Insert(twin.Name)
+		}
+	}
+	return found
 }
 
 // nodesOf returns the names of the Nodes that may run in a VM. A pod can name a Node that does not exist,

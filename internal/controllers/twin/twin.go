@@ -32,6 +32,8 @@ const (
 	inheritRecheck = time.Second
 	// releaseRecheck is how soon a Service checks whether the twins that were in its way have left the cache.
 	releaseRecheck = 50 * time.Millisecond
+	// quotaCatchUpRetries is how many retries, about six seconds' worth, follow a release before the next one.
+	quotaCatchUpRetries = 8
 	// cacheLimit is the multiple of limits.cacheBytes at which twins stop growing. It is lower than that of
 	// slices, which leaves room for the endpoints of the twins that are served.
 	cacheLimit = 1.5
@@ -57,7 +59,7 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	}
 	if len(plan.EndFirst) > 0 {
 		r.settleQuota(w, name, twinplan.Plan{}, nil)
-		err := endTwinsInTheWay(ctx, w, plan)
+		err := endTwins(ctx, w, plan.EndFirst)
 		recordFailure(w, name, view, plan, err)
 		if err != nil || w.ToInfra.DryRun {
 			return 0, err
@@ -66,6 +68,10 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	}
 
 	written, err := write(ctx, w, view, plan)
+	if inTheWay := parkedTwinsCausing(w, err); len(inTheWay) > 0 {
+		r.settleQuota(w, name, plan, err)
+		return 0, errors.Join(err, endTwins(ctx, w, inTheWay))
+	}
 	recordFailure(w, name, view, plan, err)
 	r.settleQuota(w, name, plan, err)
 	if written != nil && plan.Inherits != nil {
@@ -95,9 +101,18 @@ func serviceIsGone(ctx context.Context, w *controller.Work, twin *corev1.Service
 	return err == nil && !desired.BelongsTo(twin, live), err
 }
 
-// endTwinsInTheWay parks or releases the twins that must end before the plan's twin can be written.
-func endTwinsInTheWay(ctx context.Context, w *controller.Work, plan twinplan.Plan) (err error) {
-	for _, ending := range plan.EndFirst {
+// parkedTwinsCausing returns the tenant's parked twins whose release would end a refusal by the infra cluster.
+func parkedTwinsCausing(w *controller.Work, err error) []twinplan.Ending {
+	refusal, isRefusal := errors.AsType[*apierrors.StatusError](err)
+	// A ResourceQuota shows a release only after a moment, so the first retries say nothing new.
+	if !isRefusal || w.Failures%quotaCatchUpRetries != 0 {
+		return nil
+	}
+	return twinplan.MakeRoomInInfra(w.Listers.Tenant, refusal.ErrStatus.Message)
+}
+
+func endTwins(ctx context.Context, w *controller.Work, endings []twinplan.Ending) (err error) {
+	for _, ending := range endings {
 		err = errors.Join(err, address.End(ctx, w, ending))
 	}
 	return err
@@ -118,6 +133,9 @@ func write(ctx context.Context, w *controller.Work, view desired.View, plan twin
 	if have == nil {
 		err = w.Write(twin.Name, nil, func() error { return create(ctx, w, twin) })
 	} else {
+		if len(have.Spec.Selector) > 0 && len(want.Spec.Selector) == 0 {
+			stopMirroring(ctx, w, view.EndpointsObject)
+		}
 		err = w.PatchTwin(ctx, have, twin)
 	}
 	if err != nil || w.ToInfra.DryRun {

@@ -49,6 +49,9 @@ func (s Status) Apply(service *model.Service) (status corev1.ServiceStatus, news
 		set(names.ReadyCondition, s.Ready.Reason == names.Served, s.Ready)
 		news = s.readyNews(ready)
 	}
+	if s.AddressLost.Exists() && !keepIngress {
+		news = append(news, s.AddressLost)
+	}
 
 	degraded := meta.FindStatusCondition(service.Conditions, names.DegradedCondition)
 	if s.Degraded.Exists() {

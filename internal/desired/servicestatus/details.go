@@ -8,14 +8,13 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
-	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
 // maxLeftOut bounds what is kept and published for one Service.
 const maxLeftOut = 25
 
-// Details is the part of a verdict that is for the operator, who may have no way into the tenant.
+// Details is the part of a Status that is for the operator, who may have no way into the tenant.
 type Details struct {
 	// Twin is the name of the Service's twin, whether or not that exists.
 	Twin        string
@@ -30,15 +29,16 @@ func detailsOf(v desired.View, endpoints sliceplan.Plan) Details {
 	if v.HasTwin() {
 		d.Twin = v.Twin.Name
 	}
-	d.HasReadyPod = slices.ContainsFunc(v.Pods, func(pods *model.Pods) bool {
-		return slices.ContainsFunc(pods.Placements, func(p model.Placement) bool { return p.Health == model.Ready })
-	})
+	d.HasReadyPod = hasReadyPod(v)
 	var skips []sliceplan.Skip
 	for _, family := range endpoints.Families {
 		skips = append(skips, family.Skips...)
 	}
 	slices.SortFunc(skips, func(a, b sliceplan.Skip) int {
-		return cmp.Or(desired.TrueFirst(!a.Routine(), !b.Routine()), cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(
+			desired.TrueFirst(!a.Routine(), !b.Routine()),
+			cmp.Compare(a.Node, b.Node), cmp.Compare(a.VM, b.VM), cmp.Compare(a.Message, b.Message),
+		)
 	})
 	skips = slices.Compact(skips) // both families skip an unready Node
 	for _, skip := range skips[:min(len(skips), maxLeftOut)] {

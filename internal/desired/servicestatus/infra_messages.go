@@ -14,44 +14,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/text"
 )
 
-// What the infra cluster says is worded anew for the tenant, since it may speak of other tenants.
-
-// ciliumConditions are the types of the condition in which Cilium's allocator answers, now and earlier.
-var ciliumConditions = []string{"cilium.io/IPAMRequestSatisfied", "io.cilium/lb-ipam-request-satisfied"}
-
-var (
-	// slashed matches "namespace/name", with which allocators name the Service that holds an address. It
-	// also matches annotation keys, ranges and ports, which notAName tells apart.
-	slashed  = regexp.MustCompile(`[A-Za-z0-9.-]+/[A-Za-z0-9-]+`)
-	notAName = regexp.MustCompile(`[A-Z]|\w\.\w|/\d+$`)
-	// othersKey matches the sharing key or selector of the Service that holds an address, in MetalLB's words.
-	othersKey = regexp.MustCompile(`(existing sharing key) "(\\.|[^"])*"`)
-)
-
-func whyPending(v desired.View) desired.Cause {
-	said := v.AllocationEvent
-	if v.HasTwin() {
-		for _, c := range v.Twin.Status.Conditions {
-			if slices.Contains(ciliumConditions, c.Type) && c.Status == metav1.ConditionFalse {
-				said = c.Message
-			}
-		}
-	}
-	if said == "" {
-		return desired.Causef(names.AddressPending, "waiting for the infra cluster to assign an address")
-	}
-	said = slashed.ReplaceAllStringFunc(othersKey.ReplaceAllString(said, "$1"), func(name string) string {
-		switch {
-		case strings.HasSuffix(name, "/"+v.TwinName(v.Service)):
-			return v.Service.Key.String()
-		case notAName.MatchString(name):
-			return name
-		default:
-			return "another Service"
-		}
-	})
-	return desired.Causef(names.AllocationFailed, "the infra cluster's allocator says: %s", said)
-}
+// What the infra cluster says about a write is put in other words for the tenant, since it may speak of
+// other tenants.
 
 var (
 	// A webhook or an admission policy chooses the reason, code and causes of its denial, but the API
@@ -71,9 +35,11 @@ func Failure(err error) desired.Cause {
 	}
 	switch {
 	case denied.MatchString(status.Message):
-		return desired.Causef(names.InfraError, "an admission rule of the infra cluster refused a change to the load balancer; it is retried, and kvfleet's log has the rule's reason")
+		return desired.Causef(names.InfraError, "an admission rule of the infra cluster refused a change to the "+
+			"load balancer; it is retried, and kvfleet's log has the rule's reason")
 	case apierrors.IsForbidden(err) && strings.Contains(status.Message, "exceeded quota"):
-		return desired.Causef(names.InfraQuotaExceeded, "the infra cluster refused the load balancer: exceeded quota; ask the operator to raise the ResourceQuota")
+		return desired.Causef(names.InfraQuotaExceeded, "the infra cluster refused the load balancer: "+
+			"exceeded quota; ask the operator to raise the ResourceQuota")
 	case apierrors.IsInvalid(err) && invalid.MatchString(status.Message) && status.Details != nil:
 		var fields []string
 		for _, cause := range status.Details.Causes {
@@ -84,10 +50,12 @@ func Failure(err error) desired.Cause {
 				fields = append(fields, field+" is invalid")
 			}
 		}
-		return desired.Causef(names.InvalidService, "the infra cluster refused the load balancer: %s", text.List(slices.Compact(fields), 3))
+		return desired.Causef(names.InvalidService, "the infra cluster refused the load balancer: %s",
+			text.List(slices.Compact(fields), 3))
 	case apierrors.IsInternalError(err) && strings.Contains(status.Message, "range is full"):
 		return desired.Causef(names.InfraError, "the infra cluster has run out of node ports or cluster IPs")
 	default:
-		return desired.Causef(names.InfraError, "the infra cluster did not accept a change to the load balancer; it is retried, and kvfleet's log has the cause")
+		return desired.Causef(names.InfraError, "the infra cluster did not accept a change to the load balancer; "+
+			"it is retried, and kvfleet's log has the cause")
 	}
 }

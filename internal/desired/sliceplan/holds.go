@@ -48,6 +48,14 @@ var holds = [...]struct {
 	paused:          {names.VMPaused, false, "is paused"},
 }
 
+// HoldReasons returns the reason of each kind of hold.
+func HoldReasons() (reasons []names.Reason) {
+	for _, h := range holds[migrating:] {
+		reasons = append(reasons, h.reason)
+	}
+	return reasons
+}
+
 func holdWith(reason names.Reason) hold {
 	for h := migrating; h <= paused; h++ {
 		if holds[h].reason == reason {

@@ -9,11 +9,15 @@ import (
 	"github.com/kvfleet/kvfleet/internal/model"
 )
 
+func (s *endpointSet) checksHealth() bool {
+	return s.Policy.Endpoints.HealthChecks && !s.HealthChecksOff
+}
+
 // probeAt returns false if checks are off, or the port would not reach the guest.
 func (s *endpointSet) probeAt(c *choice, port int32, kind model.ProbeKind) (probe model.Probe, possible bool) {
 	probe = model.Probe{Target: netip.AddrPortFrom(c.Address, uint16(port)), Kind: kind}
 	forwarded := c.vmi.Network(s.Policy.VMs.Network).Forwards(corev1.ProtocolTCP, port)
-	return probe, s.Policy.Endpoints.HealthChecks && forwarded
+	return probe, s.checksHealth() && forwarded
 }
 
 // livenessProbe is the same in all twins that have the VM, so that each VM is asked once.
@@ -49,7 +53,7 @@ const firstSync = time.Second
 
 // startupAnswer is Pending while the port to ask is unknown, and NoAnswer if no check can tell.
 func (s *endpointSet) startupAnswer(c *choice) model.Answer {
-	if s.ports == nil && !s.everyNode && s.Policy.Endpoints.HealthChecks {
+	if s.ports == nil && !s.everyNode && s.checksHealth() {
 		return s.answerWithoutService(c)
 	}
 	probe, possible := s.startupProbe(c)
