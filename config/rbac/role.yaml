@@ -9,9 +9,18 @@ rules:
   resources:
   - endpoints
   verbs:
+  - create
   - delete
   - list
+  - patch
+  - update
   - watch
+- apiGroups:
+  - ""
+  resources:
+  - endpoints/restricted
+  verbs:
+  - create
 - apiGroups:
   - ""
   resources:
@@ -54,12 +63,26 @@ rules:
   verbs:
   - update
 - apiGroups:
-  - cluster.x-k8s.io
+  - cilium.io
   resources:
-  - clusters
+  - ciliumloadbalancerippools
   verbs:
   - list
   - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  - machines
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -100,6 +123,13 @@ rules:
   - tenantreports/status
   verbs:
   - patch
+- apiGroups:
+  - metallb.io
+  resources:
+  - ipaddresspools
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - networking.k8s.io
   resources:

@@ -1,11 +1,12 @@
 {{- define "kvfleet.namespacedRules" }}
-  - {apiGroups: [""], resources: [endpoints], verbs: [delete, list, watch]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [create, delete, list, patch, update, watch]}
+  - {apiGroups: [""], resources: [endpoints/restricted], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
-  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machines], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete, list, update, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances, virtualmachines], verbs: [list, watch]}
@@ -55,6 +56,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+  - {apiGroups: [cilium.io], resources: [ciliumloadbalancerippools], verbs: [list, watch]}
+  - {apiGroups: [metallb.io], resources: [ipaddresspools], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   {{- include "kvfleet.namespacedRules" . }}
 ---
 {{ include "kvfleet.binding" (list . "ClusterRole" $name "" $name) }}
