@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,6 +18,7 @@ import (
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/kube"
@@ -29,6 +28,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/report"
 	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/internal/status"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
 )
@@ -82,9 +82,11 @@ func Run(ctx context.Context, o Options) error {
 	var directory *provider.Directory
 	var f *fleet.Fleet
 	var slicesBusy func() bool
+	recorder := events.NewRecorder(o.DryRun)
 	reports := report.NewPublisher(report.Options{
 		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
 		Namespaces: o.Namespaces, LeaseNamespace: o.LeaseNamespace, Infra: infraClient, Management: managementClient,
+		Events:     recorder,
 		Tenants:    func(owned *shard.Ownership) []status.Tenant { return f.Statuses(owned) },
 		SlicesBusy: func() bool { return slicesBusy != nil && slicesBusy() },
 	})
@@ -105,7 +107,7 @@ func Run(ctx context.Context, o Options) error {
 	ctx = gate.AfterHandover(ctx)
 	f = fleet.New(fleet.Options{
 		Installation: o.Installation, Namespaces: o.Namespaces, Policies: policies, Gate: gate,
-		Infra: cache, Machines: machines, Client: infraClient, DryRun: o.DryRun,
+		Infra: cache, Machines: machines, Client: infraClient, Events: recorder, DryRun: o.DryRun,
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate,

@@ -29,7 +29,8 @@ func preflight(ctx context.Context, o Options, infra, management client.Client) 
 	}
 	for _, kind := range []schema.GroupVersionKind{kube.VMIKind, kube.VMKind} {
 		if err := canList(ctx, infra, kind, namespace); apierrors.IsNotFound(err) {
-			return fmt.Errorf("the infra cluster at %s does not serve %s: is KubeVirt installed?", o.Infra.Host, kind.GroupKind())
+			return fmt.Errorf("the infra cluster at %s does not serve %s: is KubeVirt installed?",
+				o.Infra.Host, kind.GroupKind())
 		} else if err != nil {
 			return fmt.Errorf("cannot read the infra cluster at %s: %w", o.Infra.Host, err)
 		}
@@ -50,7 +51,8 @@ func canList(ctx context.Context, c client.Client, kind schema.GroupVersionKind,
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
 	mayPass := func(err error) bool {
-		return ctx.Err() == nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err)
+		refused := apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
+		return ctx.Err() == nil && !refused
 	}
 	var last error
 	_ = retry.OnError(wait.Backoff{Steps: 4, Duration: 100 * time.Millisecond, Factor: 2}, mayPass, func() error {

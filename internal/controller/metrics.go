@@ -20,7 +20,8 @@ func newMetrics(options queue.Options) reconcileMetrics {
 	const prefix = "controller_runtime_"
 	name, labels := options.Name, []string{"controller"}
 	counter := func(key, help string, labels ...string) *prometheus.CounterVec {
-		return metrics.Standard(prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + key, Help: help}, labels))
+		options := prometheus.CounterOpts{Name: prefix + key, Help: help}
+		return metrics.Standard(prometheus.NewCounterVec(options, labels))
 	}
 	gauge := func(key, help string) prometheus.Gauge {
 		gauges := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + key, Help: help}, labels)

@@ -27,7 +27,8 @@ type AddressBook interface {
 // Parks reports whether service is a parked twin that this installation keeps for this tenant.
 func (t Tenant) Parks(service *corev1.Service) bool {
 	return names.IsParked(service) && service.Namespace == t.Policy.VMs.Namespace &&
-		service.Labels[names.InstanceLabel] == t.Instance && service.Annotations[names.TenantAnnotation] == t.ID.String()
+		service.Labels[names.InstanceLabel] == t.Instance &&
+		service.Annotations[names.TenantAnnotation] == t.ID.String()
 }
 
 // BelongsTo reports whether twin was made for, or inherited by, the Service with this UID. service may be nil.

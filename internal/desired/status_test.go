@@ -118,14 +118,16 @@ func TestStatusIsWrittenAndToldOnce(t *testing.T) {
 		w.Service.Conditions, w.Service.Balancer.Ingress = status.Conditions, status.LoadBalancer.Ingress
 		check(t, what, []names.Reason{names.Reason(status.Conditions[0].Reason), firstReason(news)}, []names.Reason{wantReady, wantNews})
 	}
-	write("pending", names.AddressPending, "")
+	write("pending", names.AddressPending, names.AddressPending)
+	write("still pending", names.AddressPending, "")
 	w.AllocationEvent = "no available IPs"
 	write("exhausted", names.AllocationFailed, names.AllocationFailed)
 	write("still exhausted", names.AllocationFailed, "")
 	w.AllocationEvent = ""
 	write("the allocator's Event has expired", names.AllocationFailed, "")
 	w.assignAddress()
-	write("served", names.Served, "")
+	write("served", names.Served, names.Served)
+	write("still served", names.Served, "")
 
 	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1", IPMode: new(corev1.LoadBalancerIPModeVIP)}}
 	status, _ := w.judge(desired.Cause{}).Apply(w.Service)
@@ -187,13 +189,14 @@ func TestARefusalBehindNoEndpointsIsToldOnce(t *testing.T) {
 	w.run("a", "host-1", "10.0.0.1")
 	w.settle()
 	w.assignAddress()
-	w.EmptySince = w.Now.Add(-time.Minute)
 	write := func(what string, want names.Reason) {
 		t.Helper()
 		status, news := w.judge(desired.Cause{}).Apply(w.Service)
 		w.Service.Conditions = status.Conditions
 		check(t, what, firstReason(news), want)
 	}
+	write("an address", names.Served)
+	w.EmptySince = w.Now.Add(-time.Minute)
 	write("no pod", names.NoEndpoints)
 	w.Service.Balancer.RequestedIP = "203.0.113.7"
 	write("a refused request", names.AddressNotAllowed)

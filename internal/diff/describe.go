@@ -40,7 +40,9 @@ func Compare(object string, written, wanted Fields) (changes []Difference) {
 	all := labels.Merge(labels.Set(written), labels.Set(wanted))
 	for _, field := range slices.Sorted(maps.Keys(all)) {
 		if written[field] != wanted[field] {
-			changes = append(changes, Difference{Object: object, Field: field, Written: written[field], Wanted: wanted[field]})
+			changes = append(changes, Difference{
+				Object: object, Field: field, Written: written[field], Wanted: wanted[field],
+			})
 		}
 	}
 	return changes
@@ -61,10 +63,11 @@ func Preview(v desired.View) Outcome {
 	if want := o.Twin.Twin; want != nil {
 		v.Twin = cmp.Or(o.Twin.Inherits, v.Twin)
 		o.After.Twin = want
+		object := "Service/" + want.Name
 		if v.Twin == nil {
-			o.Differences = append(o.Differences, Difference{Object: "Service/" + want.Name, Field: Existence, Wanted: "present"})
+			o.Differences = append(o.Differences, Difference{Object: object, Field: Existence, Wanted: "present"})
 		} else {
-			o.Differences = append(o.Differences, Compare("Service/"+want.Name, twinFields(v.Twin), twinFields(want))...)
+			o.Differences = append(o.Differences, Compare(object, twinFields(v.Twin), twinFields(want))...)
 		}
 	}
 	for _, ending := range o.Twin.EndFirst {
@@ -130,7 +133,8 @@ func twinFields(twin *corev1.Service) Fields {
 func Ports(twin *corev1.Service) []string {
 	described := make([]string, len(twin.Spec.Ports))
 	for i, p := range twin.Spec.Ports {
-		described[i] = strings.TrimSpace(fmt.Sprintf("%s %d/%s to %s", p.Name, p.Port, p.Protocol, p.TargetPort.String()))
+		port := fmt.Sprintf("%s %d/%s to %s", p.Name, p.Port, p.Protocol, p.TargetPort.String())
+		described[i] = strings.TrimSpace(port)
 		if p.AppProtocol != nil {
 			described[i] += " (" + *p.AppProtocol + ")"
 		}
@@ -146,7 +150,8 @@ func sliceFields(slice *discoveryv1.EndpointSlice) Fields {
 	f := Fields{"manager": Manager(slice), "ports": strings.Join(numbers, ", ")}
 	for i := range slice.Endpoints {
 		e := sliceplan.ReadEndpoint(&slice.Endpoints[i])
-		f["endpoint "+e.Address.String()] = fmt.Sprintf("%s on %s", model.HealthOf(slice.Endpoints[i].Conditions), e.Host)
+		health := model.HealthOf(slice.Endpoints[i].Conditions)
+		f["endpoint "+e.Address.String()] = fmt.Sprintf("%s on %s", health, e.Host)
 	}
 	return f
 }

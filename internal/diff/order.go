@@ -150,6 +150,8 @@ func returnToSelector(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSli
 	maps.Copy(returned.Labels, slice.Labels)
 	returned.Labels[discoveryv1.LabelManagedBy] = names.SelectorManager
 	returned.Annotations = maps.Clone(slice.Annotations)
-	maps.DeleteFunc(returned.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) })
+	isKvfleets := func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) }
+	maps.DeleteFunc(returned.Labels, isKvfleets)
+	maps.DeleteFunc(returned.Annotations, isKvfleets)
 	return returned
 }

@@ -82,7 +82,7 @@ type unsentEvent struct {
 // NewRecorder returns a Recorder. In a dry run it only logs the Events.
 func NewRecorder(dryRun bool) *Recorder {
 	r := &Recorder{dryRun: dryRun, seed: maphash.MakeSeed(), lastEvents: lru.New(maxKeys)}
-	r.queue = queue.New(queue.Options{Name: "event", Workers: 8, PerTenant: 1, MaxBacklog: 32}, r.send)
+	r.queue = queue.New(queue.Options{Name: "event", Workers: 4, PerTenant: 1, MaxBacklog: 8}, r.send)
 	return r
 }
 
@@ -111,7 +111,7 @@ func (s Sink) Record(e Event) bool {
 			return false
 		}
 	}
-	unsent.event, unsent.attempted = newEvent(e), s.holdShard()
+	unsent.event, unsent.attempted = e.Object(), s.holdShard()
 	r.queue.AddBacklog(l, unsent)
 	return true
 }
@@ -161,8 +161,8 @@ func (r *Recorder) isRepeat(keyHash uint64, e Event) bool {
 	return false
 }
 
-// newEvent chooses the Event's name itself, so that a retry after a lost answer makes no duplicate.
-func newEvent(e Event) *corev1.Event {
+// Object returns the Event to create. It has a name already, so that a retry after a lost answer makes no duplicate.
+func (e Event) Object() *corev1.Event {
 	const maxPrefix = 200
 	now := metav1.Now()
 	prefix := e.About.Name[:min(len(e.About.Name), maxPrefix)]

@@ -41,6 +41,7 @@ type Options struct {
 	Client client.Client
 	// Machines is the cache of the cluster that has the Clusters.
 	Machines *infra.Machines
+	Events   *events.Recorder
 	DryRun   bool
 }
 
@@ -49,7 +50,6 @@ type Fleet struct {
 	Options
 	// Directory has the tenants of all shards.
 	Directory *provider.Directory
-	Events    *events.Recorder
 	// DeletedTwins has the twins that this replica has deleted, until the watch shows that. It tells those
 	// deletions from someone else's, which must be logged when they are seen.
 	DeletedTwins syncmap.Map[types.UID, struct{}]
@@ -74,7 +74,6 @@ type vmLabel struct{ namespace, key, value string }
 func New(options Options) *Fleet {
 	return &Fleet{
 		Options:   options,
-		Events:    events.NewRecorder(options.DryRun),
 		tenants:   map[tenant.ID]*Tenant{},
 		byVMLabel: map[vmLabel][]*Tenant{},
 		waiting:   map[*Tenant]struct{}{},

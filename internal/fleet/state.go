@@ -6,14 +6,13 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
 	"github.com/kvfleet/kvfleet/internal/status"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 )
 

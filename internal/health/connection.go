@@ -133,5 +133,6 @@ func (c *connection) idle(ctx context.Context) (timedOut bool) {
 	}
 	c.close()
 	// After an ICMP error, the kernel reports that error in place of the time-out.
-	return errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH)
+	unreachable := errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH)
+	return unreachable || errors.Is(err, syscall.ETIMEDOUT)
 }

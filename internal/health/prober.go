@@ -69,7 +69,8 @@ func (p *prober) run(ctx context.Context) {
 			timedOut := guest.idle(waiting)
 			done()
 			if timedOut {
-				failures = silentAfter - 1 // one new dial tells a silent guest from a connection that a host has forgotten
+				// One new dial tells a silent guest from a connection that a host has forgotten.
+				failures = silentAfter - 1
 				continue
 			}
 		}

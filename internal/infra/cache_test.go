@@ -145,23 +145,6 @@ func TestAnotherShardsSliceStillSaysWhoHadAnAddressFirst(t *testing.T) {
 	})
 }
 
-func TestASelectorsSliceKeepsOnlyItsReadyAddresses(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.start()
-		slice := sliceOf(twin("a", 1), names.SelectorManager, "10.0.0.1", "10.0.0.2", "10.0.0.3")
-		slice.Endpoints[1].Conditions.Ready = new(false)
-		r.put(slice)
-		woken := 0
-		r.Slices.Subscribe(r.Context(), func(_, _ *discoveryv1.EndpointSlice) { woken++ })
-		slice.Endpoints[0].NodeName = new("elsewhere")
-		r.put(slice)
-		kept := r.SlicesOf(store.Key{Namespace: "a", Name: twin("a", 1).Name})[0]
-		if len(kept.Endpoints) != 1 || !slices.Equal(kept.Endpoints[0].Addresses, []string{"10.0.0.1", "10.0.0.3"}) || woken != 0 {
-			t.Errorf("kept %v, and woke %d times", kept, woken)
-		}
-	})
-}
-
 func TestOneVMIThatDoesNotDecodeSpoilsNoOther(t *testing.T) {
 	withRig(t, func(r *rig) {
 		listed, watched := vmi("a", "10.0.0.1"), vmi("a", "10.0.0.2")

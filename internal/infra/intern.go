@@ -69,7 +69,8 @@ func internMap(entries map[string]string) map[string]string {
 
 // shareMetadata interns what repeats from one object to the next.
 func shareMetadata(object *metav1.ObjectMeta) {
-	object.Namespace, object.Labels, object.Annotations = intern(object.Namespace), internMap(object.Labels), internMap(object.Annotations)
+	object.Namespace = intern(object.Namespace)
+	object.Labels, object.Annotations = internMap(object.Labels), internMap(object.Annotations)
 	for i := range object.OwnerReferences {
 		owner := &object.OwnerReferences[i]
 		owner.APIVersion, owner.Kind, owner.Name = intern(owner.APIVersion), intern(owner.Kind), intern(owner.Name)

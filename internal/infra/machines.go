@@ -30,7 +30,8 @@ func (p *partial[Body]) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &head); err != nil {
 		return err
 	}
-	if *p = (partial[Body]{head.TypeMeta, head.ObjectMeta, new(Body)}); json.Unmarshal(data, p.body) != nil {
+	*p = partial[Body]{head.TypeMeta, head.ObjectMeta, new(Body)}
+	if json.Unmarshal(data, p.body) != nil {
 		p.body = nil
 	}
 	return nil

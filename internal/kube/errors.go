@@ -14,5 +14,6 @@ func Raced(err error) bool {
 // MayHaveLanded reports whether a write that returned err could take effect all the same.
 func MayHaveLanded(err error) bool {
 	_, answered := errors.AsType[*apierrors.StatusError](err)
-	return err != nil && (!answered || apierrors.IsTimeout(err) || apierrors.IsAlreadyExists(err) || apierrors.IsUnexpectedServerError(err))
+	undecided := apierrors.IsTimeout(err) || apierrors.IsAlreadyExists(err) || apierrors.IsUnexpectedServerError(err)
+	return err != nil && (!answered || undecided)
 }

@@ -92,11 +92,14 @@ func delayedStatus(response *http.Response, seconds int32) *metav1.Status {
 	decoded, _, _ := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
 	status, isStatus := decoded.(*metav1.Status)
 	if !isStatus {
-		status = &apierrors.NewGenericServerResponse(response.StatusCode, "", schema.GroupResource{}, "", http.StatusText(response.StatusCode), 0, false).ErrStatus
+		code := response.StatusCode
+		text, resource := http.StatusText(code), schema.GroupResource{}
+		status = &apierrors.NewGenericServerResponse(code, "", resource, "", text, 0, false).ErrStatus
 	}
 	if status.Details == nil {
 		status.Details = &metav1.StatusDetails{}
 	}
-	status.APIVersion, status.Kind, status.Status, status.Details.RetryAfterSeconds = "v1", "Status", metav1.StatusFailure, seconds
+	status.APIVersion, status.Kind, status.Status = "v1", "Status", metav1.StatusFailure
+	status.Details.RetryAfterSeconds = seconds
 	return status
 }

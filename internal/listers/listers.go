@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
@@ -16,6 +14,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 )
 
 // Listers read the caches for one tenant. They show each change as soon as a cache has it.

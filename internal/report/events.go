@@ -1,24 +1,15 @@
 package report
 
 import (
-	"context"
-	"sync"
-	"time"
-
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/status"
-	"github.com/kvfleet/kvfleet/internal/writer"
 	"github.com/kvfleet/kvfleet/pkg/shard"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
-
-// eventTimeout keeps an Event that hangs from delaying the next ones for long.
-const eventTimeout = 2 * time.Second
 
 // event is an Event on a tenant's Cluster or Secret.
 type event struct {
@@ -61,54 +52,12 @@ func eventFor(t status.Tenant) event {
 	}
 }
 
-// eventSender sends Events in the background. It keeps only the newest unsent Event of each tenant,
-// and tries each once, since the tenant's report says the same.
-type eventSender struct {
-	client client.Client
-	pacer  *pacer
-	// queue holds tenant IDs.
-	queue *workqueue.Typed[string]
-	// unsent maps a tenant ID to an unsentEvent.
-	unsent sync.Map
-}
-
-type unsentEvent struct {
-	event
-	owned *shard.Ownership
-}
-
-func (s *eventSender) add(owned *shard.Ownership, tenantID string, e event) {
-	s.unsent.Store(tenantID, unsentEvent{e, owned})
-	s.queue.Add(tenantID)
-}
-
-// run returns when ctx has ended.
-func (s *eventSender) run(ctx context.Context) {
-	context.AfterFunc(ctx, s.queue.ShutDown)
-	for {
-		tenantID, stopped := s.queue.Get()
-		if stopped {
-			return
-		}
-		s.pacer.do(ctx, func() {
-			if next, found := s.unsent.LoadAndDelete(tenantID); found {
-				s.send(tenantID, next.(unsentEvent))
-			}
-		})
-		s.queue.Done(tenantID)
+// record sends an Event about a tenant of a shard.
+func (p *Publisher) record(owned *shard.Ownership, tenantID string, e event) {
+	id, _ := tenant.ParseID(tenantID) // it only chooses the Event's queue
+	sink := events.Sink{
+		Recorder: p.options.Events, Context: owned.Context(), Tenant: id, Shard: owned,
+		Client: p.options.Management, Target: kube.Infra,
 	}
-}
-
-func (s *eventSender) send(tenantID string, e unsentEvent) {
-	ctx, done, admitted := e.owned.Begin()
-	if !admitted {
-		return
-	}
-	defer done()
-	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
-	defer cancel()
-	w := &writer.Writer{Client: s.client, Target: kube.Infra}
-	if err := w.Event(ctx, e.about, e.eventType, e.reason, e.message); err != nil {
-		logr.FromContextOrDiscard(ctx).V(1).Info("Dropped an Event", "tenant", tenantID, "cause", err.Error())
-	}
+	sink.Record(events.Event{About: e.about, Type: e.eventType, Reason: e.reason, Message: e.message})
 }

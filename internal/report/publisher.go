@@ -16,6 +16,7 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/reflector"
 	"github.com/kvfleet/kvfleet/internal/cache/store"
+	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/leases"
 	"github.com/kvfleet/kvfleet/internal/status"
@@ -28,6 +29,8 @@ const (
 	period = 2 * time.Second
 	// settleTime is how long after a shard is taken its tenants are first compared, so that all are known.
 	settleTime = time.Second
+	// maxBackoff is the longest wait before a write that failed is tried again.
+	maxBackoff = 20 * time.Second
 	// listTimeout is how long Events wait for the reports, which say what was already sent.
 	listTimeout = 10 * time.Second
 )
@@ -42,6 +45,7 @@ type Options struct {
 	// Infra takes the reports, and Management the Events.
 	Infra      client.WithWatch
 	Management client.Client
+	Events     *events.Recorder
 	// Tenants returns the status of a shard's tenants.
 	Tenants func(*shard.Ownership) []status.Tenant
 	// SlicesBusy reports whether slices are waiting to be written. It may be nil.
@@ -55,7 +59,6 @@ type Publisher struct {
 	watches reflector.Group
 	pacer   *pacer
 	backoff workqueue.TypedRateLimiter[types.NamespacedName]
-	events  *eventSender
 
 	// mu guards shards and all that is in it.
 	mu     sync.Mutex
@@ -68,12 +71,7 @@ func NewPublisher(options Options) *Publisher {
 		options: options,
 		cache:   store.New[cachedReport](),
 		pacer:   newPacer(options.SlicesBusy),
-		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](time.Second, 20*time.Second),
-		events: &eventSender{
-			client: options.Management,
-			pacer:  newPacer(options.SlicesBusy),
-			queue:  workqueue.NewTyped[string](),
-		},
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](time.Second, maxBackoff),
 	}
 	resource := reflector.Resource{
 		Name:     "tenantreports",
@@ -103,7 +101,6 @@ func (p *Publisher) AddShard(owned *shard.Ownership) {
 
 // Start runs the Publisher until ctx ends.
 func (p *Publisher) Start(ctx context.Context) error {
-	go p.events.run(ctx)
 	go wait.UntilWithContext(ctx, p.publish, period)
 	return p.watches.Start(ctx)
 }
@@ -160,9 +157,9 @@ func (p *Publisher) compareShard(
 	for _, t := range tenants {
 		key := Key(t.InfraID)
 		r := stateOf(key)
-		content, events := r.observe(t, p.options.Replica)
-		for tenantID, e := range events {
-			p.events.add(s.owned, tenantID, e)
+		content, news := r.observe(t, p.options.Replica)
+		for tenantID, e := range news {
+			p.record(s.owned, tenantID, e)
 		}
 		r.compare(t, content, p.cache.Get(key), instance, now)
 		if served := p.options.Namespaces; len(served) > 0 && !slices.Contains(served, key.Namespace) {

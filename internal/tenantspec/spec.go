@@ -33,9 +33,11 @@ func NewProvider(options provider.Options, policies Policies, vmNamespaces []str
 			return
 		}
 		at.Name.Namespace, at.Server = rules.VMs.Namespace, rules.Kubeconfig.Server
-		at.Secret.Name, at.Key = cmp.Or(rules.Kubeconfig.SecretName, at.Secret.Name), cmp.Or(rules.Kubeconfig.SecretKey, at.Key)
+		at.Secret.Name = cmp.Or(rules.Kubeconfig.SecretName, at.Secret.Name)
+		at.Key = cmp.Or(rules.Kubeconfig.SecretKey, at.Key)
 		if !covers(vmNamespaces, at.Name.Namespace) {
-			at.Invalid = fmt.Sprintf("its VMs are in the namespace %s, which --namespaces leaves out", at.Name.Namespace)
+			at.Invalid = fmt.Sprintf("its VMs are in the namespace %s, which --namespaces leaves out",
+				at.Name.Namespace)
 		}
 	}
 	return provider.Merge(clusterapi.New(options), kubeconfig.New(options))
@@ -70,7 +72,8 @@ func New(entry *provider.DiscoveredTenant, policies Policies) *Spec {
 		Invalid: entry.Invalid, Entry: entry,
 	}
 	var err error
-	switch spec.Policy, err = policies.Policy(entry.ID); {
+	spec.Policy, err = policies.Policy(entry.ID)
+	switch {
 	case err != nil:
 		spec.Invalid = cmp.Or(spec.Invalid, err.Error())
 	case spec.Policy.VMs.Namespace != entry.Name.Namespace:
@@ -93,7 +96,8 @@ func Departed(twin *corev1.Service, infraID tenant.ID, policies Policies, namesp
 	if err != nil || rules.VMs.Namespace != infraID.Namespace {
 		return nil
 	}
-	return &Spec{ID: id, InfraID: infraID, Policy: rules, Object: corev1.ObjectReference{Kind: twin.Annotations[names.FoundByAnnotation]}}
+	foundBy := corev1.ObjectReference{Kind: twin.Annotations[names.FoundByAnnotation]}
+	return &Spec{ID: id, InfraID: infraID, Policy: rules, Object: foundBy}
 }
 
 // OptedIn reports whether the operator has agreed to a takeover from cloud-provider-kubevirt.

@@ -107,7 +107,9 @@ func (c *Contests) Active() bool {
 func (c *Contests) forgetOldWrites() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.lastWrites, func(_ uint64, last lastWrite) bool { return time.Since(last.at) >= forgetWriteAfter })
+	maps.DeleteFunc(c.lastWrites, func(_ uint64, last lastWrite) bool {
+		return time.Since(last.at) >= forgetWriteAfter
+	})
 	if len(c.lastWrites) == 0 {
 		c.lastWrites, c.cleanup = nil, nil
 	} else {

@@ -7,16 +7,13 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/kube"
-
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/metrics"
-	"github.com/kvfleet/kvfleet/internal/names"
 )
 
 // writeTimeout leaves an admission webhook its 30 s.
@@ -48,7 +45,9 @@ func (w *Writer) Patch(ctx context.Context, obj client.Object, patch client.Patc
 
 // PatchStatus is Patch for the status subresource.
 func (w *Writer) PatchStatus(ctx context.Context, obj client.Object, patch client.Patch) error {
-	return w.write(ctx, "patchStatus", obj, func(ctx context.Context) error { return w.Client.Status().Patch(ctx, obj, patch) })
+	return w.write(ctx, "patchStatus", obj, func(ctx context.Context) error {
+		return w.Client.Status().Patch(ctx, obj, patch)
+	})
 }
 
 // Delete deletes obj and no other object of that name. One that is already gone is no error.
@@ -58,34 +57,22 @@ func (w *Writer) Delete(ctx context.Context, obj client.Object) error {
 
 // DeleteUnchanged is Delete, but fails if obj has changed since it was read.
 func (w *Writer) DeleteUnchanged(ctx context.Context, obj client.Object) error {
-	return w.delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())})
+	unchanged := client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
+	return w.delete(ctx, obj, unchanged)
 }
 
 func (w *Writer) delete(ctx context.Context, obj client.Object, only client.Preconditions) error {
-	return w.write(ctx, "delete", obj, func(ctx context.Context) error { return client.IgnoreNotFound(w.Client.Delete(ctx, obj, only)) })
-}
-
-// +kubebuilder:rbac:groups="",resources=events,verbs=create
-
-// Event records an Event. Callers send one when something changes, so there is no broadcaster to
-// deduplicate them, and none of its goroutines per tenant.
-func (w *Writer) Event(ctx context.Context, about corev1.ObjectReference, kind string, reason names.Reason, message string) error {
-	now, namespace := metav1.Now(), about.Namespace
-	if namespace == "" {
-		namespace = metav1.NamespaceDefault
-	}
-	return w.Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: namespace, GenerateName: about.Name + "-"},
-		InvolvedObject: about, Type: kind, Reason: string(reason), Message: message,
-		Source: corev1.EventSource{Component: "kvfleet"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	return w.write(ctx, "delete", obj, func(ctx context.Context) error {
+		return client.IgnoreNotFound(w.Client.Delete(ctx, obj, only))
 	})
 }
 
 func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send func(context.Context) error) error {
 	resource, name := resourceOf(obj), klog.KObj(obj)
+	log := logr.FromContextOrDiscard(ctx)
 	if w.DryRun {
 		w.Made++
-		logr.FromContextOrDiscard(ctx).Info("Would write", "target", w.Target, "verb", verb, "resource", resource, "object", name)
+		log.Info("Would write", "target", w.Target, "verb", verb, "resource", resource, "object", name)
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -103,7 +90,7 @@ func (w *Writer) write(ctx context.Context, verb string, obj client.Object, send
 		return fmt.Errorf("%s %s %s: %w", verb, resource, name, err)
 	}
 	w.Made++
-	logr.FromContextOrDiscard(ctx).Info("Wrote", "target", w.Target, "verb", verb, "resource", resource, "object", klog.KObj(obj))
+	log.Info("Wrote", "target", w.Target, "verb", verb, "resource", resource, "object", name)
 	return nil
 }
 

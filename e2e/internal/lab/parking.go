@@ -21,7 +21,7 @@ func (s *Service) Parked() error {
 		return err
 	}
 	found, err := s.TwinSlices()
-	_, endpoints := Get[corev1.Endpoints](s.infra(), twin.Namespace, twin.Name) //nolint:staticcheck // a selector still leaves one
+	_, endpoints := Get[corev1.Endpoints](s.infra(), twin.Namespace, twin.Name) //nolint:staticcheck // still in use
 	return errors.Join(err, Absent("the Endpoints of "+s.Name, endpoints),
 		Equal("parked label of "+s.Name, twin.Labels["kvfleet.io/parked"], "true"),
 		Equal("cluster label of "+s.Name, twin.Labels[ClusterNameLabel], ""),

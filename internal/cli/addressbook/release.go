@@ -4,15 +4,15 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kvfleet/kvfleet/internal/writer"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/writer"
 )
 
 // Outcome is what Reserve or Release did. Scripts read its JSON, so fields may be added but not changed.
@@ -67,6 +67,10 @@ func raced(err error) error {
 // the controller logs each assignment and release.
 func record(ctx context.Context, writer writer.Writer, what names.Reason, twin *corev1.Service, why string) {
 	if len(twin.Status.LoadBalancer.Ingress) > 0 {
-		_ = writer.Event(ctx, address.Reference(twin), corev1.EventTypeNormal, what, address.Describe(what, twin, why))
+		event := events.Event{
+			About: address.Reference(twin), Type: corev1.EventTypeNormal, Reason: what,
+			Message: address.Describe(what, twin, why),
+		}
+		_ = writer.Create(ctx, event.Object())
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/writer"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -22,6 +20,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/writer"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/internal/testworld"
 )
@@ -66,7 +67,7 @@ func TestExplain(t *testing.T) {
 		{
 			name: "a selector's endpoints are matched by address, and need no pod under Cluster",
 			edit: func(w *testworld.World) {
-				w.Service.Balancer.Local = false
+				w.Service.Balancer.Local, w.Policy.Endpoints.Cluster = false, policy.BySelector
 				w.Twin = twinplan.Compute(w.View).Twin
 				w.Written[0].Labels = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}
 				w.Written[0].Endpoints[0].TargetRef = nil

@@ -23,15 +23,17 @@ func HopOf(reason names.Reason) Hop {
 		return SourceRangeHop
 	case names.AddressPending, names.AllocationFailed, names.AddressNotAllowed, names.PoolNotAllowed,
 		names.TooManyLoadBalancers, names.NoNodePorts, names.InvalidService, names.InfraQuotaExceeded,
-		names.PlacementKept, names.NotAnnounced, names.WrongFamily, names.ClassNotServed:
+		names.PlacementKept, names.NotAnnounced, names.WrongFamily, names.ClassNotServed,
+		names.TooManyNodePorts, names.PoolNotSupported, names.AddressMismatch, names.AddressConflict:
 		return AddressHop
 	case names.HostNotReady, names.HostWithoutEndpoint:
 		return HostHop
 	case names.VMUnreadable, names.VMNotRunning, names.VMNotLabelled, names.VMHasNoAddress,
 		names.VMAddressNotAllowed, names.VMAddressConflict, names.VMPaused, names.VMStatusInvalid,
-		names.VMLauncherMissing, names.EndpointsSkipped, names.EndpointsKept, names.NotSelected:
+		names.VMLauncherMissing, names.EndpointsSkipped, names.EndpointsKept, names.NotSelected,
+		names.VMNotReady, names.VMSilent, names.PortNotForwarded:
 		return VMHop
-	case names.NodeNotReady, names.NodeExcluded, names.VMNotFound, names.PodWithoutNode:
+	case names.NodeNotReady, names.NodeExcluded, names.VMNotFound, names.PodWithoutNode, names.NodePortsClosed:
 		return NodeHop
 	case names.NoEndpoints, names.PodsNotReady, names.BlackHole:
 		return PodHop

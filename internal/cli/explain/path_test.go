@@ -18,6 +18,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/policy"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/internal/testworld"
 )
@@ -28,12 +29,13 @@ func TestTheBrokenHopIsNamed(t *testing.T) {
 		list  = []string
 	)
 	cluster := func(w *world) {
-		w.Service.Balancer.Local = false
+		w.Service.Balancer.Local, w.Policy.Endpoints.Cluster = false, policy.BySelector
 		w.Twin = twinplan.Compute(w.View).Twin
 		w.Written[0].Labels = map[string]string{discoveryv1.LabelManagedBy: names.SelectorManager}
 	}
 	// settle writes what the controller would.
 	settle := func(w *world) {
+		w.Policy.Endpoints.WarmUp = 0
 		for _, change := range diff.Slices(w.View, sliceplan.Compute(w.View)) {
 			w.Written[0] = change.Slice
 		}
@@ -117,7 +119,7 @@ func TestTheBrokenHopIsNamed(t *testing.T) {
 				w.VMIs = w.VMIs[1:]
 				settle(w)
 			},
-			problems: list{"VM EndpointsSkipped", "VM NoEndpoints", "VM VMNotRunning"},
+			problems: list{"VM NoEndpoints", "VM VMNotRunning"},
 			leftOut:  list{"a VMNotRunning", "b NoPod"},
 		},
 		{

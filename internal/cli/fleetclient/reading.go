@@ -3,15 +3,14 @@ package fleetclient
 import (
 	"context"
 
-	"github.com/kvfleet/kvfleet/internal/listers"
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/infra"
+	"github.com/kvfleet/kvfleet/internal/listers"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 

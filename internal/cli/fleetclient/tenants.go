@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/tenantspec"
-
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/remote"
+	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/internal/text"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/tenant"

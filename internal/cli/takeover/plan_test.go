@@ -110,6 +110,7 @@ func TestPlanRisks(t *testing.T) {
 				w.Service.Balancer.Local = false
 				w.Twin.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyCluster
 				w.Policy.VMs.WorkerLabels = map[string]string{"role": "none"}
+				w.Policy.Endpoints.Cluster = policy.BySelector
 			},
 			risks: list{"NoEndpoints"},
 		},

@@ -18,7 +18,7 @@ import (
 func addTenant(s *selection.Selection, namespace, name string, state status.State) *fleetclient.Tenant {
 	id := tenant.ID{Namespace: namespace, Name: name}
 	found := &fleetclient.Tenant{Spec: &tenantspec.Spec{ID: id, InfraID: id}}
-	s.Fleet.Tenants = append(s.Fleet.Tenants, fleetstatus.Tenant{ID: id.String(), State: state})
+	s.Fleet.Tenants = append(s.Fleet.Tenants, fleetstatus.Tenant{ID: id.String(), State: state, StateIsCurrent: true})
 	s.Known = append(s.Known, found)
 	return found
 }

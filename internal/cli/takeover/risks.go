@@ -98,8 +98,8 @@ func (s *Step) checkEndpoints(o diff.Outcome, hadEndpoints bool) {
 	case backends == policy.External && hadEndpoints && !slices.ContainsFunc(v.Written, byThirdParty):
 		s.risk(names.SlicesUnkept, "the policy leaves the slices to another controller, and none has written "+
 			"any: they would go stale; see endpoints.local, endpoints.cluster and selectorless")
-	case backends != policy.ByPods && backends != policy.ByNodes, len(plan.Families) == 0: // kvfleet does not fill this twin
-		return
+	case backends != policy.ByPods && backends != policy.ByNodes, len(plan.Families) == 0:
+		return // kvfleet does not fill this twin
 	case len(managers) > 0:
 		s.risk(names.ForeignSlices, "the slices of %s stay, and also get traffic", strings.Join(managers, ", "))
 	}

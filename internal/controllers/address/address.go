@@ -57,6 +57,7 @@ func reportDamage(ctx context.Context, w *controller.Work, twin *corev1.Service)
 		About: Reference(twin), Type: corev1.EventTypeWarning, Reason: damage.Reason, Message: damage.Message, Key: key,
 	})
 	if isNew {
-		logr.FromContextOrDiscard(ctx).Info("Parked twin is damaged", "twin", klog.KObj(twin), "message", damage.Message)
+		log := logr.FromContextOrDiscard(ctx)
+		log.Info("Parked twin is damaged", "twin", klog.KObj(twin), "message", damage.Message)
 	}
 }

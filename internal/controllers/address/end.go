@@ -37,7 +37,9 @@ func release(ctx context.Context, w *controller.Work, ending twinplan.Ending) er
 	}
 	deleted := &w.Tenant.Fleet().DeletedTwins
 	deleted.Set(twin.UID, struct{}{}) // before the watch can show the deletion
-	err := w.Write(twin.Name, []byte("release"), func() error { return w.ToInfra.DeleteUnchanged(ctx, twin.DeepCopy()) })
+	err := w.Write(twin.Name, []byte("release"), func() error {
+		return w.ToInfra.DeleteUnchanged(ctx, twin.DeepCopy())
+	})
 	if err != nil {
 		deleted.Delete(twin.UID)
 		return err

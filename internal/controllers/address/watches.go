@@ -18,7 +18,9 @@ import (
 
 // Setup adds the controller, which watches until ctx ends, and the metric of who has which address.
 func Setup(ctx context.Context, f *fleet.Fleet) error {
-	sweeps := controller.New(controller.Options{Queue: queue.Options{Name: "address", Workers: 8, PerTenant: 1}}, reconcile)
+	sweeps := controller.New(controller.Options{
+		Queue: queue.Options{Name: "address", Workers: 8, PerTenant: 1},
+	}, reconcile)
 	f.Infra.Services.Subscribe(ctx, store.Both(func(twin *corev1.Service) {
 		if names.IsParked(twin) {
 			sweeps.Add(f.TenantOf(twin), struct{}{})
@@ -58,7 +60,8 @@ func logOthersWrite(log logr.Logger, f *fleet.Fleet, before, after *corev1.Servi
 		logAddresses(log, names.AddressReleased, before, "its twin was deleted")
 		return
 	}
-	had, has := desired.Addresses(before.Status.LoadBalancer.Ingress), desired.Addresses(after.Status.LoadBalancer.Ingress)
+	had := desired.Addresses(before.Status.LoadBalancer.Ingress)
+	has := desired.Addresses(after.Status.LoadBalancer.Ingress)
 	if !slices.Equal(had, has) {
 		logAddresses(log, names.AddressAssigned, after, "")
 	}

@@ -126,7 +126,8 @@ func reportProblem(w *controller.Work, node *model.Node, problem desired.Cause) 
 		return
 	}
 	w.TenantEvents.Record(events.Event{
-		About: reference(node), Type: corev1.EventTypeWarning, Reason: problem.Reason, Message: problem.Message, Key: key,
+		About: reference(node), Type: corev1.EventTypeWarning, Reason: problem.Reason, Message: problem.Message,
+		Key: key,
 	})
 }
 

@@ -119,7 +119,8 @@ func (r *reconciler) decide(
 		departure.Why = desired.Causef(names.DepartureNotProven, "%v", err)
 		return false, 0, err
 	case !gone || slices.ContainsFunc(machines, func(vm *model.VM) bool { return l.Owns(vm.Key, vm.Labels) }):
-		departure.Why = desired.Causef(names.DepartureNotProven, "a live read still finds its Cluster, its Secret or a VM")
+		departure.Why = desired.Causef(names.DepartureNotProven,
+			"a live read still finds its Cluster, its Secret or a VM")
 		return false, proofRecheck, nil
 	default:
 		return true, 0, nil

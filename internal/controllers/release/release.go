@@ -44,7 +44,9 @@ type orphanID struct {
 	firstName string
 }
 
-func (r reconciler) reconcile(ctx context.Context, w *controller.Work, key store.Key) (recheck time.Duration, err error) {
+func (r reconciler) reconcile(
+	ctx context.Context, w *controller.Work, key store.Key,
+) (recheck time.Duration, err error) {
 	if w.Conn == nil {
 		return 0, nil
 	}

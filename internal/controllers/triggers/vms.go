@@ -82,7 +82,8 @@ func (tr *Triggers) VMIsChanged(vmis ...*model.VMI) {
 		}
 		// A twin can keep a VMI that the tenant's present policy does not select.
 		for _, slice := range tr.fleet.Infra.SlicesNaming(vmi.Key) {
-			changed.Insert(ofTenant[vmKey]{tr.fleet.TenantOfTwinNamed(slice.Namespace, infra.TwinOf(slice)), keyOf(vmi)})
+			t := tr.fleet.TenantOfTwinNamed(slice.Namespace, infra.TwinOf(slice))
+			changed.Insert(ofTenant[vmKey]{t, keyOf(vmi)})
 		}
 	}
 	for vm := range changed {
@@ -151,7 +152,8 @@ func (tr *Triggers) onlyUnusedLabelsDiffer(before, after *model.VMI) bool {
 		return false
 	}
 	namespace, owned := after.Key.Namespace, false
-	for _, t := range slices.Concat(tr.fleet.Owners(namespace, before.Labels), tr.fleet.Owners(namespace, after.Labels)) {
+	owners := slices.Concat(tr.fleet.Owners(namespace, before.Labels), tr.fleet.Owners(namespace, after.Labels))
+	for _, t := range owners {
 		l := t.ListersWith(nil)
 		used := slices.AppendSeq(slices.Clone(l.Policy.Nodes.VMILabels), maps.Keys(l.WorkerSelector()))
 		if !maps.Equal(model.Pick(before.Labels, used), model.Pick(after.Labels, used)) {

@@ -27,7 +27,8 @@ func stopMirroring(ctx context.Context, w *controller.Work, object *model.Endpoi
 	}
 	ctx, cancel := context.WithTimeout(ctx, stopMirroringTimeout)
 	defer cancel()
-	before := &model.CoreEndpoints{ObjectMeta: metav1.ObjectMeta{Namespace: object.Key.Namespace, Name: object.Key.Name}}
+	key := object.Key
+	before := &model.CoreEndpoints{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 	after := before.DeepCopy()
 	after.Labels = map[string]string{discoveryv1.LabelSkipMirror: "true"}
 	if err := w.ToInfra.Patch(ctx, after, client.MergeFrom(before)); err != nil {

@@ -81,7 +81,8 @@ func Compute(v desired.View, twin twinplan.Plan, endpoints sliceplan.Plan, failu
 	empty := NoEndpoints(v, endpoints)
 	if empty.Exists() && len(s.Ingress) > 0 {
 		s.EmptySince = cmp.Or(v.EmptySince, v.Now)
-		alreadyTold := hasReason(meta.FindStatusCondition(v.Service.Conditions, names.DegradedCondition), names.NoEndpoints)
+		degraded := meta.FindStatusCondition(v.Service.Conditions, names.DegradedCondition)
+		alreadyTold := hasReason(degraded, names.NoEndpoints)
 		if alreadyTold || v.Now.Sub(s.EmptySince) >= noEndpointsDelay {
 			problems, s.Outranked = slices.Insert(problems, 0, empty), firstOfTwin
 		}

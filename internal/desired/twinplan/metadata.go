@@ -81,7 +81,9 @@ func (p *Plan) setAnnotations(v desired.View) {
 }
 
 func isAllowed(globs []policy.Glob, key string) bool {
-	reserved := slices.ContainsFunc(reservedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	reserved := slices.ContainsFunc(reservedPrefixes, func(prefix string) bool {
+		return strings.HasPrefix(key, prefix)
+	})
 	return !reserved && slices.ContainsFunc(globs, func(glob policy.Glob) bool { return glob.Match(key) })
 }
 

@@ -89,7 +89,9 @@ func sharersOf(t desired.Tenant, twin *corev1.Service) (sharers []*corev1.Servic
 
 func haveSameSharingKey(a, b *corev1.Service) bool {
 	values := slices.Collect(maps.Values(model.Pick(a.Annotations, sharingKeys)))
-	return slices.ContainsFunc(sharingKeys, func(key string) bool { return slices.Contains(values, b.Annotations[key]) })
+	return slices.ContainsFunc(sharingKeys, func(key string) bool {
+		return slices.Contains(values, b.Annotations[key])
+	})
 }
 
 // releasePortHolders releases the parked twins that hold a port which twin needs on an address that it shares.
