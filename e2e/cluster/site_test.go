@@ -1,6 +1,6 @@
 //go:build cluster
 
-// Package cluster tests kvfleet on a real cluster that has KubeVirt. See docs/kubevirt.md.
+// Package cluster tests kvfleet on a real cluster that has KubeVirt. See docs/contributing.md.
 package cluster
 
 import (

@@ -81,15 +81,15 @@ func TestEachAlertIsDocumentedAndLinksToItsEntry(t *testing.T) {
 	t.Parallel()
 	alerts, _ := monitoring(t)
 	for _, alert := range alerts {
-		entry := "troubleshooting.md#" + strings.ToLower(alert.Alert)
-		if url := alert.Annotations["runbook_url"]; !strings.HasSuffix(url, "/docs/"+entry) {
+		anchor := "#" + strings.ToLower(alert.Alert)
+		if url := alert.Annotations["runbook_url"]; !strings.HasSuffix(url, "/docs/troubleshooting.md"+anchor) {
 			t.Errorf("%s links to %q", alert.Alert, url)
 		}
 		if !regexp.MustCompile("(?m)^#+ `?" + alert.Alert + "`?$").Match(readFile(t, "docs/troubleshooting.md")) {
 			t.Errorf("docs/troubleshooting.md has no heading %s", alert.Alert)
 		}
-		if !strings.Contains(string(readFile(t, "docs/monitoring.md")), entry) {
-			t.Errorf("docs/monitoring.md does not list %s", alert.Alert)
+		if !strings.Contains(string(readFile(t, "docs/troubleshooting.md")), "]("+anchor+")") {
+			t.Errorf("docs/troubleshooting.md does not list %s", alert.Alert)
 		}
 	}
 }
@@ -112,7 +112,7 @@ func TestQueriesAndDocsMatchTheMetricsServed(t *testing.T) {
 	tenant.VMs[0].Migrate()
 
 	alerts, panels := monitoring(t)
-	docs := string(readFile(t, "docs/monitoring.md"))
+	docs := string(readFile(t, "docs/troubleshooting.md"))
 	f.Eventually(func() error {
 		metrics, err := replica.Metrics()
 		if err != nil {

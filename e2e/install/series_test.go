@@ -93,7 +93,7 @@ func (s series) matchDocs(docs string) error {
 			served[name] = strings.Join(slices.Sorted(maps.Keys(labels)), ",")
 		}
 	}
-	return lab.Equal("the metrics in docs/monitoring.md", documented, served)
+	return lab.Equal("the metrics in docs/troubleshooting.md", documented, served)
 }
 
 func TestQueriesOfWhatIsNotServedAreCaught(t *testing.T) {

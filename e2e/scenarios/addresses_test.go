@@ -49,6 +49,7 @@ func TestAnAddressIsParkedReturnedAndReleasedOnRecord(t *testing.T) {
 	}
 	s.Eventually(holds("served"), recorded("AddressAssigned", "Address assigned"))
 	s.park(s.web)
+	s.Must(twinLabel(s.web, lab.ClusterNameLabel, s.tenant.Name)())
 	s.Eventually(holds("parked"), recorded("AddressParked", "Address parked"))
 
 	for _, vm := range s.vms {
@@ -101,7 +102,7 @@ func TestParkedTwinsExpireAndGiveWayButNotForADamagedTime(t *testing.T) {
 	}
 	s.Eventually(s.web.NoTwin)
 	c, d := s.tenant.NewService("c"), s.tenant.NewService("d")
-	s.Eventually(c.HasAddress, d.HasAddress, a.NoTwin, a.TwinHasEvent("AddressReleased", "maxLoadBalancers"))
+	s.Eventually(c.HasAddress, d.HasAddress, a.NoTwin, a.TwinHasEvent("AddressReleased", "limits"))
 
 	b.EditTwin(annotate[*corev1.Service](parkedUntil, "yesterday"))
 	s.Eventually(b.TwinHasEvent("ParkingDamaged", "yesterday"))
@@ -118,7 +119,7 @@ func TestAClusterThatIsRebuiltGetsItsAddressesBack(t *testing.T) {
 	for _, vm := range s.vms {
 		vm.Delete()
 	}
-	s.Eventually(s.web.Parked, api.Parked)
+	s.Eventually(s.web.Parked, api.Parked, twinLabel(api, lab.ClusterNameLabel, ""))
 
 	s.forceAway()
 	api.EditTwin(annotate[*corev1.Service](parkedUntil, "2020-01-01T00:00:00Z"))

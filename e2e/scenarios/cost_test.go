@@ -35,11 +35,12 @@ func (s *scene) atRest() *scene {
 	return s
 }
 
-func TestOneChangeCostsOneWriteAndNoRead(t *testing.T) {
+func TestOneChangeCostsOneSliceWriteAndNoRead(t *testing.T) {
 	s := newScene(t).serve().atRest()
-	s.costs(func() { s.movePods(s.vms[2]) }, []string{"update endpointslices"}, nil)
-	s.costs(s.vms[2].Migrate, []string{"update endpointslices"}, []string{"patch nodes/status"})
-	s.costs(s.web.Allocate, nil, []string{"patch services/status"})
+	sliceAndEndpoints := []string{"update endpointslices", "update endpoints"}
+	s.costs(func() { s.movePods(s.vms[2]) }, sliceAndEndpoints, nil)
+	s.costs(s.vms[2].Migrate, sliceAndEndpoints, []string{"patch nodes/status"})
+	s.costs(s.web.Allocate, []string{"create events"}, []string{"patch services/status", "create events"})
 	written, err := s.web.TwinSlices()
 	s.Must(err)
 	s.Must(lab.Equal("managedFields of an updated slice", written[0].ManagedFields, nil))
@@ -55,7 +56,7 @@ func TestALaggingWatchCostsNoRetries(t *testing.T) {
 	func() {
 		lag.Lock()
 		defer lag.Unlock()
-		s.costs(s.web.Allocate, nil, []string{"patch services/status"})
+		s.costs(s.web.Allocate, []string{"create events"}, []string{"patch services/status", "create events"})
 		s.costs(s.web.Allocate, nil, nil)     // kvfleet's own write has outdated its copy
 		vm.SetNodeReady(corev1.ConditionTrue) // and this one it learns of by a conflict
 		s.costs(vm.Migrate, nil, []string{"patch nodes/status"})
@@ -82,7 +83,7 @@ func TestNoiseCostsNoRequestAndNoReconcile(t *testing.T) {
 	s.Must(errors.Join(s.replica.Reports(before.Sum(reconciles), reconciles)(), lab.Equal("new log lines", s.replica.Log()[len(log):], "")))
 }
 
-func TestRestartWritesNothingButLeases(t *testing.T) {
+func TestRestartWritesNothingButLeasesAndTheReplicasName(t *testing.T) {
 	s := newScene(t, lab.DualStack, annotated("example.com/note", "1"), annotated(sharingKey, "key"), func(service *corev1.Service) {
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 	})
@@ -100,7 +101,7 @@ func TestRestartWritesNothingButLeases(t *testing.T) {
 	s.restart(config)
 	s.Eventually(s.replica.Reports(4, "kvfleet_services"))
 	s.Consistently(quiet, func() error {
-		return lab.Equal("writes", append(s.Infra.Requests().Without("leases"), s.tenant.Proxy.Requests()...).Writes(), nil)
+		return lab.Equal("writes", append(s.Infra.Requests().Without("leases", "tenantreports/status"), s.tenant.Proxy.Requests()...).Writes(), nil)
 	})
 	s.movePods(s.vms[2])
 }

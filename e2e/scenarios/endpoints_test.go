@@ -115,7 +115,8 @@ func TestLastEndpointsStayWhileTheirNodesAreSilent(t *testing.T) {
 }
 
 func TestSlicesOfOtherManagersAreLeftAlone(t *testing.T) {
-	s := newScene(t).serve()
+	s := newScene(t)
+	s.serve(notRetaining(s.Fleet))
 	foreign := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: objectMeta(s.Namespace, "by-hand", map[string]string{
 		discoveryv1.LabelServiceName: s.web.TwinName(), discoveryv1.LabelManagedBy: "example.com",
 	})}

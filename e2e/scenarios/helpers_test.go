@@ -93,6 +93,9 @@ func slicesOf(service *lab.Service) []discoveryv1.EndpointSlice {
 // defaults returns the flag for a config file whose default policy is given in YAML's flow style.
 func defaults(f *lab.Fleet, policy string) string { return f.Config("defaults: {" + policy + "}\n") }
 
+// notRetaining returns the flag for a policy under which twins are released and not parked.
+func notRetaining(f *lab.Fleet) string { return defaults(f, "services: {retainFor: 0s}") }
+
 // annotate is an edit that sets one annotation, or removes it if value is empty.
 func annotate[O metav1.Object](key, value string) func(O) {
 	return func(object O) { object.SetAnnotations(with(object.GetAnnotations(), key, value)) }
@@ -166,10 +169,11 @@ func untouched[O any, P lab.Pointer[O]](server *lab.Server, object P) lab.Check 
 	})
 }
 
-// wrote holds when the writes through a proxy, Leases and Events aside, are exactly these.
+// wrote holds when the writes through a proxy, apart from those that only follow or report, are exactly these.
 func wrote(proxy *lab.Proxy, want ...string) lab.Check {
 	return func() error {
-		return lab.Equal("writes", proxy.Requests().Without("leases", "events").Writes().Summary(), want)
+		writes := proxy.Requests().Unscheduled().Without("events", "endpoints").Writes()
+		return lab.Equal("writes", writes.Summary(), want)
 	}
 }
 

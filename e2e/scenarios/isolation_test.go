@@ -62,9 +62,9 @@ func TestFailuresShowInTheStandardSeries(t *testing.T) {
 			return err
 		}
 		errors, retries := metrics.Sum("controller_runtime_reconcile_errors_total", "controller=slice"), metrics.Sum("workqueue_retries_total", "controller=slice")
-		// Six pauses from 25 ms on add up to more than 1.5 s.
+		// Six back-offs from 25 ms on add up to 1.5 s. A change that comes in between ends one of them early.
 		waited := metrics["kvfleet_propagation_seconds"].GetMetric()[0].GetHistogram().GetSampleSum()
-		if errors < 6 || retries < 6 || waited < 1.5 {
+		if errors < 6 || retries < 6 || waited < 0.75 {
 			return fmt.Errorf("%v errors, %v retries, and %v s from the change to its slice", errors, retries, waited)
 		}
 		return nil
@@ -84,6 +84,6 @@ func TestOrphansGraceAddsUpOverReconnections(t *testing.T) {
 			s.tenant.Proxy.Cut()
 			cut = time.Now()
 		}
-		return s.web.NoTwin()
+		return s.web.Parked()
 	})
 }

@@ -12,7 +12,8 @@ import (
 
 // The node port may go to another Service of the tenant, which the address would then expose.
 func TestServiceThatGivesUpItsNodePortsLosesItsTwin(t *testing.T) {
-	s := newScene(t).serve("--offboard-grace=1h")
+	s := newScene(t)
+	s.serve("--offboard-grace=1h", notRetaining(s.Fleet))
 	s.web.Edit(func(service *corev1.Service) {
 		service.Spec.AllocateLoadBalancerNodePorts, service.Spec.Ports[0].NodePort = new(false), 0
 	})

@@ -38,7 +38,7 @@ func TestRequestedAddressPassesOnlyIfListed(t *testing.T) {
 func TestListedAddressSurvivesRecreation(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.NewTenant(1)
-	f.Run(defaults(f, "services: {allowedAddresses: [203.0.113.5]}"))
+	f.Run(defaults(f, "services: {allowedAddresses: [203.0.113.5], retainFor: 0s}"))
 	for range 2 {
 		web := tenant.NewService("web", requestIP("203.0.113.5"))
 		f.Eventually(web.Has(func(service *corev1.Service) error {
@@ -74,7 +74,7 @@ func TestRefusedEditLeavesAServedServiceWorking(t *testing.T) {
 
 func TestChangeOfPolicyMovesNoAddressButTheTenantsEditDoes(t *testing.T) {
 	s := newScene(t)
-	static := s.tenant.NewService("static", requestIP("203.0.113.5"))
+	static := s.tenant.NewService("static", requestIP("203.0.113.5")).RunOn(s.vms[0])
 	s.serve(defaults(s.Fleet, "services: {annotations: {metallb.io/address-pool: old}, allowedAddresses: [203.0.113.5]}"))
 	s.Eventually(static.HasAddress)
 

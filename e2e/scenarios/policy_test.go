@@ -104,23 +104,26 @@ func TestForcedClusterPolicyKeepsTheFilteredEndpoints(t *testing.T) {
 	s.movePods(s.vms[2])
 }
 
-func TestClusterPolicyCanUseTheReadyNodesThatAreNotExcluded(t *testing.T) {
+func TestClusterPolicyUsesTheReadyNodesThatAreNotExcluded(t *testing.T) {
 	s := newScene(t, lab.ClusterPolicy)
 	s.tenant.NewVM().Join()
 	vms := s.tenant.VMs
-	s.Run(defaults(s.Fleet, "endpoints: {cluster: Nodes}"))
+	s.Run()
 	s.Eventually(twinSelector(s.web, nil), s.web.RoutesTo(vms...))
+	routes := func(ready, held []*lab.VM) lab.Check {
+		return s.web.RoutesBy(map[lab.RouteState][]*lab.VM{lab.Ready: ready, lab.Unready: held})
+	}
 
 	vms[0].SetNodeReady(corev1.ConditionFalse)
 	s.Eventually(s.web.RoutesTo(vms[1:]...))
 	vms[1].EditNode(func(node *corev1.Node) { node.Labels[corev1.LabelNodeExcludeBalancers] = "" })
-	s.Eventually(s.web.RoutesTo(vms[2:]...))
+	s.Eventually(routes(vms[2:], vms[1:2]))
 	vms[2].EditNode(func(node *corev1.Node) {
 		node.Spec.Taints = []corev1.Taint{{Key: "ToBeDeletedByClusterAutoscaler", Effect: corev1.TaintEffectNoSchedule}}
 	})
-	s.Eventually(s.web.RoutesTo(vms[3]))
+	s.Eventually(routes(vms[3:], vms[1:3]))
 	joined := s.tenant.NewVM().Join()
-	s.Eventually(s.web.RoutesTo(vms[3], joined))
+	s.Eventually(routes([]*lab.VM{vms[3], joined}, vms[1:3]))
 }
 
 func TestSlicesCanBeLeftToAnotherController(t *testing.T) {

@@ -25,7 +25,7 @@ func TestClusterWideFleetOnboardsTenantsOfNewNamespaces(t *testing.T) {
 		tenant.VMs[0].Migrate()
 		f.Eventually(web.RoutesTo(tenant.VMs...))
 		web.Delete()
-		f.Eventually(web.Gone, web.NoTwin)
+		f.Eventually(web.Gone, web.Parked)
 		f.Must(lab.Equal("forbidden in the tenant", tenant.Proxy.Denied(), nil))
 	}
 	f.Eventually(replica.HasTenants(2, "engaged"))
@@ -139,7 +139,7 @@ func TestNamespacesFlagConfinesEveryRequest(t *testing.T) {
 	outside := s.BuildTenant(lab.TenantOptions{Namespace: s.NewNamespace()}).AnnounceByCluster()
 	s.serve("--namespaces=" + s.Namespace)
 	s.Consistently(quiet, uncontacted(outside.Proxy))
-	s.Must(lab.Equal("requests outside the namespace", s.Infra.Requests().Without("", "leases", "nodes", "tenantpolicies").Where(func(r lab.Request) bool {
+	s.Must(lab.Equal("requests outside the namespace", s.Infra.Requests().Unscheduled().Without("", "nodes", "servicecidrs").Where(func(r lab.Request) bool {
 		return r.Namespace != s.Namespace
 	}), nil))
 }

@@ -11,7 +11,8 @@ import (
 )
 
 func TestDeletionReleasesTheTwinAndOnlyThenLiftsTheFinalizer(t *testing.T) {
-	s := newScene(t).serve("--offboard-grace=1h")
+	s := newScene(t)
+	s.serve("--offboard-grace=1h", notRetaining(s.Fleet))
 	s.Infra.Inject(lab.Status(http.StatusInternalServerError).On("delete", "services"))
 	s.web.Delete()
 	s.Eventually(tried(s.Infra, 2, "delete services"))
@@ -25,7 +26,7 @@ func TestChangeOfTypeReleasesTheTwinAndLeavesTheServiceClean(t *testing.T) {
 	const foreign = "example.com/keep"
 	s := newScene(t, func(service *corev1.Service) { service.Finalizers = []string{foreign} }).serve("--offboard-grace=1h")
 	s.web.Edit(func(service *corev1.Service) { service.Spec.Type = corev1.ServiceTypeNodePort })
-	s.Eventually(s.web.NoTwin, finalizers(s.web, foreign), s.web.HasCondition(ready, ""))
+	s.Eventually(s.web.Parked, finalizers(s.web, foreign), s.web.HasCondition(ready, ""))
 
 	s.web.Edit(func(service *corev1.Service) { service.Spec.Type = corev1.ServiceTypeLoadBalancer })
 	s.Eventually(s.web.HasAddress, s.web.RoutesTo(s.vms[:2]...), finalizers(s.web, foreign, finalizer))
@@ -43,11 +44,11 @@ func TestOrphanKeepsItsTrafficForTheGraceAndIsThenReleased(t *testing.T) {
 	uninterrupted := s.web.Uninterrupted()
 	s.forceAway()
 	successor := s.tenant.NewService("web").RunOn(s.vms[2])
-	s.restart("--offboard-grace=1h")
+	s.restart("--offboard-grace=1h", notRetaining(s.Fleet))
 	s.Eventually(successor.HasAddress, successor.RoutesTo(s.vms[2]))
 	s.Consistently(quiet, uninterrupted, s.web.RoutesTo(s.vms[:2]...))
 
-	s.restart()
+	s.restart(notRetaining(s.Fleet))
 	s.Eventually(s.web.NoTwin)
 	s.Must(successor.RoutesTo(s.vms[2])())
 }
@@ -63,7 +64,7 @@ func TestOrphanIsKeptUntilALiveReadProvesItsServiceGone(t *testing.T) {
 	s.Must(uninterrupted())
 
 	s.tenant.Proxy.Up()
-	s.Eventually(s.web.NoTwin)
+	s.Eventually(s.web.Parked)
 }
 
 func TestServiceWithoutAllThreeLabelsIsNeverReleased(t *testing.T) {
@@ -91,7 +92,7 @@ func TestLostRepliesMakeNoDuplicates(t *testing.T) {
 func TestServiceDeletedBeforeItGotTheFinalizerLeaksNoAddress(t *testing.T) {
 	s := newScene(t)
 	s.tenant.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "services"))
-	s.Run()
+	s.Run(notRetaining(s.Fleet))
 	s.Eventually(s.web.RoutesTo(s.vms[:2]...), finalizers(s.web))
 	s.web.Delete()
 	s.Eventually(s.web.Gone, s.web.NoTwin)

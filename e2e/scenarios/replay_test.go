@@ -46,34 +46,37 @@ type rewrite struct {
 func TestRecordsOfRealKubeVirt(t *testing.T) {
 	t.Parallel()
 	running := rewrite{whenRunning, 0, lab.Ready}
-	ending := []rewrite{running, {whenDeleted, 0, lab.Draining}, {when: whenEnded}}
-	twice := []rewrite{running, {whenResumed, 1, lab.Ready}, {whenResumed, 2, lab.Ready}}
-	heldInVain := []rewrite{running, {whenTargeted, 0, lab.Unready}, {whenFailed, 0, lab.Ready}}
+	ending := []rewrite{running, {whenDeleted, 0, lab.Unready}, {when: whenEnded}}
+	held := func(launcher int) rewrite { return rewrite{whenTargeted, launcher, lab.Unready} }
+	resumed := func(launcher int) rewrite { return rewrite{whenResumed, launcher, lab.Ready} }
+	twice := []rewrite{running, resumed(1), resumed(2)}
+	heldInVain := []rewrite{running, held(0), {whenFailed, 0, lab.Ready}}
 	for _, test := range []struct {
-		record         string
-		avoidMigrating bool
-		want           []rewrite
+		record string
+		// neverHeld turns avoidMigrating off, which shows that the moves alone are right.
+		neverHeld bool
+		want      []rewrite
 	}{
 		{record: "boot", want: []rewrite{running}},
-		{record: "masquerade", want: []rewrite{running, {whenResumed, 1, lab.Ready}}},
-		{record: "bridge", want: []rewrite{running, {whenResumed, 1, lab.Ready}}},
-		{record: "back-to-back", want: twice},
-		// Two earlier records of that are kept for what happened in them. In one the interface lost its
-		// address. The other, on a starved machine, begins with the new host beside the old address.
-		{record: "back-to-back-blinking", want: twice},
-		{record: "back-to-back-overloaded", want: twice},
-		{record: "failed", want: []rewrite{running}},
-		{record: "aborted", want: []rewrite{running}},
+		{record: "masquerade", want: []rewrite{running, held(0), resumed(1)}},
+		{record: "bridge", want: []rewrite{running, resumed(1)}},
+		{record: "back-to-back", want: []rewrite{running, held(0), resumed(1), held(1), resumed(2)}},
+		{record: "failed", want: heldInVain},
+		{record: "aborted", want: heldInVain},
 		{record: "pause", want: []rewrite{running, {whenPaused, 0, lab.Unready}, {whenUnpaused, 0, lab.Ready}}},
 		{record: "stop", want: ending},
 		{record: "deletion", want: ending},
-		{record: "masquerade", avoidMigrating: true, want: []rewrite{running, {whenTargeted, 0, lab.Unready}, {whenResumed, 1, lab.Ready}}},
-		{record: "failed", avoidMigrating: true, want: heldInVain},
-		{record: "aborted", avoidMigrating: true, want: heldInVain},
+		{record: "masquerade", neverHeld: true, want: []rewrite{running, resumed(1)}},
+		{record: "failed", neverHeld: true, want: []rewrite{running}},
+		// In the first of these the interface lost its address. The second was recorded on a starved machine,
+		// and begins with the new host beside the old address.
+		{record: "back-to-back-blinking", neverHeld: true, want: twice},
+		{record: "back-to-back-overloaded", neverHeld: true, want: twice},
 	} {
-		name, policy := test.record, ""
-		if test.avoidMigrating {
-			name, policy = name+" with avoidMigrating", "endpoints: {avoidMigrating: true}"
+		// A warm-up ends by time, and a record is replayed step by step.
+		name, policy := test.record, "endpoints: {warmUp: 0s}"
+		if test.neverHeld {
+			name, policy = name+" without avoidMigrating", "endpoints: {warmUp: 0s, avoidMigrating: false}"
 		}
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)

@@ -25,14 +25,15 @@ func TestTenantWithNoVMHereIsLeftAloneUntilItHasOne(t *testing.T) {
 	web := tenant.NewService("web")
 	alone := leftAlone(web)
 	f.Run()
-	f.Eventually(web.HasEvent("NoVMs", "vms.labels"), func() error {
+	f.Eventually(web.HasEvent("NoVMs", "no VM of the cluster"), func() error {
 		status := f.Exec("status", "--kubeconfig="+f.Lab.Infra.Kubeconfig, "--instance="+f.Instance).Stdout
 		return lab.Equal("NoVMs is in "+status, strings.Contains(status, "NoVMs"), true)
 	})
 	f.Consistently(quiet, alone, nodeKept(remote))
 
 	tenant.NewVM()
-	f.Eventually(web.HasAddress, nodeGone(remote))
+	f.Eventually(web.HasAddress)
+	f.Consistently(quiet, nodeKept(remote)) // its VM may be in another infra cluster
 }
 
 func TestAnotherBalancersServiceGetsAnEventAndNothingElse(t *testing.T) {
@@ -62,7 +63,7 @@ func TestServedServicesOutliveAPolicyThatWouldMakeNoTwin(t *testing.T) {
 	s.Consistently(pastGrace, late, s.web.HasAddress, internal.HasAddress, twinLabel(internal, "zone", "inner"))
 
 	internal.Delete()
-	s.Eventually(internal.NoTwin, internal.Gone)
+	s.Eventually(internal.Parked, internal.Gone)
 }
 
 func TestServiceThatWasDeletedBeforeItsTakeoverLosesItsFinalizer(t *testing.T) {
@@ -71,6 +72,6 @@ func TestServiceThatWasDeletedBeforeItsTakeoverLosesItsFinalizer(t *testing.T) {
 	lab.EditStatus(s.Fleet, s.tenant.Server, s.tenant.Home, "web", func(service *corev1.Service) { service.Status.Conditions = nil })
 	s.web.EditTwin(label[*corev1.Service](mark, ""))
 	s.web.Delete()
-	s.Run()
+	s.Run(notRetaining(s.Fleet))
 	s.Eventually(s.web.NoTwin, s.web.Gone)
 }

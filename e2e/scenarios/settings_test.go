@@ -129,7 +129,8 @@ func TestVMsMayHaveOtherLabelsAndAnotherNamespace(t *testing.T) {
 	usualLabels := tenant.NewVM().Join()
 	vm := tenant.NewVM(func(vmi *lab.VMI) { vmi.Labels = map[string]string{"guest": tenant.Name, "role": "node"} }).Join(lab.Uninitialized)
 	local, cluster := tenant.NewService("local").RunOn(tenant.VMs[0], usualLabels, vm), tenant.NewService("cluster", lab.ClusterPolicy)
-	f.Run("--shards=4", defaults(f, `vms: {namespace: "{{.Namespace}}-vms", labels: {guest: "{{.Name}}"}, workerLabels: {role: node}}`))
+	f.Run("--shards=4", defaults(f, `vms: {namespace: "{{.Namespace}}-vms", labels: {guest: "{{.Name}}"}, workerLabels: {role: node}},
+		endpoints: {cluster: Selector}`))
 	f.Eventually(local.HasAddress, local.RoutesTo(vm), initialised(vm), twinSelector(cluster, map[string]string{"guest": tenant.Name, "role": "node"}))
 }
 

@@ -112,7 +112,7 @@ func TestTwinAndSlicesOfKCCMAreAdoptedWithoutAGap(t *testing.T) {
 	s.Must(uninterrupted())
 
 	s.web.Delete()
-	s.Eventually(s.web.Gone, s.web.NoTwin)
+	s.Eventually(s.web.Gone, s.web.Parked)
 }
 
 func TestAdoptionKeepsWhatPlacedTheTwin(t *testing.T) {

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"testing"
 
@@ -64,7 +65,7 @@ func TestTenantsWithEqualNamesAndPortsStayApart(t *testing.T) {
 	s.Eventually(alike.HasAddress, alike.RoutesTo(vm), s.web.RoutesTo(s.vms[:2]...))
 
 	alike.Delete()
-	s.Eventually(alike.Gone, alike.NoTwin)
+	s.Eventually(alike.Gone, alike.Parked)
 	s.Must(s.web.RoutesTo(s.vms[:2]...)())
 	s.web.Delete() // frees the ports for a repeated run
 	s.Eventually(s.web.Gone)
@@ -87,10 +88,10 @@ func TestEditsAndRemovalsReachTheTwinInPlace(t *testing.T) {
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 		service.Spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))}}
 	})
-	s.Eventually(carriedOver, portsCarriedOver(s.web), s.web.RoutesTo(s.vms[:2]...))
+	s.Eventually(carriedOver, portsCarriedOver(s.web), s.web.RunOn(s.vms[:2]...).RoutesTo(s.vms[:2]...))
 
 	s.web.Edit(func(service *corev1.Service) { service.Spec = *original })
-	s.Eventually(carriedOver, portsCarriedOver(s.web), s.web.RoutesTo(s.vms[:2]...))
+	s.Eventually(carriedOver, portsCarriedOver(s.web), s.web.RunOn(s.vms[:2]...).RoutesTo(s.vms[:2]...))
 	s.Must(uninterrupted())
 }
 
@@ -113,7 +114,7 @@ func TestTrafficPolicySwitchesWithoutAGapOrLeftovers(t *testing.T) {
 	for _, vm := range s.vms {
 		vm.CreateLauncherPod()
 	}
-	s.Run()
+	s.Run(defaults(s.Fleet, "endpoints: {cluster: Selector}"))
 	bySelector := lab.All(twinSelector(s.web, s.tenant.Workers()), s.web.RoutesTo(s.vms...), sliceManagers(s.web, "endpointslice-controller.k8s.io"))
 	s.Eventually(bySelector, s.web.HasAddress)
 	uninterrupted := s.web.Uninterrupted()
@@ -122,8 +123,12 @@ func TestTrafficPolicySwitchesWithoutAGapOrLeftovers(t *testing.T) {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	})
 	byPods := lab.All(twinSelector(s.web, nil), s.web.RoutesTo(s.vms[:2]...), sliceManagers(s.web, "kvfleet.io"), func() error {
-		_, err := s.Lab.Infra.Clientset.CoreV1().Endpoints(s.Namespace).Get(s.Context(), s.web.TwinName(), metav1.GetOptions{})
-		return lab.Absent("the selector's Endpoints object", err)
+		kept, err := s.Lab.Infra.Clientset.CoreV1().Endpoints(s.Namespace).
+			Get(s.Context(), s.web.TwinName(), metav1.GetOptions{})
+		if err != nil || len(kept.Subsets) != 1 {
+			return fmt.Errorf("the Endpoints object is %v: %w", kept, err)
+		}
+		return lab.Equal("addresses in the Endpoints object", len(kept.Subsets[0].Addresses), 2)
 	})
 	s.Eventually(byPods)
 	s.Must(uninterrupted())

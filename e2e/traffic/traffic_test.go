@@ -1,7 +1,7 @@
 //go:build linux && traffic
 
 // Package traffic sends real packets through real kube-proxies to addresses that the real MetalLB
-// assigns and announces. See docs/traffic.md.
+// assigns and announces. See docs/contributing.md.
 package traffic
 
 import "testing"

@@ -51,7 +51,7 @@ func read(t *testing.T, patterns ...string) map[string]string {
 func eachShown(t *testing.T, pattern *regexp.Regexp, check func(page, shown string)) {
 	t.Helper()
 	found := 0
-	for page, content := range read(t, "README.md", "docs/*.md") {
+	for page, content := range read(t, "README.md", "CHANGELOG.md", "docs/*.md") {
 		code := slices.Concat(codeBlock.FindAllString(content, -1), inlineCode.FindAllString(content, -1))
 		unwrapped := strings.ReplaceAll(strings.Join(code, "\n"), "\\\n", "")
 		for _, match := range pattern.FindAllStringSubmatch(unwrapped, -1) {
@@ -113,7 +113,7 @@ func TestDocumentedTargetsExist(t *testing.T) {
 }
 
 func TestDocumentedLinksLeadSomewhere(t *testing.T) {
-	pages := read(t, "README.md", "docs/*.md")
+	pages := read(t, "README.md", "CHANGELOG.md", "docs/*.md")
 	anchor := strings.NewReplacer(" ", "-", "`", "", ",", "", "'", "", ":", "", ".", "")
 	for page, content := range pages {
 		for _, link := range shownLink.FindAllStringSubmatch(anyCodeBlock.ReplaceAllString(content, ""), -1) {

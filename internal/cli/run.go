@@ -116,7 +116,6 @@ func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
 
 // check validates the flags, and parses the cluster selector.
 func (f *runFlags) check() (err error) {
-	f.HealthChecksOff = !f.healthChecks
 	for _, namespace := range f.Namespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("--namespaces: %q is not the name of a namespace", namespace)
@@ -188,6 +187,7 @@ func (f *runFlags) load(ctx context.Context, shared *sharedFlags) (environment, 
 // complete fills in the defaults, and applies the cloud config, which can only narrow what is served.
 func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
 	f.Installation = shared.installation(env.config, f.controllers)
+	f.HealthChecksOff = !f.healthChecks
 	f.Sources, f.Config = shared.sources, env.config
 	f.Infra, f.Management = env.infra, env.management
 	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)

@@ -29,7 +29,7 @@ func declaredReasons(t *testing.T) (reasons []string) {
 		}
 		return true
 	}
-	err := filepath.WalkDir(filepath.Join(repository, "pkg"), func(path string, _ fs.DirEntry, err error) error {
+	visit := func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
@@ -38,9 +38,12 @@ func declaredReasons(t *testing.T) (reasons []string) {
 			ast.Inspect(file, collect)
 		}
 		return err
-	})
-	if err != nil || len(reasons) == 0 {
-		t.Fatalf("found %d reasons: %v", len(reasons), err)
+	}
+	for _, root := range []string{"internal", "pkg"} {
+		before := len(reasons)
+		if err := filepath.WalkDir(filepath.Join(repository, root), visit); err != nil || len(reasons) == before {
+			t.Fatalf("found %d reasons in %s: %v", len(reasons)-before, root, err)
+		}
 	}
 	return reasons
 }

@@ -72,8 +72,12 @@ const (
 	VMLauncherMissing Reason = "VMLauncherMissing"
 )
 
-// NodeInitialized is the reason of a Normal Event on a tenant Node, as NodeDeleted is.
-const NodeInitialized Reason = "NodeInitialized"
+// Reasons of Events on a tenant Node.
+const (
+	NodeInitialized Reason = "NodeInitialized"
+	NodeDeleted     Reason = "NodeDeleted"
+	NodeWriteFailed Reason = "NodeWriteFailed"
+)
 
 // Reasons for the state of a tenant.
 const (
@@ -165,7 +169,6 @@ const (
 	TrafficPolicyChanges Reason = "TrafficPolicyChanges"
 	SlicesUnkept         Reason = "SlicesUnkept"
 	ForeignSlices        Reason = "ForeignSlices"
-	NodeDeleted          Reason = "NodeDeleted"
 	NodeAddressChanges   Reason = "NodeAddressChanges"
 	NoLease              Reason = "NoLease"
 )

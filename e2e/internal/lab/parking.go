@@ -24,7 +24,6 @@ func (s *Service) Parked() error {
 	_, endpoints := Get[corev1.Endpoints](s.infra(), twin.Namespace, twin.Name) //nolint:staticcheck // still in use
 	return errors.Join(err, Absent("the Endpoints of "+s.Name, endpoints),
 		Equal("parked label of "+s.Name, twin.Labels["kvfleet.io/parked"], "true"),
-		Equal("cluster label of "+s.Name, twin.Labels[ClusterNameLabel], ""),
 		Equal("whether "+s.Name+" has an address", len(Addresses(twin)) > 0, true),
 		Equal("selector labels of "+s.Name, len(twin.Spec.Selector), 0),
 		Equal("slices of "+s.Name, len(found), 0))

@@ -67,9 +67,10 @@ func (rs Requests) Without(resources ...string) Requests {
 }
 
 // Unscheduled leaves out the requests that a timer sends: those for Leases and TenantReports, and the
-// look for a TenantPolicy CRD that the lab lacks.
+// looks for optional CRDs that the lab lacks.
 func (rs Requests) Unscheduled() Requests {
-	return rs.Without("leases", "tenantpolicies", "tenantreports", "tenantreports/status")
+	return rs.Without("leases", "tenantreports", "tenantreports/status",
+		"tenantpolicies", "ciliumloadbalancerippools", "ipaddresspools")
 }
 
 // Reads returns the gets and lists.

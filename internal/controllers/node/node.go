@@ -71,7 +71,7 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	err := patchNode(ctx, w, node, &plan.Node, object)
 	controller.MarkStaleAfterWrite(w.Conn.Nodes, key, entry.Version, object, err)
 	if err != nil {
-		w.ReportContest(reference(node), err)
+		reportFailure(w, node, err)
 		return 0, err
 	}
 	remembered.writtenIPs.Set(name, plan.IPs)
@@ -110,12 +110,23 @@ func deleteNode(ctx context.Context, w *controller.Work, node *model.Node, objec
 	key := store.Key{Name: node.Name}
 	if err := w.ToTenant.DeleteUnchanged(ctx, object); err != nil {
 		controller.MarkStaleAfterWrite(w.Conn.Nodes, key, object.ResourceVersion, object, err)
+		reportFailure(w, node, err)
 		return 0, err
 	}
 	w.Conn.Nodes.MarkStale(key, object.ResourceVersion)
 	recordNormal(w, node, desired.Causef(names.NodeDeleted,
 		"the Node was deleted, since it is not ready and its VM %s no longer exists", node.NotedVM()))
 	return 0, nil
+}
+
+// reportFailure records a Warning for a write that is contested, or keeps failing.
+func reportFailure(w *controller.Work, node *model.Node, err error) {
+	w.ReportContest(reference(node), err)
+	if w.Persistent() {
+		// The message leaves the error out, since one that differs each time would defeat the deduplication.
+		reportProblem(w, node, desired.Causef(names.NodeWriteFailed,
+			"kvfleet cannot update the Node, and keeps trying; its log has the cause"))
+	}
 }
 
 // reportProblem records one Warning for as long as the same problem lasts. problem is zero if there is none.
