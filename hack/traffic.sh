@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs e2e/traffic in namespaces of its own. Arguments go to `go test`. See docs/traffic.md.
+# Runs e2e/traffic in namespaces of its own. Arguments go to `go test`. See docs/contributing.md.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

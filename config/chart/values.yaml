@@ -34,7 +34,7 @@ metrics:
     labels: {}
     # Used when secure is true. Empty accepts the certificate that each Pod signs for itself.
     tlsConfig: {}
-  # The alerts of docs/monitoring.md. They cover every installation, so enable them for one only.
+  # The alerts of docs/troubleshooting.md. They cover every installation, so enable them for one only.
   prometheusRule:
     enabled: false
     # Labels that your Prometheus selects PrometheusRules by.

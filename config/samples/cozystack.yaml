@@ -14,5 +14,5 @@ defaults:
       apps.cozystack.io/application.name: '{{trimPrefix "kubernetes-" .Name}}'
       internal.cozystack.io/tenantresource: "true"
   endpoints:
-    # Cozystack's Services have no selector under either traffic policy. This keeps them so.
+    # Cozystack's Services have no selector under either traffic policy. This is kvfleet's default too.
     cluster: Nodes

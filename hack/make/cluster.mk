@@ -1,4 +1,4 @@
-# Settings of `make e2e-cluster`, besides KUBECONFIG and IMG. docs/kubevirt.md describes them.
+# Settings of `make e2e-cluster`, besides KUBECONFIG and IMG. docs/contributing.md describes them.
 GUEST_IMAGE ?= quay.io/containerdisks/debian:13
 GUEST_MEMORY ?= 1Gi
 APISERVER_IMAGE ?= registry.k8s.io/kube-apiserver:v1.34.3
