@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -31,6 +32,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/tenantspec"
 	"github.com/kvfleet/kvfleet/pkg/provider"
 	"github.com/kvfleet/kvfleet/pkg/shard"
+	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
 // Options are the checked flags and files of `kvfleet run`.
@@ -74,12 +76,13 @@ func Run(ctx context.Context, o Options) error {
 
 	cache := infra.NewCache(infraClient, o.Namespaces)
 	machines := infra.NewMachines(managementClient, o.Namespaces)
+	var directory *provider.Directory
 	policies := settings.New(settings.Options{
 		Sources: o.Sources, Loaded: o.Config, Flags: o.Flags, Client: infraClient,
 		Instance: o.Instance, LeaseNamespace: o.LeaseNamespace, Replica: o.Replica,
+		Tenants: func() ([]tenant.ID, bool) { return listTenants(directory) },
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
-	var directory *provider.Directory
 	var f *fleet.Fleet
 	var slicesBusy func() bool
 	recorder := events.NewRecorder(o.DryRun)
@@ -144,19 +147,6 @@ func Run(ctx context.Context, o Options) error {
 	return mgr.Start(ctx)
 }
 
-// setUpSettings has the fleet follow the settings, and the holder of the first shard publish them.
-func setUpSettings(mgr mcmanager.Manager, f *fleet.Fleet, policies *settings.Source) error {
-	f.Gate.Subscribe(func(owned *shard.Ownership) {
-		if owned.Index == 0 && !f.DryRun {
-			go policies.Publish(owned.Context())
-		}
-	})
-	return mgr.GetLocalManager().Add(manager.RunnableFunc(func(ctx context.Context) error {
-		policies.Run(ctx, f.PolicyChanged)
-		return nil
-	}))
-}
-
 // setUpReports has the tenants' status served as metrics, and published for the commands.
 func setUpReports(mgr mcmanager.Manager, f *fleet.Fleet, reports *report.Publisher) error {
 	if !f.DryRun {
@@ -165,6 +155,8 @@ func setUpReports(mgr mcmanager.Manager, f *fleet.Fleet, reports *report.Publish
 			return err
 		}
 	}
+	metrics.Standard(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.Standard(collectors.NewGoCollector(collectors.WithGoCollectorRuntimeMetrics(collectors.MetricsAll)))
 	return errors.Join(
 		ctrlmetrics.Registry.Register(metrics.Registry),
 		ctrlmetrics.Registry.Register(status.Collector(func() []status.Tenant { return f.Statuses(nil) })),
