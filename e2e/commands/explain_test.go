@@ -78,7 +78,7 @@ func TestExplainByAddressShowsTheTwinThatHasIt(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.NewTenant(1)
 	old := tenant.NewService("web").RunOn(tenant.VMs...)
-	f.Run("--offboard-grace=1h")
+	f.Run("--offboard-grace=1h", f.Config("defaults: {services: {retainFor: 0s}}\n"))
 	addressOf := func(service *lab.Service) string {
 		f.Eventually(service.HasAddress, service.RoutesTo(tenant.VMs...))
 		twin, err := service.Twin()

@@ -21,6 +21,7 @@ import (
 var shared *lab.Lab
 
 func TestMain(m *testing.M) {
+	_ = lab.Isolate() // the tests that need guests report the error
 	// The tests mostly wait, so more of them than there are cores can run at once.
 	err := flag.Set("test.parallel", "8")
 	if err == nil {

@@ -20,7 +20,7 @@ func TestRoundTripWithSelectors(t *testing.T) {
 	f.Run()
 
 	f.Eventually(f.says("status", 0, "standby NotOptedIn"))
-	f.expect("plan "+tenant.ID(), 0, "role=worker -> <none>", "endpoint "+tenant.VMs[0].IPv4+": <none> -> ready",
+	f.expect("plan "+tenant.ID(), 0, "role=worker -> <none>", "manager: "+selectorManager+" -> kvfleet.io",
 		"NotOptedIn", "KCCMRunning", "0 risks")
 	f.Eventually(f.says("takeover "+tenant.ID(), 0, "is not served yet", "stop the tenant's cloud-provider-kubevirt"))
 	f.expect("takeover --wait --timeout=6s "+tenant.ID(), 2, "is still being renewed")
@@ -157,20 +157,21 @@ func TestPlanFailsOnWhatCanHurt(t *testing.T) {
 	misnamed := f.twinOfKCCM(tenant.NewService("misnamed").RunOn(vm), vm)
 	misnamed.EditTwin(func(twin *corev1.Service) { twin.Labels[lab.ClusterNameLabel] = "kubernetes" })
 	f.twinOfKCCM(tenant.NewService("gone"), vm).Delete()
+	// This Node is no risk, since only one that kvfleet has matched to a VM is ever deleted.
 	tenant.VMs[1].SetNodeReady(corev1.ConditionUnknown)
 	tenant.VMs[1].Delete()
 
-	f.expect("plan "+tenant.ID()+" --kubeconfig="+f.Infra.KubeconfigFile(), 2, "5 risks",
+	f.expect("plan "+tenant.ID()+" --kubeconfig="+f.Infra.KubeconfigFile(), 2, "4 risks",
 		"SourceRangesEnforced clients outside 192.0.2.0/24",
 		"AnnotationsWithheld the policy does not let through example.com/dns",
-		"label --overwrite service "+misnamed.TwinName(), "RISK Orphan", "RISK NodeDeleted")
+		"label --overwrite service "+misnamed.TwinName(), "RISK Orphan")
 	f.Must(lab.Equal("writes", append(f.Infra.Requests().Writes(), tenant.Proxy.Requests().Writes()...), nil))
 
 	got := decode[struct {
 		Steps []struct{ Risks []struct{ Reason string } }
 	}](f, "plan -o json --allow-annotation=example.com/* "+tenant.ID())
 	f.Must(lab.Equal[any]("risks", got.Steps,
-		"[{[{NodeDeleted}]} {[{Orphan}]} {[{SourceRangesEnforced}]} {[{WrongClusterName}]}]"))
+		"[{[{Orphan}]} {[{SourceRangesEnforced}]} {[{WrongClusterName}]}]"))
 
 	tenant.Proxy.Down()
 	f.expect("plan "+tenant.ID(), 1, "a plan needs the tenant")

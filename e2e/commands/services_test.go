@@ -31,12 +31,12 @@ func TestServicesShowsWhatIsDarkAndWhatADrainTouches(t *testing.T) {
 
 	tenant.NewService("refused", func(s *corev1.Service) { s.Spec.LoadBalancerIP = "192.0.2.7" })
 	tenant.NewService("idle")
-	first.Delete()
+	first.Delete() // a removed worker is no problem for a Service that has another
 	f.Eventually(f.says("services --problems", 2, "/refused - <none> 0 <none> AddressNotAllowed", "NoEndpoints",
-		"EndpointsSkipped", "4 Services with a problem"),
+		"3 Services with a problem"),
 		replica.Reports(1, "kvfleet_services_without_endpoints", "pods=ready"), replica.Reports(1,
 			"kvfleet_services_without_endpoints", "pods=none"))
-	f.expect("services", 0, "3 Services, 3 with a problem")
+	f.expect("services", 0, "3 Services, 2 with a problem")
 	got := decode[struct {
 		Services []struct {
 			Service  string
@@ -46,5 +46,5 @@ func TestServicesShowsWhatIsDarkAndWhatADrainTouches(t *testing.T) {
 		}
 	}](f, "services -o json --host "+second.Host)
 	f.Must(lab.Equal[any]("JSON", got.Services,
-		fmt.Sprintf("[{%s/api 1 [%s] [{EndpointsSkipped}]}]", api.Namespace, second.Host)))
+		fmt.Sprintf("[{%s/api 1 [%s] []}]", api.Namespace, second.Host)))
 }

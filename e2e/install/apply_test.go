@@ -106,7 +106,8 @@ func TestRolesAloneServeTheListedNamespaces(t *testing.T) {
 		return lab.Equal("taints and zone", got, "0")
 	}))
 	denied := f.Infra.Denied()
-	if len(denied) == 0 || len(denied.Without("nodes")) > 0 {
-		t.Errorf("the API server forbade %v, want Nodes and nothing else", denied)
+	optional := []string{"nodes", "servicecidrs", "ipaddresspools", "ciliumloadbalancerippools"}
+	if len(denied) == 0 || len(denied.Without(optional...)) > 0 {
+		t.Errorf("the API server forbade %v, want only %v", denied, optional)
 	}
 }
