@@ -179,11 +179,11 @@ func TestCommandsShowAHoldThatOnlyTheControllerCanSee(t *testing.T) {
 
 	guests[1].Freeze()
 	held := "VM " + frozen.Name + " has stopped answering"
-	f.Eventually(web.RoutesTo(healthy), f.says("services "+tenant.ID(), 0, "1 held", "VMSilent "+held))
+	routes := web.RoutesBy(map[lab.RouteState][]*lab.VM{lab.Ready: {healthy}, lab.Unready: {frozen}})
+	f.Eventually(routes, f.says("services "+tenant.ID(), 0, "1 held", "VMSilent "+held))
 	f.Eventually(f.says("explain "+nameOf(web), 2, "held (VMSilent: "+held))
 	got := decode[struct {
 		Services []struct{ Differences []struct{ Field string } }
-	}](f,
-		"explain -o json "+nameOf(web))
+	}](f, "explain -o json "+nameOf(web))
 	f.Must(lab.Equal("differences", len(got.Services[0].Differences), 0))
 }

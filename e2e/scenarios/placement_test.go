@@ -79,7 +79,7 @@ func TestChangeOfPolicyMovesNoAddressButTheTenantsEditDoes(t *testing.T) {
 	s.Eventually(static.HasAddress)
 
 	s.restart(defaults(s.Fleet, "services: {annotations: {metallb.io/address-pool: new}, allowedPools: [public]}"))
-	s.Eventually(s.web.HasCondition(degraded, "PlacementKept"), static.HasCondition(degraded, "AddressNotAllowed"))
+	s.Eventually(s.web.HasCondition(degraded, "PlacementKept"), static.HasCondition(degraded, "")) // it has that address
 	s.Eventually(twinAnnotation(s.web, pool, "old"), requestedIP(static, "203.0.113.5"), twinAnnotation(s.tenant.NewService("later"), pool, "new"))
 
 	s.web.Edit(annotated(pool, "public"))

@@ -25,6 +25,8 @@ const (
 	whenFailed   = `"failed":true`
 	whenPaused   = `"type":"Paused"`
 	whenUnpaused = `"type":"Ready"}]`
+	whenReady    = `"status":"True","type":"Ready"`
+	whenGated    = `"reason":"ReadinessGatesNotReady"`
 	whenDeleted  = `"deletionTimestamp":"`
 	whenEnded    = `"phase":"Succeeded"`
 )
@@ -57,7 +59,7 @@ func TestRecordsOfRealKubeVirt(t *testing.T) {
 		neverHeld bool
 		want      []rewrite
 	}{
-		{record: "boot", want: []rewrite{running}},
+		{record: "boot", want: []rewrite{{whenRunning, 0, lab.Unready}, {whenReady, 0, lab.Ready}}},
 		{record: "masquerade", want: []rewrite{running, held(0), resumed(1)}},
 		{record: "bridge", want: []rewrite{running, resumed(1)}},
 		{record: "back-to-back", want: []rewrite{running, held(0), resumed(1), held(1), resumed(2)}},
@@ -68,10 +70,13 @@ func TestRecordsOfRealKubeVirt(t *testing.T) {
 		{record: "deletion", want: ending},
 		{record: "masquerade", neverHeld: true, want: []rewrite{running, resumed(1)}},
 		{record: "failed", neverHeld: true, want: []rewrite{running}},
-		// In the first of these the interface lost its address. The second was recorded on a starved machine,
-		// and begins with the new host beside the old address.
+		// In this record the interface lost its address.
 		{record: "back-to-back-blinking", neverHeld: true, want: twice},
-		{record: "back-to-back-overloaded", neverHeld: true, want: twice},
+		// This one is from a starved machine, and begins with the new host beside the old address. Its VMI is not
+		// ready for a while after the first migration, and that counts because the recorded end lies far back.
+		{record: "back-to-back-overloaded", neverHeld: true, want: []rewrite{
+			running, {whenResumed, 1, lab.Unready}, {whenGated, 1, lab.Ready}, resumed(2),
+		}},
 	} {
 		// A warm-up ends by time, and a record is replayed step by step.
 		name, policy := test.record, "endpoints: {warmUp: 0s}"
