@@ -1,4 +1,4 @@
-// Package testworld builds the small fleet that the tests of explain and handover start from.
+// Package testworld builds the small fleet that the tests of the commands and the controllers start from.
 package testworld
 
 import (
@@ -43,13 +43,19 @@ func New() *World {
 	w := &World{Caches: listers.New(
 		desired.Installation{Instance: "kvfleet", Twins: true, Slices: true, Nodes: true},
 		&tenantspec.Spec{ID: id, InfraID: id, Policy: policy.Default(id)},
-		infra.NewCache(nil, nil), &remote.Cache{Nodes: store.New[model.Node]()},
+		infra.NewCache(nil, nil), new(remote.NewCache()),
 	)}
 	w.Tenant, w.Key, w.TenantSeen = w.Caches.Tenant, key, true
 	w.A, w.B = w.join("a", "10.0.0.1"), w.join("b", "10.0.0.2")
-	w.Service = &model.Service{Key: key, Twin: names.Twin("0123abcd-0000-4000-8000-00000000cafe"), Balancer: &model.Balancer{
-		Local: true, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}},
-	}}
+	w.Service = &model.Service{
+		Key:  key,
+		Twin: names.Twin("0123abcd-0000-4000-8000-00000000cafe"),
+		Balancer: &model.Balancer{
+			Local:    true,
+			Families: []corev1.IPFamily{corev1.IPv4Protocol},
+			Ports:    []corev1.ServicePort{{Port: 80, NodePort: 30080}},
+		},
+	}
 	w.PodsOn("a")
 	w.Twin = twinplan.Compute(w.View).Twin
 	w.Service.Balancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.1"}}
@@ -61,7 +67,11 @@ func New() *World {
 
 func (w *World) join(name, ip string) *model.VMI {
 	vmi := &model.VMI{
-		Key: store.Key{Namespace: "infra", Name: name}, UID: types.UID(name), Labels: w.WorkerSelector(), Running: true, Host: "host-" + name,
+		Key:      store.Key{Namespace: "infra", Name: name},
+		UID:      types.UID(name),
+		Labels:   w.WorkerSelector(),
+		Running:  true,
+		Host:     "host-" + name,
 		Networks: []model.Network{{Name: "default", Addresses: []model.Address{{IP: netip.MustParseAddr(ip)}}}},
 	}
 	w.VMIs = append(w.VMIs, vmi)
@@ -76,10 +86,20 @@ func (w *World) join(name, ip string) *model.VMI {
 
 // PodsOn gives the Service one ready pod on each of the Nodes, and no other.
 func (w *World) PodsOn(nodes ...string) {
-	slice := discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}}
-	slice.Ports = []discoveryv1.EndpointPort{{Port: new(int32(80))}}
+	slice := discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: w.Key.Namespace,
+			Labels:    map[string]string{discoveryv1.LabelServiceName: w.Key.Name},
+		},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Ports:       []discoveryv1.EndpointPort{{Port: new(int32(80))}},
+	}
 	for _, node := range nodes {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{"172.16.0.1"}, NodeName: &node, TargetRef: &corev1.ObjectReference{Name: "pod-" + node}})
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{"172.16.0.1"},
+			NodeName:  &node,
+			TargetRef: &corev1.ObjectReference{Name: "pod-" + node},
+		})
 	}
 	w.PodSlices, w.Pods = []*discoveryv1.EndpointSlice{&slice}, []*model.Pods{model.NewPods(&slice)}
 }
@@ -88,7 +108,9 @@ func (w *World) PodsOn(nodes ...string) {
 func (w *World) PassTo(manager string) {
 	delete(w.Twin.Labels, names.InstanceLabel)
 	w.Twin.Annotations = nil
-	w.Written[0].Name, w.Written[0].Labels, w.Written[0].Endpoints[0].TargetRef = "old", map[string]string{discoveryv1.LabelManagedBy: manager}, nil
+	slice := w.Written[0]
+	slice.Name, slice.Labels = "old", map[string]string{discoveryv1.LabelManagedBy: manager}
+	slice.Endpoints[0].TargetRef = nil
 	if manager == names.SelectorManager {
 		w.Twin.Spec.Selector = maps.Clone(w.WorkerSelector())
 	}
