@@ -68,6 +68,7 @@ func WithReplica(t *testing.T, test func(*Replica)) {
 			Infra:        r.Caches.Infra,
 			Machines:     infra.NewMachines(toInfra, nil),
 			Client:       toInfra,
+			Events:       events.NewRecorder(false),
 		})
 		r.Fleet.Directory = kubeconfig.New(provider.Options{Client: toInfra}).Directory()
 		found := &provider.DiscoveredTenant{ID: r.ID, Location: provider.Location{Name: r.ID}}
