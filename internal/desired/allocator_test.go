@@ -216,7 +216,13 @@ func TestASharedAddressStaysWhenTheTrafficPolicyChanges(t *testing.T) {
 		change        func(*book, *model.Service)
 		kept          bool
 	}{
-		{name: "forceClusterPolicy off on Cilium", forced: true, traces: allocatedByCilium, change: unforce, kept: true},
+		{
+			name:   "forceClusterPolicy off on Cilium",
+			forced: true,
+			traces: allocatedByCilium,
+			change: unforce,
+			kept:   true,
+		},
 		{name: "the same with its own address", forced: true, alone: true, traces: allocatedByCilium, change: unforce},
 		{name: "the same on MetalLB", forced: true, traces: allocatedByMetalLB, change: unforce},
 		{name: "the Service becomes Local", traces: allocatedByMetalLB, change: toLocal, kept: true},

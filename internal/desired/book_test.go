@@ -32,7 +32,12 @@ type book struct {
 
 func newBook() *book {
 	w := newWorld()
-	b := &book{Tenant: w.Tenant, now: w.Now, services: map[types.NamespacedName]*model.Service{}, twins: map[string]*corev1.Service{}}
+	b := &book{
+		Tenant:   w.Tenant,
+		now:      w.Now,
+		services: map[types.NamespacedName]*model.Service{},
+		twins:    map[string]*corev1.Service{},
+	}
 	b.Inventory, b.Policy.Services.RetainFor = bookInventory{b, vmInventory{inventory{w}}}, time.Hour
 	return b
 }
@@ -69,13 +74,17 @@ func (b *book) TwinsWith(claim model.Claim) []*corev1.Service {
 func (b *book) ParkedTwins() []*corev1.Service { return b.twinsWhere(names.IsParked) }
 
 func (b *book) ServicesWith(claim model.Claim) []*model.Service {
-	return slices.DeleteFunc(b.allServices(), func(s *model.Service) bool { return !slices.Contains(s.Claims(), claim) })
+	return slices.DeleteFunc(b.allServices(), func(s *model.Service) bool {
+		return !slices.Contains(s.Claims(), claim)
+	})
 }
 
 func (b *book) CountServicesWith(claim model.Claim) int { return len(b.ServicesWith(claim)) }
 
 func (b *book) allServices() []*model.Service {
-	return slices.SortedFunc(maps.Values(b.services), func(a, b *model.Service) int { return strings.Compare(a.Key.String(), b.Key.String()) })
+	return slices.SortedFunc(maps.Values(b.services), func(a, b *model.Service) int {
+		return strings.Compare(a.Key.String(), b.Key.String())
+	})
 }
 
 type edit = func(*model.Service)
@@ -95,7 +104,8 @@ func annotated(key, value string) edit {
 func (b *book) add(name string, edits ...edit) *model.Service {
 	b.serial++
 	service := newWorld().Service
-	service.Key.Name, service.UID = name, types.UID(fmt.Sprintf("%08x-0000-4000-8000-000000000000", uint32(b.serial)*2654435761))
+	service.Key.Name = name
+	service.UID = types.UID(fmt.Sprintf("%08x-0000-4000-8000-000000000000", uint32(b.serial)*2654435761))
 	service.Twin, service.Balancer.Local = names.Twin(service.UID), false
 	for _, edit := range edits {
 		edit(service)
@@ -126,7 +136,10 @@ func (b *book) AnyTwin(match func(*corev1.Service) bool) bool {
 
 // store writes a twin unless it has changed since it was read, and reports whether it did.
 func (b *book) store(twin *corev1.Service) bool {
-	if have := b.twins[twin.Name]; (have == nil) != (twin.ResourceVersion == "") || have != nil && have.ResourceVersion != twin.ResourceVersion {
+	have := b.twins[twin.Name]
+	isCreate := twin.ResourceVersion == ""
+	outdated := have != nil && have.ResourceVersion != twin.ResourceVersion
+	if (have == nil) != isCreate || outdated {
 		return false
 	}
 	b.serial++

@@ -20,7 +20,11 @@ func TestDigestFollowsWhatASliceWouldHold(t *testing.T) {
 		{"a pod moves", func(w *world) { w.place(ready("b")) }, false},
 		{"the VM moves", func(w *world) { w.vmis["a"].Host = "elsewhere" }, false},
 		{"the node port", func(w *world) { w.Service.Balancer.Ports[0].NodePort++ }, false},
-		{"the settings", func(w *world) { w.Policy.VMs.CIDRs = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")} }, false},
+		{
+			name:   "the settings",
+			change: func(w *world) { w.Policy.VMs.CIDRs = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")} },
+			same:   false,
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()

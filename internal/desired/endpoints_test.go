@@ -23,9 +23,24 @@ func TestEndpoints(t *testing.T) {
 	}{
 		{"pods move", func(w *world) { w.place(ready("b"), ready("c"), ready("c")) }, []string{b, c}, nil},
 		{"scaled to zero", func(w *world) { w.place() }, nil, nil},
-		{"an unready pod gets nothing", func(w *world) { w.place(ready("a"), unready("b")) }, []string{a}, []names.Reason{names.PodsNotReady}},
-		{"a VM drains only if no pod on it is ready", func(w *world) { w.place(draining("a"), ready("a"), draining("b"), unready("b")) }, []string{a, b + " draining"}, nil},
-		{"a pod with no Node is skipped", func(w *world) { w.place(ready("a"), ready("")) }, []string{a}, []names.Reason{names.PodWithoutNode}},
+		{
+			name:   "an unready pod gets nothing",
+			change: func(w *world) { w.place(ready("a"), unready("b")) },
+			want:   []string{a},
+			skips:  []names.Reason{names.PodsNotReady},
+		},
+		{
+			name:   "a VM drains only if no pod on it is ready",
+			change: func(w *world) { w.place(draining("a"), ready("a"), draining("b"), unready("b")) },
+			want:   []string{a, b + " draining"},
+			skips:  nil,
+		},
+		{
+			name:   "a pod with no Node is skipped",
+			change: func(w *world) { w.place(ready("a"), ready("")) },
+			want:   []string{a},
+			skips:  []names.Reason{names.PodWithoutNode},
+		},
 		{"a placeholder stands for every ready Node", func(w *world) {
 			w.place(ready(""))
 			w.nodes["b"].Ready = corev1.ConditionFalse
@@ -34,18 +49,53 @@ func TestEndpoints(t *testing.T) {
 			w.Service.Balancer.Local, w.Policy.Endpoints.Cluster, w.nodes["a"].Excluded = false, policy.ByNodes, true
 		}, []string{a + " held", b, c}, nil},
 
-		{"a migration is followed", func(w *world) { w.run("a", "host-9", "10.0.0.9") }, []string{"a 10.0.0.9 host-9", b}, nil},
-		{"a VM that reports no address keeps its last", func(w *world) { w.run("a", "host-9") }, []string{"a 10.0.0.1 host-9", b}, nil},
-		{"but not that of an earlier VM of its name", func(w *world) { w.run("a", "host-9").UID = "new" }, []string{b}, []names.Reason{names.VMHasNoAddress}},
-		{"a stopped VM is skipped", func(w *world) { w.vmis["a"].Running = false }, []string{b}, []names.Reason{names.VMNotRunning}},
-		{"a deleted VM is skipped", func(w *world) { delete(w.vmis, "a") }, []string{b}, []names.Reason{names.VMNotFound}},
+		{
+			name:   "a migration is followed",
+			change: func(w *world) { w.run("a", "host-9", "10.0.0.9") },
+			want:   []string{"a 10.0.0.9 host-9", b},
+			skips:  nil,
+		},
+		{
+			name:   "a VM that reports no address keeps its last",
+			change: func(w *world) { w.run("a", "host-9") },
+			want:   []string{"a 10.0.0.1 host-9", b},
+			skips:  nil,
+		},
+		{
+			name:   "but not that of an earlier VM of its name",
+			change: func(w *world) { w.run("a", "host-9").UID = "new" },
+			want:   []string{b},
+			skips:  []names.Reason{names.VMHasNoAddress},
+		},
+		{
+			name:   "a stopped VM is skipped",
+			change: func(w *world) { w.vmis["a"].Running = false },
+			want:   []string{b},
+			skips:  []names.Reason{names.VMNotRunning},
+		},
+		{
+			name:   "a deleted VM is skipped",
+			change: func(w *world) { delete(w.vmis, "a") },
+			want:   []string{b},
+			skips:  []names.Reason{names.VMNotFound},
+		},
 		{"an unreadable VM stays as written", func(w *world) {
 			w.run("a", "").Unreadable, w.run("c", "").Unreadable = true, true
 			w.place(ready("a"), ready("c"))
 		}, []string{a}, []names.Reason{names.VMUnreadable}},
 
-		{"providerID comes before the instance-id", func(w *world) { w.nodes["a"].ProviderID, w.nodes["a"].InstanceID = "kubevirt://c", "a" }, []string{b, c}, nil},
-		{"the instance-id comes before the name", func(w *world) { w.nodes["a"].InstanceID = "c" }, []string{b, c}, nil},
+		{
+			name:   "providerID comes before the instance-id",
+			change: func(w *world) { w.nodes["a"].ProviderID, w.nodes["a"].InstanceID = "kubevirt://c", "a" },
+			want:   []string{b, c},
+			skips:  nil,
+		},
+		{
+			name:   "the instance-id comes before the name",
+			change: func(w *world) { w.nodes["a"].InstanceID = "c" },
+			want:   []string{b, c},
+			skips:  nil,
+		},
 		{"the hostname comes last", func(w *world) {
 			w.vmis["c"].Hostname, w.vmis["b"].Hostname = "worker", "a"
 			w.place(ready("worker"), ready("a"))
@@ -68,7 +118,10 @@ func TestEndpoints(t *testing.T) {
 
 		{"the configured network is used", func(w *world) {
 			w.Policy.VMs.Network = "data"
-			w.vmis["a"].Networks = append(w.vmis["a"].Networks, model.Network{Name: "data", Addresses: []model.Address{{IP: netip.MustParseAddr("10.9.0.1")}}})
+			w.vmis["a"].Networks = append(w.vmis["a"].Networks, model.Network{
+				Name:      "data",
+				Addresses: []model.Address{{IP: netip.MustParseAddr("10.9.0.1")}},
+			})
 		}, []string{"a 10.9.0.1 host-1"}, []names.Reason{names.VMHasNoAddress}},
 		{"an address outside the CIDRs is refused", func(w *world) {
 			w.Policy.VMs.CIDRs = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}

@@ -31,7 +31,12 @@ func TestNoChangeOfPolicyTakesTheLastEndpoints(t *testing.T) {
 		{"a mistyped range", steps{mistypeCIDR}, []string{a, b}, true},
 		{"a mistyped network", steps{func(w *world) { w.Policy.VMs.Network = "dflt" }}, []string{a, b}, true},
 		{"one mistake after another", steps{mistypeLabels, mistypeCIDR}, []string{a, b}, true},
-		{"with the tenant down", steps{(*world).loseTenant, mistypeLabels, move("10.0.0.9")}, []string{"a 10.0.0.9 host-9", b}, true},
+		{
+			name:     "with the tenant down",
+			steps:    steps{(*world).loseTenant, mistypeLabels, move("10.0.0.9")},
+			want:     []string{"a 10.0.0.9 host-9", b},
+			reported: true,
+		},
 		{"a migration is followed", steps{mistypeCIDR, move("10.0.0.9")}, []string{"a 10.0.0.9 host-9", b}, true},
 		{"within the former range", steps{mistypeCIDR, move("192.0.2.1")}, []string{b}, true},
 		{"a deletion is followed", steps{mistypeLabels, func(w *world) { delete(w.vmis, "a") }}, []string{b}, true},
@@ -43,7 +48,12 @@ func TestNoChangeOfPolicyTakesTheLastEndpoints(t *testing.T) {
 		}}, []string{b}, true},
 		{"a correction ends it", steps{mistypeCIDR, setCIDR("10.0.0.0/16")}, []string{a, b}, false},
 		{"a change that leaves an endpoint applies", steps{setCIDR("10.0.0.2/32")}, []string{b}, false},
-		{"a VM that loses its label is no change of policy", steps{func(w *world) { w.vmis["a"].Labels, w.vmis["b"].Labels = nil, nil }}, nil, false},
+		{
+			name:     "a VM that loses its label is no change of policy",
+			steps:    steps{func(w *world) { w.vmis["a"].Labels, w.vmis["b"].Labels = nil, nil }},
+			want:     nil,
+			reported: false,
+		},
 		{"nor is a guest that leaves the range, on a slice from before settings were stored", steps{func(w *world) {
 			w.Written[0].Annotations = nil
 			w.place(ready("a"))
@@ -83,11 +93,33 @@ func TestNoChangeOfPolicyTakesASelectorsWorkers(t *testing.T) {
 	}{
 		{"mistyped labels", mistypeLabels, workers, names.PolicyNotApplied},
 		{"mistyped worker labels", relabelWorkers, workers, names.PolicyNotApplied},
-		{"slices of VMs that no label finds", func(w *world) { mistypeLabels(w); w.Policy.Endpoints.Cluster = policy.ByNodes }, workers, names.PolicyNotApplied},
-		{"labels that a VM has", func(w *world) { relabelWorkers(w); w.run("a", "host", "10.0.0.1").Labels["pool"] = "edge" },
-			map[string]string{names.ClusterLabel: "blue", "pool": "edge"}, ""},
-		{"workers that are now another tenant's", func(w *world) { mistypeLabels(w); w.NeighbourOwns = func(map[string]string) bool { return true } },
-			map[string]string{names.ClusterLabel: "bleu", "cluster.x-k8s.io/role": "worker"}, ""},
+		{
+			name: "slices of VMs that no label finds",
+			change: func(w *world) {
+				mistypeLabels(w)
+				w.Policy.Endpoints.Cluster = policy.ByNodes
+			},
+			want: workers,
+			note: names.PolicyNotApplied,
+		},
+		{
+			name: "labels that a VM has",
+			change: func(w *world) {
+				relabelWorkers(w)
+				w.run("a", "host", "10.0.0.1").Labels["pool"] = "edge"
+			},
+			want: map[string]string{names.ClusterLabel: "blue", "pool": "edge"},
+			note: "",
+		},
+		{
+			name: "workers that are now another tenant's",
+			change: func(w *world) {
+				mistypeLabels(w)
+				w.NeighbourOwns = func(map[string]string) bool { return true }
+			},
+			want: map[string]string{names.ClusterLabel: "bleu", "cluster.x-k8s.io/role": "worker"},
+			note: "",
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()

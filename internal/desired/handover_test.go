@@ -132,7 +132,8 @@ func TestNoHandoverLeavesADataPlaneDark(t *testing.T) {
 				plane.settle(t, w.world, crashes)
 				// A slice that is given back empty is Kubernetes' own to delete.
 				w.Written = slices.DeleteFunc(w.Written, func(slice *discoveryv1.EndpointSlice) bool {
-					return len(slice.Endpoints) == 0 && slice.Labels[discoveryv1.LabelManagedBy] == names.SelectorManager
+					manager := slice.Labels[discoveryv1.LabelManagedBy]
+					return len(slice.Endpoints) == 0 && manager == names.SelectorManager
 				})
 				check(t, "slices", len(w.Written), 1)
 				check(t, "the last event has endpoints", plane.lastWritten > 0, true)
@@ -218,12 +219,15 @@ func TestEndpointsObject(t *testing.T) {
 		do   action
 		want string
 	}{
-		"nothing has changed":      {all(), leave},
-		"a slice has changed":      {all(warm.do, func(w *holdingWorld) { w.settle() }), write},
-		"it is yet to":             {warm.do, leave},
-		"it was deleted":           {func(w *holdingWorld) { w.EndpointsObject = nil }, write},
-		"the twin is a new one":    {func(w *holdingWorld) { w.Twin.UID = "new" }, write},
-		"the twin has a selector":  {all(turnOff, func(w *holdingWorld) { w.Twin.Spec.Selector = w.WorkerSelector() }), leave},
+		"nothing has changed":   {all(), leave},
+		"a slice has changed":   {all(warm.do, func(w *holdingWorld) { w.settle() }), write},
+		"it is yet to":          {warm.do, leave},
+		"it was deleted":        {func(w *holdingWorld) { w.EndpointsObject = nil }, write},
+		"the twin is a new one": {func(w *holdingWorld) { w.Twin.UID = "new" }, write},
+		"the twin has a selector": {
+			do:   all(turnOff, func(w *holdingWorld) { w.Twin.Spec.Selector = w.WorkerSelector() }),
+			want: leave,
+		},
 		"the setting is off":       {turnOff, remove},
 		"the slices are another's": {external, remove},
 		"and so is the object":     {all(external, func(w *holdingWorld) { w.EndpointsObject.Foreign = true }), leave},

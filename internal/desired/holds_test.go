@@ -193,7 +193,10 @@ func TestWarmUp(t *testing.T) {
 			{pods(draining("a"), ready("b")), "a serving terminating, b ready"},
 			{pods(ready("a"), ready("b")), bothReady},
 		},
-		"not once the setting is off":       {gain, {func(w *holdingWorld) { w.Policy.Endpoints.WarmUp = 0 }, bothReady}},
+		"not once the setting is off": {
+			gain,
+			{func(w *holdingWorld) { w.Policy.Endpoints.WarmUp = 0 }, bothReady},
+		},
 		"a VM that lost its pod waits anew": {gain, warm, {pods(ready("a")), "a ready"}, gain},
 		"no longer than its kube-proxy":     {gain, {answer("b", healthPort, model.OK), bothReady}},
 		"as long as its kube-proxy":         {gain, unavailable, {answer("b", healthPort, model.OK), bothReady}},
@@ -233,8 +236,13 @@ func TestHoldsByTheVMI(t *testing.T) {
 		"a paused VM is held, even the last": {
 			{pause("a", true), "a VMPaused"}, {tenantDown, "a VMPaused"}, {pause("a", false), "a ready"},
 		},
-		"and does not warm up again": {gain, warm, {pause("b", true), "a ready, b VMPaused"}, {pause("b", false), bothReady}},
-		"it ends another's warm-up":  {gain, {pause("a", true), "a VMPaused, b ready"}},
+		"and does not warm up again": {
+			gain,
+			warm,
+			{pause("b", true), "a ready, b VMPaused"},
+			{pause("b", false), bothReady},
+		},
+		"it ends another's warm-up": {gain, {pause("a", true), "a VMPaused, b ready"}},
 		"it goes back to draining": {
 			{all(pods(draining("a")), pause("a", true)), "a terminating VMPaused"},
 			{all(tenantDown, pause("a", false)), "a serving terminating"},
@@ -251,7 +259,12 @@ func TestHoldsByTheVMI(t *testing.T) {
 			{all(migrate("b", model.NotMigrating), justMigrated), bothReady},
 			{wait(30 * time.Second), failing},
 		},
-		"unless it was so before": {gain, warm, {failProbe("b", true), failing}, {migrate("b", model.Leaving), failing}},
+		"unless it was so before": {
+			gain,
+			warm,
+			{failProbe("b", true), failing},
+			{migrate("b", model.Leaving), failing},
+		},
 		"a VM that shuts down is not even serving": {
 			gain, warm, {deleteVMI("b"), "a ready, b VMDeleting"}, {deleteVMI("a"), bothReady},
 		},
@@ -273,7 +286,12 @@ func TestHoldsOfALeavingVM(t *testing.T) {
 		"a Machine that is being deleted": {
 			gain, warm, {deleteMachine("b", true), drained}, {deleteMachine("b", false), bothReady},
 		},
-		"also until the Machines are listed": {gain, warm, {deleteMachine("b", true), drained}, {restartKvfleet, drained}},
+		"also until the Machines are listed": {
+			gain,
+			warm,
+			{deleteMachine("b", true), drained},
+			{restartKvfleet, drained},
+		},
 		"it serves until its replacement is warm": {
 			gain, {deleteMachine("a", true), gain.want}, {wait(warmUp), "a MachineDeleting, b ready"},
 		},
@@ -291,9 +309,15 @@ func TestHoldOfARestartedVM(t *testing.T) {
 		"or for its health check": {
 			gain, warm, stop, start, {answer("b", healthPort, model.OK), bothReady}, {askAgain, bothReady},
 		},
-		"with the tenant down":                        {gain, warm, start, {tenantDown, booting}, {proxy("b", model.OK), bothReady}},
-		"not for ever":                                {gain, warm, start, {wait(10 * time.Minute), gain.want}, warm},
-		"not if it is the last":                       {{restart("a"), "a ready"}},
+		"with the tenant down": {
+			gain,
+			warm,
+			start,
+			{tenantDown, booting},
+			{proxy("b", model.OK), bothReady},
+		},
+		"not for ever":          {gain, warm, start, {wait(10 * time.Minute), gain.want}, warm},
+		"not if it is the last": {{restart("a"), "a ready"}},
 		"a guest that reboots in its VMI is not held": {gain, warm, {report, bothReady}},
 		"a Cluster twin whose tenant is down takes the running workers": {
 			{all(clusterPolicy, func(w *holdingWorld) { delete(w.vmis, "b"); delete(w.vmis, "c") }), "a ready"},
@@ -322,7 +346,12 @@ func TestHoldOfASilentVM(t *testing.T) {
 			{proxy("a", model.OK), bothReady},
 			{wait(4 * time.Second), held},
 		},
-		"a refusal is an answer": {gain, warm, answering, {all(proxy("b", model.Refused), proxy("a", model.OK)), bothReady}},
+		"a refusal is an answer": {
+			gain,
+			warm,
+			answering,
+			{all(proxy("b", model.Refused), proxy("a", model.OK)), bothReady},
+		},
 		"but not that of a guest that is booting": {
 			gain, warm, answering, freeze, {proxy("b", model.Refused), held}, {wait(2 * time.Minute), bothReady},
 		},
@@ -340,7 +369,11 @@ func TestHoldOfASilentVM(t *testing.T) {
 		"it takes no last endpoint":                   {gain, warm, answering, freeze, {pods(ready("b")), "b ready"}},
 		"a guest that has never answered is not held": {gain, warm, {proxy("a", model.OK), bothReady}},
 		"turning the checks off ends it": {
-			gain, warm, answering, freeze, {func(w *holdingWorld) { w.Policy.Endpoints.HealthChecks = false }, bothReady},
+			gain,
+			warm,
+			answering,
+			freeze,
+			{func(w *holdingWorld) { w.Policy.Endpoints.HealthChecks = false }, bothReady},
 		},
 	})
 }
@@ -373,8 +406,11 @@ func TestClosedNodePortsAreReported(t *testing.T) {
 	}{
 		"kube-proxy runs, and its port stays closed": {all(closed, wait(time.Minute)), true},
 		"it may not know the Service yet":            {closed, false},
-		"the port has opened":                        {all(closed, answer("a", healthPort, model.OK), wait(time.Minute)), false},
-		"kube-proxy does not run":                    {all(closed, proxy("a", model.Refused), wait(time.Minute)), false},
+		"the port has opened": {
+			do:   all(closed, answer("a", healthPort, model.OK), wait(time.Minute)),
+			want: false,
+		},
+		"kube-proxy does not run": {all(closed, proxy("a", model.Refused), wait(time.Minute)), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newHoldingWorld()
@@ -420,11 +456,20 @@ func TestRoutineWorkGivesOnlyRoutineSkips(t *testing.T) {
 		do      action
 		routine bool
 	}{
-		"a worker is removed":       {func(w *holdingWorld) { delete(w.vmis, "b") }, true},
-		"it has stopped":            {editVMI("b", func(vmi *model.VMI) { vmi.Running = false }), true},
-		"it has no address yet":     {all(restart("b"), editVMI("b", func(vmi *model.VMI) { vmi.Networks[0].Addresses = nil })), true},
-		"it has lost its label":     {editVMI("b", func(vmi *model.VMI) { vmi.Labels = nil }), false},
-		"a Node has never had a VM": {func(w *holdingWorld) { delete(w.vmis, "c"); w.place(ready("a"), ready("c")) }, false},
+		"a worker is removed": {func(w *holdingWorld) { delete(w.vmis, "b") }, true},
+		"it has stopped":      {editVMI("b", func(vmi *model.VMI) { vmi.Running = false }), true},
+		"it has no address yet": {
+			do:      all(restart("b"), editVMI("b", func(vmi *model.VMI) { vmi.Networks[0].Addresses = nil })),
+			routine: true,
+		},
+		"it has lost its label": {editVMI("b", func(vmi *model.VMI) { vmi.Labels = nil }), false},
+		"a Node has never had a VM": {
+			do: func(w *holdingWorld) {
+				delete(w.vmis, "c")
+				w.place(ready("a"), ready("c"))
+			},
+			routine: false,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newHoldingWorld()
@@ -449,7 +494,8 @@ func TestHoldsNeverTakeTheLastReadyEndpoint(t *testing.T) {
 			var placed []model.Placement
 			for _, name := range []string{"a", "b", "c"} {
 				vmi := w.vmis[name]
-				vmi.Paused, vmi.NotReady, vmi.Deleting, vmi.Evacuating = sometimes(), sometimes(), sometimes(), sometimes()
+				vmi.Paused, vmi.NotReady = sometimes(), sometimes()
+				vmi.Deleting, vmi.Evacuating = sometimes(), sometimes()
 				vmi.Migration = []model.Migration{model.NotMigrating, model.Leaving}[random.IntN(2)]
 				w.nodes[name].Excluded, w.deleting[name] = sometimes(), sometimes()
 				w.nodes[name].Ready = corev1.ConditionTrue

@@ -38,43 +38,102 @@ func TestWhoTakesAParkedTwinOver(t *testing.T) {
 		{name: "the same name", as: "web", inherits: true},
 		{name: "another name", as: "api"},
 		{name: "the same name in another namespace", as: "web", next: []edit{inNamespace("other")}},
-		{name: "the same address name", old: []edit{named("front")}, as: "api", next: []edit{named("front")}, inherits: true},
-		{name: "the same address name in another namespace", old: []edit{named("front")}, as: "api", next: []edit{named("front"), inNamespace("other")}},
+		{
+			name:     "the same address name",
+			old:      []edit{named("front")},
+			as:       "api",
+			next:     []edit{named("front")},
+			inherits: true,
+		},
+		{
+			name: "the same address name in another namespace",
+			old:  []edit{named("front")},
+			as:   "api",
+			next: []edit{named("front"), inNamespace("other")},
+		},
 		{name: "an address name that is only the old Service's name", as: "api", next: []edit{named("web")}},
 		{name: "the same invalid address name", old: []edit{named("a b")}, as: "api", next: []edit{named("a b")}},
-		{name: "a request that policy would refuse, from any namespace", as: "api", next: []edit{requesting(firstIP), inNamespace("other")}, inherits: true},
-		{name: "a request by annotation", as: "api", next: []edit{annotated("lbipam.cilium.io/ips", " "+firstIP)}, inherits: true},
-		{name: "retention has been turned off since", between: func(b *book) { b.Policy.Services.RetainFor = 0 }, as: "web", inherits: true},
-		{name: "the tenant is at its limit", between: func(b *book) { b.Policy.Services.MaxLoadBalancers = 1 }, as: "web", inherits: true},
+		{
+			name:     "a request that policy would refuse, from any namespace",
+			as:       "api",
+			next:     []edit{requesting(firstIP), inNamespace("other")},
+			inherits: true,
+		},
+		{
+			name:     "a request by annotation",
+			as:       "api",
+			next:     []edit{annotated("lbipam.cilium.io/ips", " "+firstIP)},
+			inherits: true,
+		},
+		{
+			name:     "retention has been turned off since",
+			between:  func(b *book) { b.Policy.Services.RetainFor = 0 },
+			as:       "web",
+			inherits: true,
+		},
+		{
+			name:     "the tenant is at its limit",
+			between:  func(b *book) { b.Policy.Services.MaxLoadBalancers = 1 },
+			as:       "web",
+			inherits: true,
+		},
 		{name: "the same default pool", before: inPool("internal"), as: "web", inherits: true},
-		{name: "the default pool, now by name", before: inPool("internal"), as: "web", next: []edit{annotated(poolKey, "internal")}, inherits: true},
+		{
+			name:     "the default pool, now by name",
+			before:   inPool("internal"),
+			as:       "web",
+			next:     []edit{annotated(poolKey, "internal")},
+			inherits: true,
+		},
 		{name: "the class that stands for none", as: "web", next: []edit{ofClass("plain")}, inherits: true},
 		{name: "a neighbour", as: "web", between: func(b *book) { b.ID.Name = "green" }},
-		{name: "a namesake of the tenant from another namespace", as: "web", between: func(b *book) { b.ID.Namespace = "other" }},
+		{
+			name:    "a namesake of the tenant from another namespace",
+			as:      "web",
+			between: func(b *book) { b.ID.Namespace = "other" },
+		},
 		{name: "another installation", as: "web", between: func(b *book) { b.Instance = "other" }},
 		{name: "another tenant class", as: "web", next: []edit{ofClass("internal")}, whyNot: "another class"},
-		{name: "another infra class", between: func(b *book) { b.Policy.Services.InfraClass = "new" }, as: "web", whyNot: "another class"},
+		{
+			name:    "another infra class",
+			between: func(b *book) { b.Policy.Services.InfraClass = "new" },
+			as:      "web",
+			whyNot:  "another class",
+		},
 		{
 			name: "another primary family", as: "web", whyNot: "another primary IP family",
 			next: []edit{func(s *model.Service) { s.Balancer.Families = []corev1.IPFamily{v6, v4} }},
 		},
-		{name: "a public pool, then the default one", before: inPool("internal"), old: []edit{annotated(poolKey, "public")}, as: "web", whyNot: "another pool"},
+		{
+			name:   "a public pool, then the default one",
+			before: inPool("internal"),
+			old:    []edit{annotated(poolKey, "public")},
+			as:     "web",
+			whyNot: "another pool",
+		},
 		{name: "a pool, then none", old: []edit{annotated(poolKey, "public")}, as: "web", whyNot: "another pool"},
 		{name: "a default pool that is new", between: inPool("internal"), as: "web", whyNot: "another pool"},
 		{
-			name: "another requested address", before: func(b *book) { b.Policy.Services.AllowedAddresses = anyAddress },
-			as: "web", next: []edit{requesting("198.51.100.99")}, whyNot: "requested address is another",
+			name:   "another requested address",
+			before: func(b *book) { b.Policy.Services.AllowedAddresses = anyAddress },
+			as:     "web",
+			next:   []edit{requesting("198.51.100.99")},
+			whyNot: "requested address is another",
 		},
 		{
-			name: "a requested address, then none", before: func(b *book) { b.Policy.Services.AllowedAddresses = anyAddress },
-			old: []edit{requesting("198.51.100.99")}, as: "web", whyNot: "requests none",
+			name:   "a requested address, then none",
+			before: func(b *book) { b.Policy.Services.AllowedAddresses = anyAddress },
+			old:    []edit{requesting("198.51.100.99")},
+			as:     "web",
+			whyNot: "requests none",
 		},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			b := newBook()
 			rules := &b.Policy.Services
-			rules.AllowedPools, rules.TenantClass, rules.Classes = []string{"public"}, "plain", map[string]*policy.Services{"internal": {}}
+			rules.AllowedPools, rules.TenantClass = []string{"public"}, "plain"
+			rules.Classes = map[string]*policy.Services{"internal": {}}
 			if test.before != nil {
 				test.before(b)
 			}
@@ -88,14 +147,18 @@ func TestWhoTakesAParkedTwinOver(t *testing.T) {
 			check(t, "still parked", names.IsParked(b.twins[parked.Name]), !test.inherits)
 			switch told := twinplan.Provenance(twin); {
 			case test.inherits:
-				check(t, "told", told.Message, "the address "+b.addressOf(service)+" was kept from the earlier Service shop/web")
-			case test.whyNot == "" && told.Exists(), test.whyNot != "" && told.Reason != names.AddressNotReturned, !strings.Contains(told.Message, test.whyNot):
+				want := "the address " + b.addressOf(service) + " was kept from the earlier Service shop/web"
+				check(t, "told", told.Message, want)
+			case test.whyNot == "" && told.Exists(),
+				test.whyNot != "" && told.Reason != names.AddressNotReturned,
+				!strings.Contains(told.Message, test.whyNot):
 				t.Errorf("told %v, want %q", told, test.whyNot)
 			}
 			again := b.plan(service)
 			check(t, "the next plan", again.Twin, twin)
 			check(t, "its refusal", again.Refusal, desired.Cause{})
-			check(t, "a note on placement", slices.ContainsFunc(again.Notes, func(f desired.Cause) bool { return f.Reason == names.PlacementKept }), false)
+			onPlacement := func(note desired.Cause) bool { return note.Reason == names.PlacementKept }
+			check(t, "a note on placement", slices.ContainsFunc(again.Notes, onPlacement), false)
 		})
 	}
 }
@@ -107,7 +170,8 @@ func TestAnInheritedTwinIsAsANewOneButForItsName(t *testing.T) {
 	}
 	shape := func(b *book) *corev1.Service {
 		b.Policy.Services.AllowedAnnotations = []policy.Glob{everything}
-		twin := b.TwinOf(b.served("api", named("front"), onPort(443), annotated("example.com/new", "x"), func(s *model.Service) { s.Balancer.Local = true }))
+		asLocal := func(s *model.Service) { s.Balancer.Local = true }
+		twin := b.TwinOf(b.served("api", named("front"), onPort(443), annotated("example.com/new", "x"), asLocal))
 		delete(twin.Annotations, names.ServiceUIDAnnotation)
 		delete(twin.Annotations, names.InheritedAnnotation)
 		delete(twin.Annotations, names.BoundAtAnnotation)
@@ -116,7 +180,8 @@ func TestAnInheritedTwinIsAsANewOneButForItsName(t *testing.T) {
 	}
 	b := newBook()
 	b.Policy.Services.AllowedAnnotations = []policy.Glob{everything}
-	b.park("web", named("front"), annotated("example.com/old", "x"), annotated(sharingKey, "k"), func(s *model.Service) { s.Balancer.SourceRanges = []string{"192.0.2.0/24"} })
+	restricted := func(s *model.Service) { s.Balancer.SourceRanges = []string{"192.0.2.0/24"} }
+	b.park("web", named("front"), annotated("example.com/old", "x"), annotated(sharingKey, "k"), restricted)
 	got, want := shape(b), shape(newBook())
 	check(t, "twins", len(b.twins), 1)
 	check(t, "spec", got.Spec, want.Spec)
@@ -129,7 +194,12 @@ func TestServicesAgreeOnWhoGetsWhatInAnyOrder(t *testing.T) {
 		b := newBook()
 		b.park("web", named("front"))
 		b.park("api")
-		services := []*model.Service{b.add("web"), b.add("api", named("front")), b.add("web-v2", named("front")), b.add("pinned", requesting(secondIP))}
+		services := []*model.Service{
+			b.add("web"),
+			b.add("api", named("front")),
+			b.add("web-v2", named("front")),
+			b.add("pinned", requesting(secondIP)),
+		}
 		order := slices.Clone(services)
 		if reversed {
 			slices.Reverse(order)
@@ -141,7 +211,9 @@ func TestServicesAgreeOnWhoGetsWhatInAnyOrder(t *testing.T) {
 		check(t, "the one that requests what the first left", b.addressOf(services[3]), secondIP)
 		check(t, "the namesake is told", reasons(b.plan(services[2]).Notes), []names.Reason{names.AddressNameShared})
 		if !reversed {
-			check(t, "why not", twinplan.Provenance(b.TwinOf(services[0])).Message, "the kept address "+firstIP+" was not returned, since another Service has a better claim to it")
+			const why = "another Service has a better claim to it"
+			whyNot := "the kept address " + firstIP + " was not returned, since " + why
+			check(t, "why not", twinplan.Provenance(b.TwinOf(services[0])).Message, whyNot)
 		}
 	}
 }
@@ -159,10 +231,13 @@ func TestATwinInItsGraceIsTakenOverOnlyWhereItWouldBeParked(t *testing.T) {
 		old      []edit
 		inherits bool
 	}{
-		"retainFor":              {policy: func(*policy.Services) {}, inherits: true},
-		"retainAfterOffboarding": {policy: func(s *policy.Services) { s.RetainFor, s.RetainAfterOffboarding = 0, 1 }, inherits: true},
-		"no retention":           {policy: func(s *policy.Services) { s.RetainFor = 0 }},
-		"retain false":           {policy: func(*policy.Services) {}, old: []edit{notRetained}},
+		"retainFor": {policy: func(*policy.Services) {}, inherits: true},
+		"retainAfterOffboarding": {
+			policy:   func(s *policy.Services) { s.RetainFor, s.RetainAfterOffboarding = 0, 1 },
+			inherits: true,
+		},
+		"no retention": {policy: func(s *policy.Services) { s.RetainFor = 0 }},
+		"retain false": {policy: func(*policy.Services) {}, old: []edit{notRetained}},
 	} {
 		b := newBook()
 		test.policy(&b.Policy.Services)
@@ -200,7 +275,8 @@ func TestAParkedAddressOfAnotherClassMayNotBeRequested(t *testing.T) {
 	b := newBook()
 	b.Policy.Services.Classes = map[string]*policy.Services{"internal": {RetainFor: time.Hour}}
 	b.park("public")
-	check(t, "by a new Service", b.serve(b.add("db", ofClass("internal"), requesting(firstIP))).Refusal.Reason, names.AddressNotAllowed)
+	db := b.add("db", ofClass("internal"), requesting(firstIP))
+	check(t, "by a new Service", b.serve(db).Refusal.Reason, names.AddressNotAllowed)
 	cache := b.served("cache", ofClass("internal"))
 	requesting(firstIP)(cache)
 	check(t, "by a served one", b.serve(cache).Refusal.Reason, names.AddressNotAllowed)
@@ -245,9 +321,13 @@ func TestAServedTwinStaysIfNothingCanReplaceIt(t *testing.T) {
 	}{
 		"services are disabled": {change: func(b *book, _ *corev1.Service) { b.Policy.Services.Enabled = false }},
 		"classless is off":      {change: func(b *book, _ *corev1.Service) { b.Policy.Services.Classless = false }},
-		"the class is removed":  {class: "internal", change: func(b *book, _ *corev1.Service) { b.Policy.Services.Classes = nil }},
+		"the class is removed": {
+			class:  "internal",
+			change: func(b *book, _ *corev1.Service) { b.Policy.Services.Classes = nil },
+		},
 		"the reservation has no address yet": {change: func(_ *book, parked *corev1.Service) {
-			parked.Annotations[names.ReservedAnnotation], parked.Spec.LoadBalancerIP, parked.Status = "shop/old", firstIP, corev1.ServiceStatus{}
+			parked.Annotations[names.ReservedAnnotation] = "shop/old"
+			parked.Spec.LoadBalancerIP, parked.Status = firstIP, corev1.ServiceStatus{}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -308,8 +388,12 @@ func TestAUIDThatComesBack(t *testing.T) {
 		check(t, "the UID on it", b.TwinOf(web).Annotations[names.ServiceUIDAnnotation], "")
 	})
 	for name, hold := range map[string]func(*book, *model.Service){
-		"takes its second name if its twin has passed on": func(b *book, _ *model.Service) { b.served("api", named("front")) },
-		"takes its second name if its twin does not fit":  func(_ *book, web *model.Service) { web.Balancer.Families = []corev1.IPFamily{v6} },
+		"takes its second name if its twin has passed on": func(b *book, _ *model.Service) {
+			b.served("api", named("front"))
+		},
+		"takes its second name if its twin does not fit": func(_ *book, web *model.Service) {
+			web.Balancer.Families = []corev1.IPFamily{v6}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBook()
@@ -324,7 +408,8 @@ func TestAUIDThatComesBack(t *testing.T) {
 			check(t, "twin, once the first name is free", b.TwinName(web), names.OtherName(web.Twin))
 		})
 	}
-	check(t, "a second name, which is stored", names.OtherName(names.Twin(serviceUID)), "afedc5432ffffbfff7fffffffffff350")
+	secondName := names.OtherName(names.Twin(serviceUID))
+	check(t, "a second name, which is stored", secondName, "afedc5432ffffbfff7fffffffffff350")
 }
 
 func TestAnInheritedTwinWinsOverOneThatALateWriteCreated(t *testing.T) {
@@ -337,7 +422,8 @@ func TestAnInheritedTwinWinsOverOneThatALateWriteCreated(t *testing.T) {
 	b.serve(web)
 	b.store(late)
 	check(t, "address", b.addressOf(web), firstIP)
-	check(t, "redundant", []bool{b.Redundant(b.twins[parked.Name]), b.Redundant(b.twins[late.Name])}, []bool{false, true})
+	check(t, "the inherited twin is redundant", b.Redundant(b.twins[parked.Name]), false)
+	check(t, "the late twin is redundant", b.Redundant(b.twins[late.Name]), true)
 	b.end(twinplan.End(b.Tenant, b.twins[late.Name], web, b.now))
 	check(t, "twins", b.holdings(), []string{".1 web served"})
 }
@@ -347,7 +433,8 @@ func TestRetentionThatIsOffLeavesNoTrace(t *testing.T) {
 	b.Policy.Services.RetainFor = 0
 	web := b.add("web", named("a b"), notRetained)
 	plan := b.serve(web)
-	check(t, "annotations", slices.Sorted(maps.Keys(plan.Twin.Annotations)), []string{names.FoundByAnnotation, names.TenantAnnotation})
+	keys := slices.Sorted(maps.Keys(plan.Twin.Annotations))
+	check(t, "annotations", keys, []string{names.FoundByAnnotation, names.TenantAnnotation})
 	check(t, "notes", plan.Notes, nil)
 	web.Retention.Retain = ""
 	b.remove(web)
@@ -388,15 +475,27 @@ func TestAReservation(t *testing.T) {
 		{name: "goes to its name", as: "front", inherits: true},
 		{name: "goes to its name as an address name", as: "web", edits: []edit{named("front")}, inherits: true},
 		{name: "does not go to another", as: "web"},
-		{name: "of an address needs no request", reserve: twinplan.Reservation{Address: netip.MustParseAddr("198.51.100.9")}, as: "front", inherits: true},
-		{name: "in a pool goes to who asks for that", reserve: twinplan.Reservation{Pool: "public"}, as: "front", edits: []edit{annotated(poolKey, "public")}, inherits: true},
+		{
+			name:     "of an address needs no request",
+			reserve:  twinplan.Reservation{Address: netip.MustParseAddr("198.51.100.9")},
+			as:       "front",
+			inherits: true,
+		},
+		{
+			name:     "in a pool goes to who asks for that",
+			reserve:  twinplan.Reservation{Pool: "public"},
+			as:       "front",
+			edits:    []edit{annotated(poolKey, "public")},
+			inherits: true,
+		},
 		{name: "in a pool does not go to the default one", reserve: twinplan.Reservation{Pool: "public"}, as: "front"},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			b := newBook()
 			rules := &b.Policy.Services
-			rules.RetainFor, rules.AllowedPools, rules.Annotations = 0, []string{"public"}, map[string]string{poolKey: "internal"}
+			rules.RetainFor, rules.AllowedPools = 0, []string{"public"}
+			rules.Annotations = map[string]string{poolKey: "internal"}
 			test.reserve.Name = name
 			reserved := twinplan.Reserve(b.Tenant, test.reserve, b.now)
 			b.store(reserved)
@@ -405,7 +504,8 @@ func TestAReservation(t *testing.T) {
 			check(t, "inherited", twin.Name == reserved.Name, test.inherits)
 			check(t, "notes", b.plan(service).Notes, nil)
 			if test.inherits {
-				check(t, "placement", []string{twin.Spec.LoadBalancerIP, twin.Annotations[poolKey]}, []string{reserved.Spec.LoadBalancerIP, reserved.Annotations[poolKey]})
+				check(t, "requested address", twin.Spec.LoadBalancerIP, reserved.Spec.LoadBalancerIP)
+				check(t, "pool", twin.Annotations[poolKey], reserved.Annotations[poolKey])
 			}
 			b.remove(service)
 			check(t, "state after the Service", twinplan.StateOf(b.twins[reserved.Name]), twinplan.AddressReserved)

@@ -36,7 +36,11 @@ func TestOnlyATwinThatOutlivesItsTenantGivesUpTheClusterLabel(t *testing.T) {
 		want   []string
 	}{
 		{"by default only a reservation", func(*book) {}, []string{"served", "parked"}},
-		{"with retainAfterOffboarding all", func(b *book) { b.Policy.Services.RetainAfterOffboarding = time.Hour }, nil},
+		{
+			name:   "with retainAfterOffboarding all",
+			change: func(b *book) { b.Policy.Services.RetainAfterOffboarding = time.Hour },
+			want:   nil,
+		},
 		{"none whose pool needs it", func(b *book) { b.hasPools(pool(model.Cilium, names.ClusterLabel)) }, all},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -123,12 +127,19 @@ func TestAServiceThatChangedItsClassUnseenGetsAnotherTwin(t *testing.T) {
 		{name: "public to internal", to: "internal", want: []string{".1 web parked", ".2 web served"}},
 		{name: "internal to public", from: "internal", want: []string{".1 web parked", ".2 web served"}},
 		{name: "to the class that stands for none", to: "plain", want: []string{".1 web served"}},
-		{name: "without retention", to: "internal", want: []string{".2 web served"}, change: func(b *book, _ *model.Service) {
-			b.Policy.Services.RetainFor = 0
-		}},
+		{
+			name: "without retention",
+			to:   "internal",
+			want: []string{".2 web served"},
+			change: func(b *book, _ *model.Service) {
+				b.Policy.Services.RetainFor = 0
+			},
+		},
 		{
 			name: "a twin that never stored its class", to: "internal", want: []string{".1 web served"},
-			change: func(b *book, web *model.Service) { web.Balancer.Ingress = b.TwinOf(web).Status.LoadBalancer.Ingress },
+			change: func(b *book, web *model.Service) {
+				web.Balancer.Ingress = b.TwinOf(web).Status.LoadBalancer.Ingress
+			},
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {

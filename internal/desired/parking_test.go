@@ -21,7 +21,8 @@ import (
 )
 
 func (b *book) reserve(name string) {
-	b.store(twinplan.Reserve(b.Tenant, twinplan.Reservation{Name: types.NamespacedName{Namespace: "shop", Name: name}}, b.now))
+	reservation := twinplan.Reservation{Name: types.NamespacedName{Namespace: "shop", Name: name}}
+	b.store(twinplan.Reserve(b.Tenant, reservation, b.now))
 }
 
 func TestAParkedTwinLeadsNowhereAndKeepsItsLabels(t *testing.T) {
@@ -36,7 +37,9 @@ func TestAParkedTwinLeadsNowhereAndKeepsItsLabels(t *testing.T) {
 
 	view := desired.View{Tenant: b.Tenant, Twin: parked}
 	for _, manager := range []string{"example.com", names.SelectorManager, names.KCCMSliceManager, names.SliceManager} {
-		view.Written = append(view.Written, &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelManagedBy: manager}}})
+		view.Written = append(view.Written, &discoveryv1.EndpointSlice{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelManagedBy: manager}},
+		})
 	}
 	plan := sliceplan.Compute(view)
 	check(t, "slices to delete", len(plan.Obsolete), len(view.Written))
@@ -79,17 +82,52 @@ func TestWhatStaysParked(t *testing.T) {
 	}{
 		{"one whose time is not up", func(b *book) { b.park("a"); later(b, 59*time.Minute) }, []string{".1 a parked"}},
 		{"not one whose time is up", func(b *book) { b.park("a"); later(b, time.Hour) }, nil},
-		{"one that a Service would take", func(b *book) { b.park("a"); b.add("a"); later(b, never) }, []string{".1 a parked"}},
+		{
+			name: "one that a Service would take",
+			story: func(b *book) {
+				b.park("a")
+				b.add("a")
+				later(b, never)
+			},
+			want: []string{".1 a parked"},
+		},
 		{"not one that a Service only names", func(b *book) {
 			b.park("a")
 			b.add("a").Balancer.Families = []corev1.IPFamily{v6}
 			later(b, never)
 		}, nil},
 		{"not one that opted out", func(b *book) { b.park("a", notRetained) }, nil},
-		{"not one that opted out at the last moment", func(b *book) { a := b.served("a"); notRetained(a); b.remove(a) }, nil},
-		{"not one that opted out and was forced away", func(b *book) { b.end(twinplan.End(b.Tenant, b.TwinOf(b.served("a", notRetained)), nil, b.now)) }, nil},
-		{"not one with no address", func(b *book) { a := b.served("a"); b.TwinOf(a).Status = corev1.ServiceStatus{}; b.remove(a) }, nil},
-		{"one with a damaged time", func(b *book) { b.park("a").Annotations[names.ParkedUntilAnnotation] = "soon"; later(b, never) }, []string{".1 a parked"}},
+		{
+			name: "not one that opted out at the last moment",
+			story: func(b *book) {
+				a := b.served("a")
+				notRetained(a)
+				b.remove(a)
+			},
+			want: nil,
+		},
+		{
+			name:  "not one that opted out and was forced away",
+			story: func(b *book) { b.end(twinplan.End(b.Tenant, b.TwinOf(b.served("a", notRetained)), nil, b.now)) },
+			want:  nil,
+		},
+		{
+			name: "not one with no address",
+			story: func(b *book) {
+				a := b.served("a")
+				b.TwinOf(a).Status = corev1.ServiceStatus{}
+				b.remove(a)
+			},
+			want: nil,
+		},
+		{
+			name: "one with a damaged time",
+			story: func(b *book) {
+				b.park("a").Annotations[names.ParkedUntilAnnotation] = "soon"
+				later(b, never)
+			},
+			want: []string{".1 a parked"},
+		},
 		{"all, whatever the policy comes to be", func(b *book) {
 			b.park("a")
 			b.park("b")
@@ -129,11 +167,23 @@ func TestWhatStaysParked(t *testing.T) {
 			onPort(2)(a)
 			b.serve(a)
 		}, []string{".1 a served", ".1 c parked"}},
-		{"not half of a shared address whose other half changes its key", rekeyed(annotated(sharingKey, "new")), []string{".1 a served"}},
+		{
+			name:  "not half of a shared address whose other half changes its key",
+			story: rekeyed(annotated(sharingKey, "new")),
+			want:  []string{".1 a served"},
+		},
 		{"not one whose other half drops its key", rekeyed(annotated(sharingKey, "")), []string{".1 a served"}},
-		{"not one whose other half changes its selector", rekeyed(func(s *model.Service) { s.Balancer.Selector = "app=new" }), []string{".1 a served"}},
+		{
+			name:  "not one whose other half changes its selector",
+			story: rekeyed(func(s *model.Service) { s.Balancer.Selector = "app=new" }),
+			want:  []string{".1 a served"},
+		},
 		{"one whose other half changes only its port", rekeyed(onPort(9)), []string{".1 a served", ".1 b parked"}},
-		{"one whose other half leaves for another address", rekeyed(annotated(sharingKey, ""), requesting(secondIP)), []string{".1 a served", ".1 b parked"}},
+		{
+			name:  "one whose other half leaves for another address",
+			story: rekeyed(annotated(sharingKey, ""), requesting(secondIP)),
+			want:  []string{".1 a served", ".1 b parked"},
+		},
 		{"one whose key a third Service still has", func(b *book) {
 			b.Policy.Services.AllowedAddresses = anyAddress
 			b.served("c", sharing(3)...)
@@ -226,7 +276,9 @@ func TestWhateverLandsLateEachServiceEndsWithOneTwinOfItsOwnPool(t *testing.T) {
 			service := b.services[types.NamespacedName{Namespace: "shop", Name: name}]
 			switch step := random.IntN(9); {
 			case service == nil || step == 0:
-				b.add(name, []edit{named(""), named("x"), named("y")}[random.IntN(3)], annotated(poolKey, []string{"", "", "public"}[random.IntN(3)]))
+				addressName := []string{"", "x", "y"}[random.IntN(3)]
+				pool := []string{"", "", "public"}[random.IntN(3)]
+				b.add(name, named(addressName), annotated(poolKey, pool))
 			case step == 1:
 				b.remove(service)
 				ended = append(ended, service)
@@ -262,9 +314,14 @@ func TestWhateverLandsLateEachServiceEndsWithOneTwinOfItsOwnPool(t *testing.T) {
 		b.settle(random)
 		served := 0
 		for _, service := range b.services {
-			if twin := b.TwinOf(service); twin != nil && twin.Annotations[poolKey] == service.Balancer.Annotations[poolKey] {
+			twin := b.TwinOf(service)
+			if twin != nil && twin.Annotations[poolKey] == service.Balancer.Annotations[poolKey] {
 				served++
-			} else if refusal := b.plan(service).Refusal; refusal.Reason != names.NameConflict || b.twins[service.Twin] == nil || b.twins[names.OtherName(service.Twin)] == nil {
+				continue
+			}
+			refusal := b.plan(service).Refusal
+			bothNamesTaken := b.twins[service.Twin] != nil && b.twins[names.OtherName(service.Twin)] != nil
+			if refusal.Reason != names.NameConflict || !bothNamesTaken {
 				t.Fatalf("seed %d: %s has no twin of its pool (%v): %v", seed, service.Key, refusal, b.holdings())
 			}
 		}
@@ -284,7 +341,11 @@ func TestARestoredTenantGetsEveryAddressBack(t *testing.T) {
 		edits, want := map[string][]edit{}, map[string]string{}
 		for i := range 12 {
 			name := fmt.Sprint("s", i)
-			edits[name] = [][]edit{nil, {named("shared")}, {requesting("198.51.100.99"), annotated(sharingKey, "k"), onPort(int32(1 + i))}}[random.IntN(3)]
+			edits[name] = [][]edit{
+				nil,
+				{named("shared")},
+				{requesting("198.51.100.99"), annotated(sharingKey, "k"), onPort(int32(1 + i))},
+			}[random.IntN(3)]
 			want[name] = b.TwinName(b.served(name, edits[name]...))
 		}
 		for _, service := range b.allServices()[:random.IntN(10)] {

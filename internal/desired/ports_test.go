@@ -89,7 +89,10 @@ func TestEachPortGoesOnlyToItsVMs(t *testing.T) {
 		},
 		{
 			name: "an interface forwards only the ports that it lists",
-			do:   forward(model.ForwardedPort{Port: 30025, Protocol: "tcp"}, model.ForwardedPort{Port: 30143, Protocol: "UDP"}),
+			do: forward(
+				model.ForwardedPort{Port: 30025, Protocol: "tcp"},
+				model.ForwardedPort{Port: 30143, Protocol: "UDP"},
+			),
 			want: list{"a imap", "a smtp", "b smtp"}, reason: names.PortNotForwarded,
 		},
 		{

@@ -24,7 +24,8 @@ func (w *world) shuffle(random *rand.Rand, size int) (want []string) {
 	own := map[string]*model.VMI{}
 	for i := range size {
 		subnet := random.IntN(2)
-		vmi := w.run(name(i), fmt.Sprint("host-", random.IntN(3)), fmt.Sprintf("10.%d.%d.%d", subnet, i/200, i%200+1), fmt.Sprintf("fd00:%d::%x", subnet, i+1))
+		ipv4, ipv6 := fmt.Sprintf("10.%d.%d.%d", subnet, i/200, i%200+1), fmt.Sprintf("fd00:%d::%x", subnet, i+1)
+		vmi := w.run(name(i), fmt.Sprint("host-", random.IntN(3)), ipv4, ipv6)
 		switch random.IntN(8) {
 		case 0:
 			delete(w.vmis, name(i))
@@ -54,7 +55,8 @@ func (w *world) shuffle(random *rand.Rand, size int) (want []string) {
 		for family := range w.Service.Balancer.Families {
 			if vmi != nil && vmi.Running && health != model.Unready {
 				suffix := map[model.Health]string{model.Draining: " draining"}[health]
-				want = append(want, fmt.Sprint(vmi.Key.Name, " ", vmi.Networks[0].Addresses[family].IP, " ", vmi.Host, suffix))
+				ip := vmi.Networks[0].Addresses[family].IP
+				want = append(want, fmt.Sprint(vmi.Key.Name, " ", ip, " ", vmi.Host, suffix))
 			}
 		}
 	}

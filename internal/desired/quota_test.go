@@ -54,17 +54,27 @@ func TestNodePortQuota(t *testing.T) {
 			b.Policy.Services.AllocateNodePorts = new(false)
 			return b.add("web", withPorts(1, 2, 3, 4, 5))
 		}},
-		{name: "the oldest parked twin gives way", twin: "[1 2] Cluster", parked: 1, story: func(b *book) *model.Service {
-			b.park("a", withPorts(1, 2))
-			b.park("b")
-			return b.add("web", withPorts(1, 2))
-		}},
+		{
+			name:   "the oldest parked twin gives way",
+			twin:   "[1 2] Cluster",
+			parked: 1,
+			story: func(b *book) *model.Service {
+				b.park("a", withPorts(1, 2))
+				b.park("b")
+				return b.add("web", withPorts(1, 2))
+			},
+		},
 		{name: "none gives way in vain", refused: true, parked: 1, story: func(b *book) *model.Service {
 			b.park("a")
 			return b.add("web", withPorts(1, 2, 3, 4, 5))
 		}},
 		{name: "growth that fits", story: edited(withPorts(1, 2, 3, 4)), twin: "[1 2 3 4] Cluster"},
-		{name: "new ports beyond it", story: edited(withPorts(8, 9, 1, 2, 3)), refused: true, twin: "[8 1 2 3] Cluster"},
+		{
+			name:    "new ports beyond it",
+			story:   edited(withPorts(8, 9, 1, 2, 3)),
+			refused: true,
+			twin:    "[8 1 2 3] Cluster",
+		},
 		{name: "other ports in place of the old", story: edited(withPorts(5, 6, 7, 8)), twin: "[5 6 7 8] Cluster"},
 		{name: "Local beyond it", refused: true, twin: "[1 2 3] Cluster", story: func(b *book) *model.Service {
 			b.served("other")
@@ -142,7 +152,8 @@ func TestParkedTwinsGiveWayToAnExhaustedPoolOneAtATime(t *testing.T) {
 
 			exhaust(b, b.TwinOf(web))
 			reconcile()
-			check(t, "twins", b.holdings(), []string{" web served", ".1 r reserved", ".2 elsewhere parked", ".4 b parked"})
+			left := []string{" web served", ".1 r reserved", ".2 elsewhere parked", ".4 b parked"}
+			check(t, "twins", b.holdings(), left)
 
 			b.now = b.now.Add(b.plan(web).Recheck) // a neighbour got the address
 			reconcile()

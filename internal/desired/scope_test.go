@@ -18,8 +18,10 @@ func classWorld(class string) *world {
 	w := newWorld()
 	w.Policy.Services.Annotations = map[string]string{poolKey: "public"}
 	w.Policy.Services.Classes = map[string]*policy.Services{internalClass: {
-		Annotations: map[string]string{poolKey: "private", "example.com/scheme": "internal"}, Labels: map[string]string{"zone": "inner"},
-		InfraClass: "example.com/infra", AllowedPools: []string{"storage"},
+		Annotations:  map[string]string{poolKey: "private", "example.com/scheme": "internal"},
+		Labels:       map[string]string{"zone": "inner"},
+		InfraClass:   "example.com/infra",
+		AllowedPools: []string{"storage"},
 	}}
 	w.Service.Balancer.Class = class
 	return w
@@ -33,7 +35,12 @@ func TestScope(t *testing.T) {
 	}{
 		{"no class", "", func(*policy.Services) {}, true},
 		{"a listed class", internalClass, func(s *policy.Services) { s.Classless = false }, true},
-		{"the tenant class", internalClass, func(s *policy.Services) { s.Classes, s.TenantClass = nil, internalClass }, true},
+		{
+			name:    "the tenant class",
+			class:   internalClass,
+			change:  func(s *policy.Services) { s.Classes, s.TenantClass = nil, internalClass },
+			offered: true,
+		},
 		{"a removed class", internalClass, func(s *policy.Services) { s.Classes = nil }, false},
 		{"classless off", "", func(s *policy.Services) { s.Classless = false }, false},
 		{"services off", "", func(s *policy.Services) { s.Enabled = false }, false},
@@ -75,8 +82,9 @@ func TestAClassHasItsOwnSettings(t *testing.T) {
 	w := classWorld(internalClass)
 	w.writeTwin()
 	w.assignAddress()
-	check(t, "pool, label and infra class", []string{w.Twin.Annotations[poolKey], w.Twin.Labels["zone"], *w.Twin.Spec.LoadBalancerClass},
-		[]string{"private", "inner", "example.com/infra"})
+	check(t, "pool", w.Twin.Annotations[poolKey], "private")
+	check(t, "label", w.Twin.Labels["zone"], "inner")
+	check(t, "infra class", *w.Twin.Spec.LoadBalancerClass, "example.com/infra")
 	for class, want := range map[string]names.Reason{internalClass: "", "": names.PoolNotAllowed} {
 		other := classWorld(class)
 		other.Service.Balancer.Annotations[poolKey] = "storage"
@@ -85,7 +93,8 @@ func TestAClassHasItsOwnSettings(t *testing.T) {
 
 	want := w.Twin.DeepCopy()
 	w.Policy.Services.Classes = nil
-	w.Service.Balancer.Affinity, want.Spec.SessionAffinity = corev1.ServiceAffinityClientIP, corev1.ServiceAffinityClientIP
+	w.Service.Balancer.Affinity = corev1.ServiceAffinityClientIP
+	want.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 	plan := w.writeTwin()
 	check(t, "the twin once the class is removed", w.Twin, want)
 	check(t, "note", firstReason(plan.Notes), names.PolicyNotApplied)

@@ -17,7 +17,11 @@ import (
 // addSlice writes a slice as another manager would, with the first VM as its endpoint.
 func (w *world) addSlice(suffix, manager string, labels ...string) {
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Name: w.Twin.Name + "-" + suffix, Namespace: "infra", Labels: map[string]string{discoveryv1.LabelManagedBy: manager}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:      w.Twin.Name + "-" + suffix,
+			Namespace: "infra",
+			Labels:    map[string]string{discoveryv1.LabelManagedBy: manager},
+		},
 		AddressType: discoveryv1.AddressTypeIPv4,
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}}},
 	}
@@ -55,23 +59,76 @@ func TestSliceWrites(t *testing.T) {
 		want           []string
 	}{
 		{name: "no change, no write", change: func(*world) {}},
-		{name: "250 endpoints take three slices", change: pods(0, 250), want: []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"}},
+		{
+			name:   "250 endpoints take three slices",
+			change: pods(0, 250),
+			want:   []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"},
+		},
 		{name: "one change, one write", before: pods(0, 250), change: pods(1, 250), want: []string{"update ipv4-0"}},
-		{name: "a newcomer goes where a write is due", before: pods(0, 150), change: pods(1, 151), want: []string{"update ipv4-0"}},
-		{name: "an emptied slice goes", before: pods(0, 250), change: pods(100, 250), want: removal("ipv4-0", "ipv4-1")},
+		{
+			name:   "a newcomer goes where a write is due",
+			before: pods(0, 150),
+			change: pods(1, 151),
+			want:   []string{"update ipv4-0"},
+		},
+		{
+			name:   "an emptied slice goes",
+			before: pods(0, 250),
+			change: pods(100, 250),
+			want:   removal("ipv4-0", "ipv4-1"),
+		},
 		{name: "after the others are written", before: pods(0, 250), change: pods(240, 250), want: []string{
-			"update ipv4-2", "empty ipv4-0", "empty ipv4-1", "update ipv4-2", "delete ipv4-0", "delete ipv4-1", "update ipv4-2",
+			"update ipv4-2",
+			"empty ipv4-0",
+			"empty ipv4-1",
+			"update ipv4-2",
+			"delete ipv4-0",
+			"delete ipv4-1",
+			"update ipv4-2",
 		}},
-		{name: "unless it is the family's last", before: pods(0, 150), change: pods(0, 0), want: []string{"update ipv4-0", "empty ipv4-1", "delete ipv4-1"}},
-		{name: "a second family gets its slice", change: func(w *world) { dual(w); w.fill(0, 2) }, want: []string{"create ipv6-0"}},
-		{name: "and loses it again", before: dual, change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4} }, want: removal("ipv6-0", "ipv4-0")},
-		{name: "a new node port is written", change: func(w *world) { w.Service.Balancer.Ports[0].NodePort++ }, want: []string{"update ipv4-0"}},
-		{name: "stripped labels are restored", change: func(w *world) { w.Written[0].Labels = nil }, want: []string{"update ipv4-0"}},
-		{name: "an edited condition is restored", change: func(w *world) { w.Written[0].Endpoints[0].Conditions.Serving = new(false) }, want: []string{"update ipv4-0"}},
+		{
+			name:   "unless it is the family's last",
+			before: pods(0, 150),
+			change: pods(0, 0),
+			want:   []string{"update ipv4-0", "empty ipv4-1", "delete ipv4-1"},
+		},
+		{
+			name: "a second family gets its slice",
+			change: func(w *world) {
+				dual(w)
+				w.fill(0, 2)
+			},
+			want: []string{"create ipv6-0"},
+		},
+		{
+			name:   "and loses it again",
+			before: dual,
+			change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v4} },
+			want:   removal("ipv6-0", "ipv4-0"),
+		},
+		{
+			name:   "a new node port is written",
+			change: func(w *world) { w.Service.Balancer.Ports[0].NodePort++ },
+			want:   []string{"update ipv4-0"},
+		},
+		{
+			name:   "stripped labels are restored",
+			change: func(w *world) { w.Written[0].Labels = nil },
+			want:   []string{"update ipv4-0"},
+		},
+		{
+			name:   "an edited condition is restored",
+			change: func(w *world) { w.Written[0].Endpoints[0].Conditions.Serving = new(false) },
+			want:   []string{"update ipv4-0"},
+		},
 		{name: "an added address is removed", change: func(w *world) {
 			w.Written[0].Endpoints[0].Addresses = append(w.Written[0].Endpoints[0].Addresses, "192.0.2.1")
 		}, want: []string{"update ipv4-0"}},
-		{name: "a slice is handed to a new twin", change: func(w *world) { w.Written[0].OwnerReferences[0].UID = "old" }, want: []string{"update ipv4-0"}},
+		{
+			name:   "a slice is handed to a new twin",
+			change: func(w *world) { w.Written[0].OwnerReferences[0].UID = "old" },
+			want:   []string{"update ipv4-0"},
+		},
 		{name: "KCCM's slice is adopted in place", change: func(w *world) {
 			w.Written = nil
 			w.addSlice("kccm", names.KCCMSliceManager)
@@ -94,15 +151,37 @@ func TestSliceWrites(t *testing.T) {
 			w.Service.Balancer.Local = true
 		}, want: removal("mirror", "left")},
 		{name: "own slices wait for the selector's", change: cluster},
-		{name: "and then go", change: func(w *world) { cluster(w); w.addSlice("new", names.SelectorManager) }, want: removal("ipv4-0", "new")},
-		{name: "own slices wait for an external manager's", change: func(w *world) { w.Policy.Endpoints.Local = policy.External }},
+		{
+			name: "and then go",
+			change: func(w *world) {
+				cluster(w)
+				w.addSlice("new", names.SelectorManager)
+			},
+			want: removal("ipv4-0", "new"),
+		},
+		{
+			name:   "own slices wait for an external manager's",
+			change: func(w *world) { w.Policy.Endpoints.Local = policy.External },
+		},
 		{name: "and then go too", change: func(w *world) {
 			w.Policy.Endpoints.Local = policy.External
 			w.addSlice("new", "someone")
 		}, want: removal("ipv4-0", "new")},
-		{name: "another installation's twin gets nothing", change: func(w *world) { w.Twin.Labels[names.InstanceLabel] = "other"; w.fill(0, 5) }},
-		{name: "beside KCCM a selectorless Cluster twin gets the Nodes", change: func(w *world) { w.Twins = false; cluster(w) },
-			want: []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"}},
+		{
+			name: "another installation's twin gets nothing",
+			change: func(w *world) {
+				w.Twin.Labels[names.InstanceLabel] = "other"
+				w.fill(0, 5)
+			},
+		},
+		{
+			name: "beside KCCM a selectorless Cluster twin gets the Nodes",
+			change: func(w *world) {
+				w.Twins = false
+				cluster(w)
+			},
+			want: []string{"create ipv4-1", "update ipv4-0", "create ipv4-2"},
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()

@@ -18,7 +18,8 @@ import (
 func TestNewTwin(t *testing.T) {
 	w := newWorld()
 	b := w.Service.Balancer
-	b.SourceRanges, b.Affinity, b.Ports[0].AppProtocol = []string{"192.0.2.0/24"}, corev1.ServiceAffinityClientIP, new("h2c")
+	b.SourceRanges, b.Affinity = []string{"192.0.2.0/24"}, corev1.ServiceAffinityClientIP
+	b.Ports[0].AppProtocol = new("h2c")
 	twin := twinplan.Compute(w.View).Twin
 	check(t, "name", twin.Namespace+"/"+twin.Name, "infra/a0123abcd00004000800000000000caf")
 	check(t, "labels", twin.Labels, map[string]string{
@@ -31,7 +32,13 @@ func TestNewTwin(t *testing.T) {
 	})
 	check(t, "spec", twin.Spec, corev1.ServiceSpec{
 		Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
-		Ports:      []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP, AppProtocol: new("h2c"), TargetPort: intstr.FromInt32(30080)}},
+		Ports: []corev1.ServicePort{{
+			Name:        "http",
+			Port:        80,
+			Protocol:    corev1.ProtocolTCP,
+			AppProtocol: new("h2c"),
+			TargetPort:  intstr.FromInt32(30080),
+		}},
 		IPFamilies: []corev1.IPFamily{v4}, IPFamilyPolicy: new(corev1.IPFamilyPolicySingleStack),
 		SessionAffinity: corev1.ServiceAffinityClientIP, LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
 	})
@@ -53,7 +60,14 @@ func TestTwinRefusals(t *testing.T) {
 		{"the name of another Service's twin", taken(names.ServiceNameLabel, "db"), names.NameConflict},
 		{"the name of a Service that is no twin", taken(names.ServiceNamespaceLabel, ""), names.NameConflict},
 		{"the name of another installation's twin", taken(names.InstanceLabel, "other"), names.NameConflict},
-		{"the name of a namesake's twin", func(w *world) { w.writeTwin(); w.ID.Namespace = "elsewhere" }, names.NameConflict},
+		{
+			name: "the name of a namesake's twin",
+			change: func(w *world) {
+				w.writeTwin()
+				w.ID.Namespace = "elsewhere"
+			},
+			want: names.NameConflict,
+		},
 		{"an address from another load balancer", foreignAddress, names.ServedElsewhere},
 		{"the address of a twin that was deleted", func(w *world) {
 			foreignAddress(w)
@@ -64,9 +78,20 @@ func TestTwinRefusals(t *testing.T) {
 		{"only a neighbour's", func(w *world) { clear(w.vms); w.runForeign("x", "host", "10.0.0.1") }, names.NoVMs},
 		{"no VM behind KCCM's twin", func(w *world) { taken(names.InstanceLabel, "")(w); clear(w.vms) }, names.NoVMs},
 		{"no VM any more", func(w *world) { w.writeTwin(); clear(w.vms) }, ""},
-		{"one more than the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = 2, 2 }, names.TooManyLoadBalancers},
+		{
+			name:   "one more than the quota",
+			change: func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = 2, 2 },
+			want:   names.TooManyLoadBalancers,
+		},
 		{"the last within the quota", func(w *world) { w.Policy.Services.MaxLoadBalancers, w.TwinCount = 2, 1 }, ""},
-		{"a quota lowered afterwards", func(w *world) { w.writeTwin(); w.Policy.Services.MaxLoadBalancers, w.TwinCount = 0, 1 }, ""},
+		{
+			name: "a quota lowered afterwards",
+			change: func(w *world) {
+				w.writeTwin()
+				w.Policy.Services.MaxLoadBalancers, w.TwinCount = 0, 1
+			},
+			want: "",
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()
@@ -89,39 +114,88 @@ func TestTwinEdits(t *testing.T) {
 		want   func(*corev1.ServiceSpec)
 		note   names.Reason
 	}{
-		{name: "Cluster selects the workers", change: func(w *world) { w.Service.Balancer.Local = false }, want: func(s *corev1.ServiceSpec) {
-			s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
-			s.Selector = map[string]string{names.ClusterLabel: "blue", "cluster.x-k8s.io/role": "worker"}
-		}},
-		{name: "a forced Cluster policy stays selectorless", change: func(w *world) { w.Policy.Services.ForceClusterPolicy = true }, want: func(s *corev1.ServiceSpec) {
-			s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
-		}},
+		{
+			name:   "Cluster selects the workers",
+			change: func(w *world) { w.Service.Balancer.Local = false },
+			want: func(s *corev1.ServiceSpec) {
+				s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+				s.Selector = map[string]string{names.ClusterLabel: "blue", "cluster.x-k8s.io/role": "worker"}
+			},
+		},
+		{
+			name:   "a forced Cluster policy stays selectorless",
+			change: func(w *world) { w.Policy.Services.ForceClusterPolicy = true },
+			want: func(s *corev1.ServiceSpec) {
+				s.ExternalTrafficPolicy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+			},
+		},
 		{name: "source ranges are made canonical, and none is dropped", change: func(w *world) {
-			w.Service.Balancer.SourceRanges = []string{" 192.0.2.5/24 ", "010.0.0.0/08", "::ffff:198.51.100.0/120", "2001:DB8:0::1/32", "junk"}
+			w.Service.Balancer.SourceRanges = []string{
+				" 192.0.2.5/24 ",
+				"010.0.0.0/08",
+				"::ffff:198.51.100.0/120",
+				"2001:DB8:0::1/32",
+				"junk",
+			}
 		}, want: func(s *corev1.ServiceSpec) {
-			s.LoadBalancerSourceRanges = []string{"192.0.2.0/24", "10.0.0.0/8", "198.51.100.0/24", "2001:db8::/32", "junk"}
+			s.LoadBalancerSourceRanges = []string{
+				"192.0.2.0/24",
+				"10.0.0.0/8",
+				"198.51.100.0/24",
+				"2001:db8::/32",
+				"junk",
+			}
 		}},
-		{name: "a renamed port keeps its infra node port", change: func(w *world) { w.Service.Balancer.Ports[0].Name = "web" },
-			want: func(s *corev1.ServiceSpec) { s.Ports[0].Name = "web" }},
+		{
+			name:   "a renamed port keeps its infra node port",
+			change: func(w *world) { w.Service.Balancer.Ports[0].Name = "web" },
+			want:   func(s *corev1.ServiceSpec) { s.Ports[0].Name = "web" },
+		},
 		{name: "a port with no node port is reported", note: names.NoNodePorts, change: func(w *world) {
 			w.Service.Balancer.Ports = append(w.Service.Balancer.Ports, corev1.ServicePort{Name: "tls", Port: 443})
 		}},
-		{name: "another class is reported", change: func(w *world) { w.Policy.Services.InfraClass = "example.com/lb" }, note: names.ImmutableField},
-		{name: "another primary family is reported", change: func(w *world) { w.Service.Balancer.Families[0] = v6 }, note: names.ImmutableField},
-		{name: "PreferDualStack makes do", change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v6, v4} },
-			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }},
-		{name: "RequireDualStack would move an address", change: func(w *world) { w.assignAddress(); requireDualStack(w) }, note: names.PlacementKept,
-			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }},
+		{
+			name:   "another class is reported",
+			change: func(w *world) { w.Policy.Services.InfraClass = "example.com/lb" },
+			note:   names.ImmutableField,
+		},
+		{
+			name:   "another primary family is reported",
+			change: func(w *world) { w.Service.Balancer.Families[0] = v6 },
+			note:   names.ImmutableField,
+		},
+		{
+			name:   "PreferDualStack makes do",
+			change: func(w *world) { w.Service.Balancer.Families = []corev1.IPFamily{v6, v4} },
+			want:   func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) },
+		},
+		{
+			name: "RequireDualStack would move an address",
+			change: func(w *world) {
+				w.assignAddress()
+				requireDualStack(w)
+			},
+			note: names.PlacementKept,
+			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) },
+		},
 		{name: "and is passed on where there is none to move", change: requireDualStack,
 			want: func(s *corev1.ServiceSpec) { s.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) }},
 		{name: "a shared address keeps an adopted selector", note: names.SelectorKept, change: func(w *world) {
-			w.Twin.Spec.Selector, w.HasSelectorPeers, w.Policy.Services.ForceClusterPolicy = map[string]string{"a": "b"}, true, true
+			w.Twin.Spec.Selector, w.HasSelectorPeers = map[string]string{"a": "b"}, true
+			w.Policy.Services.ForceClusterPolicy = true
 			delete(w.Twin.Labels, names.InstanceLabel)
 			w.writeTwin()
 		}},
-		{name: "but not one that somebody added", change: func(w *world) { w.Twin.Spec.Selector, w.HasSelectorPeers = map[string]string{"a": "b"}, true },
-			want: func(s *corev1.ServiceSpec) { s.Selector = nil }},
-		{name: "externalIPs stay and are reported", change: func(w *world) { w.Twin.Spec.ExternalIPs = []string{"192.0.2.1"} }, note: names.PlacementKept},
+		{
+			name:   "but not one that somebody added",
+			change: func(w *world) { w.Twin.Spec.Selector, w.HasSelectorPeers = map[string]string{"a": "b"}, true },
+			want:   func(s *corev1.ServiceSpec) { s.Selector = nil },
+		},
+		{
+			name:   "externalIPs stay and are reported",
+			change: func(w *world) { w.Twin.Spec.ExternalIPs = []string{"192.0.2.1"} },
+			note:   names.PlacementKept,
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := newWorld()
@@ -170,21 +244,34 @@ func TestTwinAnnotationsAndLabels(t *testing.T) {
 	}
 	rules := &w.Policy.Services
 	rules.AllowedAnnotations, rules.RetainFor = []policy.Glob{everything}, 0
-	rules.Annotations, rules.Labels = map[string]string{"example.com/forced": "operator"}, map[string]string{"team": "blue"}
+	rules.Annotations = map[string]string{"example.com/forced": "operator"}
+	rules.Labels = map[string]string{"team": "blue"}
 	w.Service.Balancer.Annotations = map[string]string{
-		"example.com/note": "{{ .Name }}", "example.com/forced": "tenant", "kvfleet.io/tenant": "infra/green", "lbipam.cilium.io/sharing-cross-namespace": "*",
+		"example.com/note":                         "{{ .Name }}",
+		"example.com/forced":                       "tenant",
+		"kvfleet.io/tenant":                        "infra/green",
+		"lbipam.cilium.io/sharing-cross-namespace": "*",
 	}
 	plan := w.writeTwin()
 	check(t, "withheld", plan.Withheld, []string{"kvfleet.io/tenant", "lbipam.cilium.io/sharing-cross-namespace"})
 	check(t, "annotations", w.Twin.Annotations, map[string]string{
-		"example.com/note": "{{ .Name }}", "example.com/forced": "operator", "kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster",
-		"kvfleet.io/annotations": "example.com/forced,example.com/note", "kvfleet.io/labels": "team",
+		"example.com/note":       "{{ .Name }}",
+		"example.com/forced":     "operator",
+		"kvfleet.io/tenant":      "infra/blue",
+		"kvfleet.io/found-by":    "Cluster",
+		"kvfleet.io/annotations": "example.com/forced,example.com/note",
+		"kvfleet.io/labels":      "team",
 	})
 	check(t, "forced label", w.Twin.Labels["team"], "blue")
 
 	w.Twin.Annotations["allocator"], w.Twin.Labels["operator"] = "stays", "stays"
 	*rules = policy.Services{}
 	w.writeTwin()
-	check(t, "annotations with none allowed", w.Twin.Annotations, map[string]string{"allocator": "stays", "kvfleet.io/tenant": "infra/blue", "kvfleet.io/found-by": "Cluster"})
-	check(t, "labels with none forced", []string{w.Twin.Labels["team"], w.Twin.Labels["operator"]}, []string{"", "stays"})
+	check(t, "annotations with none allowed", w.Twin.Annotations, map[string]string{
+		"allocator":           "stays",
+		"kvfleet.io/tenant":   "infra/blue",
+		"kvfleet.io/found-by": "Cluster",
+	})
+	check(t, "a label that is no longer forced", w.Twin.Labels["team"], "")
+	check(t, "the operator's label", w.Twin.Labels["operator"], "stays")
 }

@@ -32,7 +32,8 @@ const (
 	serviceUID = "0123abcd-0000-4000-8000-00000000cafe"
 )
 
-// world is the tenant infra/blue with one Service and a stopped worker, and the inventory that the core looks things up in.
+// world is the tenant infra/blue with one Service and a stopped worker. It is also the inventory that the core
+// looks things up in.
 type world struct {
 	desired.View
 	vmis      map[string]*model.VMI
@@ -54,7 +55,10 @@ func newWorld() *world {
 		ID:           id, FoundBy: "Cluster", Policy: policy.Default(id), Inventory: inventory{w},
 	}
 	w.Policy.Endpoints.WarmUp, w.Policy.Endpoints.Cluster = 0, policy.BySelector
-	w.vms["stopped"] = &model.VM{Key: types.NamespacedName{Namespace: "infra", Name: "stopped"}, Labels: w.WorkerSelector()}
+	w.vms["stopped"] = &model.VM{
+		Key:    types.NamespacedName{Namespace: "infra", Name: "stopped"},
+		Labels: w.WorkerSelector(),
+	}
 	w.Now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	w.Service = &model.Service{
 		Key: types.NamespacedName{Namespace: "shop", Name: "web"}, UID: serviceUID, Twin: names.Twin(serviceUID),
@@ -72,7 +76,9 @@ func (w *world) Node(name string) *model.Node { return w.nodes[name] }
 func (w *world) Nodes() []*model.Node         { return slices.Collect(maps.Values(w.nodes)) }
 
 func (w *world) VMIsLabelled(selector map[string]string) []*model.VMI {
-	return w.vmisWhere(func(vmi *model.VMI) bool { return labels.SelectorFromSet(selector).Matches(labels.Set(vmi.Labels)) })
+	return w.vmisWhere(func(vmi *model.VMI) bool {
+		return labels.SelectorFromSet(selector).Matches(labels.Set(vmi.Labels))
+	})
 }
 
 func (w *world) VMIsByHostname(hostname string) []*model.VMI {
@@ -84,7 +90,9 @@ func (w *world) VMIsByFirmware(uuid string) []*model.VMI {
 }
 
 func (w *world) LaunchersOf(vmi *model.VMI) []*model.Launcher {
-	return slices.DeleteFunc(slices.Collect(maps.Values(w.launchers)), func(l *model.Launcher) bool { return l.VMI != vmi.UID })
+	return slices.DeleteFunc(slices.Collect(maps.Values(w.launchers)), func(l *model.Launcher) bool {
+		return l.VMI != vmi.UID
+	})
 }
 
 func (w *world) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
@@ -94,7 +102,10 @@ func (w *world) LauncherHas(vmi *model.VMI, ip netip.Addr) bool {
 // launch starts a launcher Pod of the VM.
 func (w *world) launch(vm, pod, host, ip string) *model.Launcher {
 	w.launchers[pod] = &model.Launcher{
-		Key: types.NamespacedName{Namespace: "infra", Name: pod}, VMI: types.UID("uid-" + vm), Host: host, IPs: []netip.Addr{netip.MustParseAddr(ip)},
+		Key:  types.NamespacedName{Namespace: "infra", Name: pod},
+		VMI:  types.UID("uid-" + vm),
+		Host: host,
+		IPs:  []netip.Addr{netip.MustParseAddr(ip)},
 	}
 	return w.launchers[pod]
 }
@@ -143,8 +154,12 @@ func (w *world) run(name, host string, ips ...string) *model.VMI {
 		network.Addresses = append(network.Addresses, model.Address{IP: netip.MustParseAddr(ip)})
 	}
 	w.vmis[name] = &model.VMI{
-		Key: types.NamespacedName{Namespace: "infra", Name: name}, UID: types.UID("uid-" + name),
-		Labels: map[string]string{names.ClusterLabel: "blue"}, Running: true, Host: host, Networks: []model.Network{network},
+		Key:      types.NamespacedName{Namespace: "infra", Name: name},
+		UID:      types.UID("uid-" + name),
+		Labels:   map[string]string{names.ClusterLabel: "blue"},
+		Running:  true,
+		Host:     host,
+		Networks: []model.Network{network},
 	}
 	if w.nodes[name] == nil {
 		w.nodes[name] = &model.Node{Name: name, Ready: corev1.ConditionTrue}
@@ -174,7 +189,12 @@ func (w *world) place(pods ...model.Placement) {
 	}
 	for _, family := range w.Service.Balancer.Families {
 		for _, p := range pods {
-			w.Pods = append(w.Pods, &model.Pods{Service: w.Service.Key, Family: family, Ports: ports, Placements: []model.Placement{p}})
+			w.Pods = append(w.Pods, &model.Pods{
+				Service:    w.Service.Key,
+				Family:     family,
+				Ports:      ports,
+				Placements: []model.Placement{p},
+			})
 		}
 	}
 }
@@ -201,7 +221,9 @@ func (w *world) assignAddress() {
 func (w *world) changes() []diff.Change { return diff.Slices(w.View, sliceplan.Compute(w.View)) }
 
 func (w *world) apply(change diff.Change) {
-	w.Written = slices.DeleteFunc(slices.Clone(w.Written), func(s *discoveryv1.EndpointSlice) bool { return s.Name == change.Slice.Name })
+	w.Written = slices.DeleteFunc(slices.Clone(w.Written), func(s *discoveryv1.EndpointSlice) bool {
+		return s.Name == change.Slice.Name
+	})
 	if change.Verb != diff.Delete {
 		stored := change.Slice.DeepCopy()
 		stored.ResourceVersion += "1"

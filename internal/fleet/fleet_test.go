@@ -32,17 +32,59 @@ func TestState(t *testing.T) {
 	}{
 		{name: "new", state: status.Connecting},
 		{name: "connected", link: provider.Status{Connection: conn}, state: status.Engaged},
-		{name: "no Secret yet", link: provider.Status{KubeconfigError: failure}, state: status.Connecting, reason: names.KubeconfigMissing},
-		{name: "a bad kubeconfig", link: provider.Status{KubeconfigError: provider.ErrKubeconfigRefused}, state: status.Refused, reason: names.KubeconfigRefused},
-		{name: "a bad replacement", link: provider.Status{Connection: conn, KubeconfigError: provider.ErrKubeconfigRefused}, state: status.Engaged, reason: names.KubeconfigRefused},
-		{name: "down", link: provider.Status{ConnectError: failure}, state: status.Unreachable, reason: names.ConnectionFailed},
-		{name: "an expired credential", link: provider.Status{ConnectError: apierrors.NewUnauthorized("")}, state: status.Unreachable, reason: names.Unauthorized},
-		{name: "over a limit", link: provider.Status{ConnectError: fmt.Errorf("list: %w", remote.ErrLimit)}, state: status.Refused, reason: names.LimitExceeded},
-		{name: "handed back", spec: tenantspec.Spec{Takeover: names.HandBack}, standby: names.KCCMRunning, state: status.HandedBack},
-		{name: "standing by", link: provider.Status{Connection: conn}, standby: names.KCCMRunning, state: status.Standby, reason: names.KCCMRunning},
+		{
+			name:   "no Secret yet",
+			link:   provider.Status{KubeconfigError: failure},
+			state:  status.Connecting,
+			reason: names.KubeconfigMissing,
+		},
+		{
+			name:   "a bad kubeconfig",
+			link:   provider.Status{KubeconfigError: provider.ErrKubeconfigRefused},
+			state:  status.Refused,
+			reason: names.KubeconfigRefused,
+		},
+		{
+			name:   "a bad replacement",
+			link:   provider.Status{Connection: conn, KubeconfigError: provider.ErrKubeconfigRefused},
+			state:  status.Engaged,
+			reason: names.KubeconfigRefused,
+		},
+		{
+			name:   "down",
+			link:   provider.Status{ConnectError: failure},
+			state:  status.Unreachable,
+			reason: names.ConnectionFailed,
+		},
+		{
+			name:   "an expired credential",
+			link:   provider.Status{ConnectError: apierrors.NewUnauthorized("")},
+			state:  status.Unreachable,
+			reason: names.Unauthorized,
+		},
+		{
+			name:   "over a limit",
+			link:   provider.Status{ConnectError: fmt.Errorf("list: %w", remote.ErrLimit)},
+			state:  status.Refused,
+			reason: names.LimitExceeded,
+		},
+		{
+			name:    "handed back",
+			spec:    tenantspec.Spec{Takeover: names.HandBack},
+			standby: names.KCCMRunning,
+			state:   status.HandedBack,
+		},
+		{
+			name:    "standing by",
+			link:    provider.Status{Connection: conn},
+			standby: names.KCCMRunning,
+			state:   status.Standby,
+			reason:  names.KCCMRunning,
+		},
 		{name: "invalid", spec: tenantspec.Spec{Invalid: "why"}, state: status.Refused, reason: names.InvalidTenant},
 	} {
-		if state, why := stateOf(&test.spec, test.link, desired.Cause{Reason: test.standby}); state != test.state || why.Reason != test.reason {
+		state, why := stateOf(&test.spec, test.link, desired.Cause{Reason: test.standby})
+		if state != test.state || why.Reason != test.reason {
 			t.Errorf("%s: got %s %s, want %s %s", test.name, state, why.Reason, test.state, test.reason)
 		}
 	}
@@ -64,7 +106,8 @@ func TestStandby(t *testing.T) {
 		{name: "and is stopped again", lease: stopped, adopted: true},
 		{name: "the operator has said no", takeover: "false", lease: stopped, adopted: true, want: names.NotOptedIn},
 	} {
-		if got := tenantspec.Standby(&tenantspec.Spec{Takeover: test.takeover, Policy: &policy.Policy{}}, test.lease, test.adopted); got.Reason != test.want {
+		spec := &tenantspec.Spec{Takeover: test.takeover, Policy: &policy.Policy{}}
+		if got := tenantspec.Standby(spec, test.lease, test.adopted); got.Reason != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got.Reason, test.want)
 		}
 	}

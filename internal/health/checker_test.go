@@ -87,7 +87,8 @@ func TestAnswers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := &connection{target: newGuest(t, test.handler).target}
 			defer c.close()
-			eventually(t, "the expected answer", func() bool { return c.ask(t.Context()) == test.want }) // a busy machine may time out
+			// On a busy machine the first check may time out.
+			eventually(t, "the expected answer", func() bool { return c.ask(t.Context()) == test.want })
 			if c.isOpen() != test.open {
 				t.Errorf("the connection is open: %v, want %v", c.isOpen(), test.open)
 			}

@@ -27,14 +27,17 @@ func TestPoolsAreRead(t *testing.T) {
 	}{
 		{
 			readCiliumPool,
-			`{"blocks": [{"cidr": "192.0.2.9/29"}, {"start": "192.0.2.20"}, {"start": "2001:db8::1", "stop": "2001:db8::5"}],
+			`{"blocks": [{"cidr": "192.0.2.9/29"},
+			             {"start": "192.0.2.20"},
+			             {"start": "2001:db8::1", "stop": "2001:db8::5"}],
 			  "serviceSelector": {"matchLabels": {"pool": "public"}}}`,
 			"[{192.0.2.8 192.0.2.15} {192.0.2.20 192.0.2.20} {2001:db8::1 2001:db8::5}] [pool=public]",
 		},
 		{
 			readMetalLBPool,
 			`{"addresses": ["192.0.2.1 - 192.0.2.4", "2001:db8::/119", "junk"], "serviceAllocation":
-			  {"serviceSelectors": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}, {"matchLabels": {"b": "c"}}]}}`,
+			  {"serviceSelectors": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]},
+			                        {"matchLabels": {"b": "c"}}]}}`,
 			"[{192.0.2.1 192.0.2.4} {2001:db8:: 2001:db8::1ff}] [a b=c]",
 		},
 	} {
@@ -51,7 +54,10 @@ func TestPoolsAreRead(t *testing.T) {
 
 // putTwin stores a Local twin that was created at the second that its digit says.
 func putTwin(c *Cache, digit int, tenantName, ip string, annotations map[string]string) store.Key {
-	origin := names.Origin{InfraID: tenant.ID{Name: tenantName}, Service: types.NamespacedName{Namespace: "n", Name: "s"}}
+	origin := names.Origin{
+		InfraID: tenant.ID{Name: tenantName},
+		Service: types.NamespacedName{Namespace: "n", Name: "s"},
+	}
 	key := store.Key{Namespace: "team-a", Name: "a" + strings.Repeat(fmt.Sprint(digit), 31)}
 	twin := &corev1.Service{ObjectMeta: metav1.ObjectMeta{
 		Namespace: key.Namespace, Name: key.Name, Labels: origin.Labels("kvfleet"), Annotations: annotations,

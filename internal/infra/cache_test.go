@@ -66,13 +66,19 @@ func tenantIn(namespace string) tenant.ID { return tenant.ID{Namespace: namespac
 func twin(namespace string, n int) *corev1.Service {
 	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{
 		Namespace: namespace, Name: fmt.Sprintf("a%031d", n),
-		Labels: names.Origin{InfraID: tenantIn(namespace), Service: store.Key{Namespace: "default", Name: fmt.Sprint("web-", n)}}.Labels("kvfleet"),
+		Labels: names.Origin{
+			InfraID: tenantIn(namespace),
+			Service: store.Key{Namespace: "default", Name: fmt.Sprint("web-", n)},
+		}.Labels("kvfleet"),
 	}}
 }
 
 // sliceOf names one VM for each address, by that address.
 func sliceOf(twin *corev1.Service, manager string, addresses ...string) *discoveryv1.EndpointSlice {
-	slice := &discoveryv1.EndpointSlice{ObjectMeta: *twin.ObjectMeta.DeepCopy(), AddressType: discoveryv1.AddressTypeIPv4}
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta:  *twin.ObjectMeta.DeepCopy(),
+		AddressType: discoveryv1.AddressTypeIPv4,
+	}
 	slice.Name += "-ipv4-0"
 	slice.Labels[discoveryv1.LabelManagedBy] = manager
 	for _, ip := range addresses {
@@ -87,9 +93,13 @@ func vmi(namespace, ip string) *unstructured.Unstructured {
 	data, err := json.Marshal(&kubevirtv1.VirtualMachineInstance{
 		TypeMeta:   metav1.TypeMeta{APIVersion: kube.VMIKind.GroupVersion().String(), Kind: kube.VMIKind.Kind},
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: ip, UID: types.UID(namespace + ip)},
-		Spec:       kubevirtv1.VirtualMachineInstanceSpec{Networks: []kubevirtv1.Network{*kubevirtv1.DefaultPodNetwork()}},
+		Spec: kubevirtv1.VirtualMachineInstanceSpec{
+			Networks: []kubevirtv1.Network{*kubevirtv1.DefaultPodNetwork()},
+		},
 		Status: kubevirtv1.VirtualMachineInstanceStatus{
-			Phase: kubevirtv1.Running, NodeName: "host", Interfaces: []kubevirtv1.VirtualMachineInstanceNetworkInterface{{Name: "default", IP: ip}},
+			Phase:      kubevirtv1.Running,
+			NodeName:   "host",
+			Interfaces: []kubevirtv1.VirtualMachineInstanceNetworkInterface{{Name: "default", IP: ip}},
 		},
 	})
 	object := &unstructured.Unstructured{}
@@ -107,11 +117,16 @@ func TestOnlyHeldShardsAreKept(t *testing.T) {
 	withRig(t, func(r *rig) {
 		has := func(when string, want int) {
 			t.Helper()
-			if twins, slices := r.Services.Len(), r.Slices.Len(); twins != want || slices != want || r.vmi("b", "10.0.0.2") == nil {
-				t.Errorf("%s: %d twins and %d slices, want %d; the other shard's VMI is %v", when, twins, slices, want, r.vmi("b", "10.0.0.2"))
+			twins, slices := r.Services.Len(), r.Slices.Len()
+			if twins != want || slices != want {
+				t.Errorf("%s: %d twins and %d slices, want %d", when, twins, slices, want)
+			}
+			if r.vmi("b", "10.0.0.2") == nil {
+				t.Errorf("%s: the other shard's VMI is missing", when)
 			}
 		}
-		r.put(twin("a", 1), sliceOf(twin("a", 1), names.SliceManager), twin("b", 2), sliceOf(twin("b", 2), names.SliceManager, "10.0.0.2"), vmi("b", "10.0.0.2"))
+		r.put(twin("a", 1), sliceOf(twin("a", 1), names.SliceManager))
+		r.put(twin("b", 2), sliceOf(twin("b", 2), names.SliceManager, "10.0.0.2"), vmi("b", "10.0.0.2"))
 		r.start()
 		has("with one shard", 1)
 		held, release := context.WithCancel(r.Context())
@@ -139,7 +154,9 @@ func TestAnotherShardsSliceStillSaysWhoHadAnAddressFirst(t *testing.T) {
 		r.put(vmi("a", ip), vmi("b", ip), sliceOf(twin("b", 1), names.SliceManager, ip))
 		r.start()
 		r.sweep()
-		if own, other := r.Published(r.vmi("a", ip), netip.MustParseAddr(ip)), r.Published(r.vmi("b", ip), netip.MustParseAddr(ip)); own || !other {
+		own := r.Published(r.vmi("a", ip), netip.MustParseAddr(ip))
+		other := r.Published(r.vmi("b", ip), netip.MustParseAddr(ip))
+		if own || !other {
 			t.Errorf("published for the own VMI: %v, and for the other: %v", own, other)
 		}
 	})
@@ -153,7 +170,8 @@ func TestOneVMIThatDoesNotDecodeSpoilsNoOther(t *testing.T) {
 		r.start()
 		r.put(watched, vmi("a", "10.0.0.4"))
 		for i, unreadable := range []bool{true, true, false, false} {
-			if got := r.vmi("a", fmt.Sprint("10.0.0.", i+1)); got == nil || got.Unreadable != unreadable || got.Running == unreadable {
+			got := r.vmi("a", fmt.Sprint("10.0.0.", i+1))
+			if got == nil || got.Unreadable != unreadable || got.Running == unreadable {
 				t.Errorf("VMI %d is %+v", i+1, got)
 			}
 		}
@@ -177,13 +195,21 @@ func TestSelectorPeers(t *testing.T) {
 		at := func(twin *corev1.Service, policy corev1.ServiceExternalTrafficPolicy, ips ...string) *corev1.Service {
 			twin.Spec.Selector, twin.Spec.ExternalTrafficPolicy = map[string]string{"any": "thing"}, policy
 			for _, ip := range ips {
-				twin.Status.LoadBalancer.Ingress = append(twin.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: ip})
+				twin.Status.LoadBalancer.Ingress = append(twin.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{
+					IP: ip,
+				})
 			}
 			return twin
 		}
 		own, neighbours := at(twin("a", 1), "Local", "192.0.2.1", "2001:db8::1"), at(twin("a", 5), "Local", "192.0.2.1")
 		neighbours.Labels[names.ClusterLabel] = "other"
-		r.put(own, at(twin("a", 2), "Local", "2001:db8::1"), at(twin("a", 3), "Cluster", "192.0.2.1"), at(twin("a", 4), "Local", "192.0.2.2"), neighbours)
+		r.put(
+			own,
+			at(twin("a", 2), "Local", "2001:db8::1"),
+			at(twin("a", 3), "Cluster", "192.0.2.1"),
+			at(twin("a", 4), "Local", "192.0.2.2"),
+			neighbours,
+		)
 		r.start()
 		if peers := r.SelectorPeers(own); len(peers) != 1 || peers[0].Name != twin("a", 2).Name {
 			t.Errorf("got %v", peers)
@@ -195,7 +221,10 @@ func TestSelectorPeers(t *testing.T) {
 func BenchmarkDecodeVMI(b *testing.B) {
 	object := vmi("a", "10.0.0.1")
 	volume := map[string]any{"name": "disk", "persistentVolumeClaimInfo": map[string]any{
-		"accessModes": []any{"ReadWriteMany"}, "capacity": map[string]any{"storage": "32Gi"}, "claimName": strings.Repeat("x", 100), "volumeMode": "Block",
+		"accessModes": []any{"ReadWriteMany"},
+		"capacity":    map[string]any{"storage": "32Gi"},
+		"claimName":   strings.Repeat("x", 100),
+		"volumeMode":  "Block",
 	}}
 	object.Object["status"].(map[string]any)["volumeStatus"] = slices.Repeat([]any{volume}, 40)
 	data, err := json.Marshal(object)

@@ -17,9 +17,14 @@ func TestSharingChangesNoContent(t *testing.T) {
 		name := fmt.Sprint("vm-", i)
 		slice := &discoveryv1.EndpointSlice{
 			ObjectMeta: metav1.ObjectMeta{
-				Namespace: "infra", Labels: map[string]string{"vm": name, name: "vm"}, OwnerReferences: []metav1.OwnerReference{{Kind: "Service", Name: name}},
+				Namespace:       "infra",
+				Labels:          map[string]string{"vm": name, name: "vm"},
+				OwnerReferences: []metav1.OwnerReference{{Kind: "Service", Name: name}},
 			},
-			Endpoints: []discoveryv1.Endpoint{{NodeName: new(name), TargetRef: &corev1.ObjectReference{Namespace: "infra", Name: name}}, {}},
+			Endpoints: []discoveryv1.Endpoint{
+				{NodeName: new(name), TargetRef: &corev1.ObjectReference{Namespace: "infra", Name: name}},
+				{},
+			},
 		}
 		want := slice.DeepCopy()
 		shareMetadata(&slice.ObjectMeta)

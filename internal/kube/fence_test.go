@@ -32,7 +32,8 @@ func TestFence(t *testing.T) {
 			//nolint:bodyclose // there is no response
 			_, err := fence.RoundTrip(httptest.NewRequestWithContext(c.ctx, http.MethodPut, "/", nil))
 			if !errors.Is(err, c.want) || !errors.Is(c.ctx.Err(), c.afterward) {
-				t.Errorf("%s: the request ended with %v and its context with %v, want %v and %v", name, err, c.ctx.Err(), c.want, c.afterward)
+				t.Errorf("%s: the request ended with %v and its context with %v, want %v and %v",
+					name, err, c.ctx.Err(), c.want, c.afterward)
 			}
 		}
 	})

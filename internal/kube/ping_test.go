@@ -18,7 +18,8 @@ func TestPingSoonReachesTheTransport(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	server.Close()
 	file := filepath.Join(t.TempDir(), "ca.crt")
-	if err := os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	if err := os.WriteFile(file, certificate, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	config := &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAFile: file}}
@@ -27,7 +28,11 @@ func TestPingSoonReachesTheTransport(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for wrapper, wraps := transport.(utilnet.RoundTripperWrapper); wraps; wrapper, wraps = transport.(utilnet.RoundTripperWrapper) {
+	for {
+		wrapper, wraps := transport.(utilnet.RoundTripperWrapper)
+		if !wraps {
+			break
+		}
 		transport = wrapper.WrappedRoundTripper()
 	}
 	if h2 := transport.(*http.Transport).HTTP2; h2 == nil || h2.SendPingTimeout+h2.PingTimeout != 20*time.Second {

@@ -33,11 +33,17 @@ func TestNoWaitingReturnsTheDelayOfRetryAfter(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var server apitest.Server
 			server.Inject(func(apitest.Request) *http.Response {
-				return &http.Response{StatusCode: test.code, Header: http.Header{"Retry-After": {test.header}}, Body: io.NopCloser(strings.NewReader(test.body))}
+				return &http.Response{
+					StatusCode: test.code,
+					Header:     http.Header{"Retry-After": {test.header}},
+					Body:       io.NopCloser(strings.NewReader(test.body)),
+				}
 			})
-			err := server.Client().Create(kube.NoWaiting(t.Context()), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
+			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}
+			err := server.Client().Create(kube.NoWaiting(t.Context()), node)
 			seconds, _ := apierrors.SuggestsClientDelay(err)
-			if tries := len(server.Requests(http.MethodPost)); tries != 1 || time.Duration(seconds)*time.Second != test.want || !strings.Contains(err.Error(), test.message) {
+			tries, delay := len(server.Requests(http.MethodPost)), time.Duration(seconds)*time.Second
+			if tries != 1 || delay != test.want || !strings.Contains(err.Error(), test.message) {
 				t.Errorf("%d with %q: %d tries, a delay of %d s, and %v", test.code, test.header, tries, seconds, err)
 			}
 		})
@@ -49,7 +55,8 @@ func TestOtherRequestsWaitForAtMostAMinute(t *testing.T) {
 		var server apitest.Server
 		server.Inject(apitest.Status(http.StatusTooManyRequests, 3600).Once())
 		began := time.Now()
-		if err := server.Client().List(t.Context(), &corev1.NodeList{}); err != nil || time.Since(began) != time.Minute {
+		err := server.Client().List(t.Context(), &corev1.NodeList{})
+		if err != nil || time.Since(began) != time.Minute {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})

@@ -23,12 +23,19 @@ func BenchmarkPodMove(b *testing.B) {
 	for i := range 100 {
 		name, ip := fmt.Sprint("shop-workers-7d9f8-", i), netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)})
 		vmi := &model.VMI{
-			Key: store.Key{Namespace: "infra", Name: name}, UID: types.UID(name), Labels: w.A.Labels, Running: true, Host: "host",
+			Key:      store.Key{Namespace: "infra", Name: name},
+			UID:      types.UID(name),
+			Labels:   w.A.Labels,
+			Running:  true,
+			Host:     "host",
 			Networks: []model.Network{{Name: "default", BehindPod: true, Addresses: []model.Address{{IP: ip}}}},
 		}
 		w.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: vmi})
-		w.Caches.Infra.Launchers.Set(vmi.Key, store.Entry[model.Launcher]{Value: &model.Launcher{Key: vmi.Key, VMI: vmi.UID, Host: vmi.Host, IPs: []netip.Addr{ip}}})
-		w.Caches.Remote.Nodes.Set(store.Key{Name: name}, store.Entry[model.Node]{Value: &model.Node{Name: name, ProviderID: names.ProviderIDPrefix + name}})
+		w.Caches.Infra.Launchers.Set(vmi.Key, store.Entry[model.Launcher]{
+			Value: &model.Launcher{Key: vmi.Key, VMI: vmi.UID, Host: vmi.Host, IPs: []netip.Addr{ip}},
+		})
+		node := &model.Node{Name: name, ProviderID: names.ProviderIDPrefix + name}
+		w.Caches.Remote.Nodes.Set(store.Key{Name: name}, store.Entry[model.Node]{Value: node})
 		nodes = append(nodes, name)
 	}
 	w.PodsOn(nodes...)

@@ -19,7 +19,8 @@ import (
 func vmi(t *testing.T, networks, interfaces string) *model.VMI {
 	t.Helper()
 	var body model.VMIBody
-	document := fmt.Sprintf("{spec: {networks: [%s]}, status: {phase: Running, nodeName: host, interfaces: [%s]}}", networks, interfaces)
+	const format = "{spec: {networks: [%s]}, status: {phase: Running, nodeName: host, interfaces: [%s]}}"
+	document := fmt.Sprintf(format, networks, interfaces)
 	if err := yaml.Unmarshal([]byte(document), &body); err != nil {
 		t.Fatal(err)
 	}
@@ -28,8 +29,11 @@ func vmi(t *testing.T, networks, interfaces string) *model.VMI {
 
 func TestDefaultNetwork(t *testing.T) {
 	const (
-		pod, multus, preferred = "{name: p, pod: {}}", "{name: m, multus: {networkName: net}}", "{name: d, multus: {networkName: other/net, default: true}}"
-		all                    = "{name: m, ipAddress: 10.0.0.1}, {name: d, ipAddress: 10.0.0.2}, {name: p, ipAddress: 10.0.0.3}"
+		pod       = "{name: p, pod: {}}"
+		multus    = "{name: m, multus: {networkName: net}}"
+		preferred = "{name: d, multus: {networkName: other/net, default: true}}"
+		all       = "{name: m, ipAddress: 10.0.0.1}, {name: d, ipAddress: 10.0.0.2}, {name: p, ipAddress: 10.0.0.3}"
+		unusable  = `[169.254.0.9, "fe80::1", 224.0.0.1, 0.0.0.0, "::ffff:127.0.0.1", junk, "fd00::1%eth0"]`
 	)
 	for _, test := range []struct{ name, networks, interfaces, want string }{
 		{"the pod network", multus + "," + preferred + "," + pod, all, "&{p  [{10.0.0.3 0}]}"},
@@ -37,8 +41,18 @@ func TestDefaultNetwork(t *testing.T) {
 		{"else the first", multus + ",{name: p, multus: {networkName: x}}", all, "&{m infra/net [{10.0.0.1 0}]}"},
 		{"never what only the guest agent reports", pod, "{interfaceName: cni0, ipAddress: 10.9.0.1}", "&{p  []}"},
 		{"not even for a network with no name", "{pod: {}}", "{ipAddress: 10.9.0.1}", "<nil>"},
-		{"never an unusable address", pod, `{name: p, ipAddress: 127.0.0.1, ipAddresses: [169.254.0.9, "fe80::1", 224.0.0.1, 0.0.0.0, "::ffff:127.0.0.1", junk, "fd00::1%eth0"]}`, "&{p  []}"},
-		{"each address once", pod, `{name: p, ipAddress: 10.0.0.1/24, ipAddresses: ["FD00::1", 10.0.0.1]}`, "&{p  [{10.0.0.1 0} {fd00::1 0}]}"},
+		{
+			name:       "never an unusable address",
+			networks:   pod,
+			interfaces: "{name: p, ipAddress: 127.0.0.1, ipAddresses: " + unusable + "}",
+			want:       "&{p  []}",
+		},
+		{
+			name:       "each address once",
+			networks:   pod,
+			interfaces: `{name: p, ipAddress: 10.0.0.1/24, ipAddresses: ["FD00::1", 10.0.0.1]}`,
+			want:       "&{p  [{10.0.0.1 0} {fd00::1 0}]}",
+		},
 	} {
 		network, got := vmi(t, test.networks, test.interfaces).Network(""), "<nil>"
 		if network != nil {
@@ -64,7 +78,11 @@ func TestCarryOver(t *testing.T) {
 		edit           func(*model.VMI)
 		want           string
 	}{
-		{name: "a new address is dated, and the other family kept", reported: "10.0.0.2", want: "[{10.0.0.2 2} {fd00::1 1}]"},
+		{
+			name:     "a new address is dated, and the other family kept",
+			reported: "10.0.0.2",
+			want:     "[{10.0.0.2 2} {fd00::1 1}]",
+		},
 		{name: "an old one keeps its date", reported: `10.0.0.1, "fd00::1"`, want: "[{10.0.0.1 1} {fd00::1 1}]"},
 		{name: "addresses that blink out are kept", want: "[{10.0.0.1 1} {fd00::1 1}]"},
 		{name: "but not by a VMI that has stopped", edit: func(v *model.VMI) { v.Running = false }, want: "[]"},
@@ -86,15 +104,29 @@ func TestCarryOver(t *testing.T) {
 func TestPods(t *testing.T) {
 	no, yes := new(false), new(true)
 	on := func(node string, ready, serving, terminating *bool) discoveryv1.Endpoint {
-		return discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: ready, Serving: serving, Terminating: terminating}}
+		return discoveryv1.Endpoint{
+			NodeName:   &node,
+			Conditions: discoveryv1.EndpointConditions{Ready: ready, Serving: serving, Terminating: terminating},
+		}
 	}
 	got := model.NewPods(&discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "web"}},
 		Endpoints: []discoveryv1.Endpoint{
-			on("d", no, no, yes), on("c", no, yes, no), on("b", no, nil, yes), on("a", no, yes, yes), on("a", nil, nil, nil), {},
+			on("d", no, no, yes),
+			on("c", no, yes, no),
+			on("b", no, nil, yes),
+			on("a", no, yes, yes),
+			on("a", nil, nil, nil),
+			{},
 		},
 	}).Placements
-	want := []model.Placement{{Health: model.Ready}, {Node: "a", Health: model.Ready}, {Node: "b", Health: model.Draining}, {Node: "c"}, {Node: "d"}}
+	want := []model.Placement{
+		{Health: model.Ready},
+		{Node: "a", Health: model.Ready},
+		{Node: "b", Health: model.Draining},
+		{Node: "c"},
+		{Node: "d"},
+	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -102,7 +134,9 @@ func TestPods(t *testing.T) {
 
 func TestExclusionLabel(t *testing.T) {
 	for value, want := range map[string]bool{"": true, "true": true, "yes": true, "false": false} {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelNodeExcludeBalancers: value}}}
+		node := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelNodeExcludeBalancers: value}},
+		}
 		if got := model.NewNode(node, nil).Excluded; got != want {
 			t.Errorf("the value %q excludes: %v, want %v", value, got, want)
 		}
@@ -112,13 +146,16 @@ func TestExclusionLabel(t *testing.T) {
 func TestTheProgressOfAMigrationIsNoChange(t *testing.T) {
 	read := func(state string) *model.VMI {
 		var body model.VMIBody
-		document := "{status: {phase: Running, nodeName: a, migrationState: {sourceNode: a, targetNode: b, targetPod: p, " + state + "}}}"
+		migration := "{sourceNode: a, targetNode: b, targetPod: p, " + state + "}"
+		document := "{status: {phase: Running, nodeName: a, migrationState: " + migration + "}}"
 		if err := yaml.Unmarshal([]byte(document), &body); err != nil {
 			t.Fatal(err)
 		}
 		return model.NewVMI(&metav1.ObjectMeta{}, &body)
 	}
-	first, later := read(""), read(`startTimestamp: "2026-01-01T00:00:00Z", mode: PreCopy, targetNodeDomainDetected: true, abortRequested: true`)
+	const progress = `startTimestamp: "2026-01-01T00:00:00Z", mode: PreCopy, ` +
+		`targetNodeDomainDetected: true, abortRequested: true`
+	first, later := read(""), read(progress)
 	if !reflect.DeepEqual(first, later) || first.Migration != model.Leaving {
 		t.Errorf("got %+v and %+v", first, later)
 	}
@@ -140,19 +177,22 @@ func TestAHeartbeatIsNoChange(t *testing.T) {
 
 func TestSourceRangesByAnnotation(t *testing.T) {
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{corev1.AnnotationLoadBalancerSourceRangesKey: "192.0.2.0/24, 10.0.0.0/8"}},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
+		ObjectMeta: metav1.ObjectMeta{
+			Annotations: map[string]string{corev1.AnnotationLoadBalancerSourceRangesKey: "192.0.2.0/24, 10.0.0.0/8"},
+		},
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
 	}
-	if got := model.NewService(service).Balancer.SourceRanges; !slices.Equal(got, []string{"192.0.2.0/24", "10.0.0.0/8"}) {
+	sourceRanges := func() []string { return model.NewService(service).Balancer.SourceRanges }
+	if got := sourceRanges(); !slices.Equal(got, []string{"192.0.2.0/24", "10.0.0.0/8"}) {
 		t.Errorf("the annotation alone gives %q", got)
 	}
 	const padded = "10.0.0.0/8                "
 	service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] = padded
-	if got := model.NewService(service).Balancer.SourceRanges[0]; unsafe.StringData(got) == unsafe.StringData(padded) {
+	if got := sourceRanges()[0]; unsafe.StringData(got) == unsafe.StringData(padded) {
 		t.Error("a range holds on to the whole annotation, which no limit counts")
 	}
 	service.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24"}
-	if got := model.NewService(service).Balancer.SourceRanges; !slices.Equal(got, service.Spec.LoadBalancerSourceRanges) {
+	if got := sourceRanges(); !slices.Equal(got, service.Spec.LoadBalancerSourceRanges) {
 		t.Errorf("with the field it gives %q", got)
 	}
 }

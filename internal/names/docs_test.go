@@ -19,7 +19,8 @@ const repository = "../.."
 func declaredReasons(t *testing.T) (reasons []string) {
 	t.Helper()
 	collect := func(node ast.Node) bool {
-		if spec, isValue := node.(*ast.ValueSpec); isValue && (isReason(spec.Type) || strings.HasPrefix(spec.Names[0].Name, "Reason")) {
+		spec, isValue := node.(*ast.ValueSpec)
+		if isValue && (isReason(spec.Type) || strings.HasPrefix(spec.Names[0].Name, "Reason")) {
 			for _, value := range spec.Values {
 				if literal, isLiteral := value.(*ast.BasicLit); isLiteral {
 					reason, _ := strconv.Unquote(literal.Value)
