@@ -169,6 +169,7 @@ func TestExplainNoticesAClassThatNobodyServes(t *testing.T) {
 }
 
 func TestCommandsShowAHoldThatOnlyTheControllerCanSee(t *testing.T) {
+	lab.SkipWithoutGuests(t)
 	f := newFleet(t)
 	tenant := f.NewTenant(2)
 	healthy, frozen := tenant.VMs[0], tenant.VMs[1]

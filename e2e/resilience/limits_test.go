@@ -60,7 +60,7 @@ func TestEachLimitEndsInARefusalAndLeavesTrafficAlone(t *testing.T) {
 		sites[i] = newSite(f)
 		config += fmt.Sprintf("- {tenant: %s, policy: {limits: {%s}}}\n", sites[i].ID(), limit.setting)
 	}
-	replica := f.Run(f.Config(config))
+	replica := f.Run(f.Config(config), "--allow-annotation=*") // other annotations are not cached
 
 	var unchanged []lab.Check
 	excess := make([]client.Object, len(limits))
@@ -102,7 +102,7 @@ func TestWriteRateIsHeldAndReported(t *testing.T) {
 	start := time.Now()
 	f.Infra.ResetRequests()
 	f.Consistently(6*time.Second, s.churn)
-	writes := len(f.Infra.Requests().Without("leases", "events").Writes())
+	writes := len(f.Infra.Requests().Unscheduled().Without("events", "endpoints").Writes()) // these have their own rates
 	if allowed := burst + rate*time.Since(start).Seconds(); float64(writes) > allowed {
 		t.Errorf("%d writes, want at most %.0f", writes, allowed)
 	}

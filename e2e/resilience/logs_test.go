@@ -50,10 +50,10 @@ func TestDeadTenantsDoNotFloodTheLog(t *testing.T) {
 	f.Eventually(atLeast(tries*count/2, dead.Proxy, lab.Request.IsRead))
 	f.Eventually(replica.HasTenants(count*3/4, "unreachable"), replica.HasTenants(count/4, "refused"))
 
-	// Each has a line for its state and one for the Event about it. A line for each try would be 450 more.
+	// Each has a line for its state, one for its Event and two for its report. A line for each try would be 450 more.
 	log := replica.Log()
 	lines := strings.Count(log, "\n")
-	if lines < count || lines > 3*count {
+	if lines < count || lines > 5*count {
 		t.Errorf("%d lines for %d tenants", lines, count)
 	}
 	requireNoCredential(t, log, credentials)

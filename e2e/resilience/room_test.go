@@ -48,7 +48,7 @@ func TestEndpointsStopGrowingAtTheByteLimitAndAreStillFollowed(t *testing.T) {
 
 	s.web.RunOn(s.VMs...)
 	f.Run("--offboard-grace=1h", f.Config("defaults: {limits: {cacheBytes: 100Ki}}"))
-	f.Eventually(s.web.HasEvent("LimitExceeded", "limits.cacheBytes"))
+	f.Eventually(s.web.HasEvent("LimitExceeded", "the size that the operator allows"))
 	s.VMs[s.at].Migrate()
 	f.Eventually(s.served)
 	s.movePod()

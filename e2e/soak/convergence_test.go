@@ -72,10 +72,15 @@ func (s *service) isLocal() bool {
 	return s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 }
 
+func (s *service) hasSelector() bool { return s.bySelector && !s.isLocal() }
+
 func (s *service) isServed() error {
 	routes := lab.All() // a selector's are Kubernetes' business
-	if s.isLocal() {
+	switch {
+	case s.isLocal():
 		routes = s.withTwin.RoutesAre(s.existing(s.ready), s.existing(s.draining))
+	case !s.hasSelector():
+		routes = s.withTwin.RoutesTo(s.Tenant.VMs...)
 	}
 	return lab.All(s.withTwin.TwinHas(s.mirrors), routes, s.withTwin.HasAddress, s.HasCondition("kvfleet.io/Ready", "Served"),
 		s.Has(func(stored *corev1.Service) error {
@@ -96,7 +101,7 @@ func (s *service) mirrors(twin *corev1.Service) error {
 		wantPorts = append(wantPorts, fmt.Sprint(port.Name, port.Protocol, port.Port, port.NodePort))
 	}
 	var selector map[string]string
-	if !s.isLocal() {
+	if s.hasSelector() {
 		selector = map[string]string{lab.ClusterNameLabel: s.Tenant.Name, "cluster.x-k8s.io/role": "worker"}
 	}
 	labels := s.TwinLabels()
@@ -128,7 +133,11 @@ func (w *world) hasNoLeftovers() error {
 	for _, t := range w.tenants {
 		keeps[t.ID()] = w.retainFor[t.Namespace] == forever
 		for _, s := range t.services {
-			managers[t.Namespace+"/"+s.withTwin.TwinName()] = map[bool]string{true: "kvfleet.io", false: "endpointslice-controller.k8s.io"}[s.isLocal()]
+			manager := "kvfleet.io"
+			if s.hasSelector() {
+				manager = "endpointslice-controller.k8s.io"
+			}
+			managers[t.Namespace+"/"+s.withTwin.TwinName()] = manager
 		}
 	}
 	for _, namespace := range w.Namespaces() {

@@ -5,8 +5,11 @@ package soak
 import (
 	"flag"
 	"fmt"
+	"log"
 	"testing"
 	"time"
+
+	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
 const (
@@ -25,7 +28,17 @@ var (
 	duration  = flag.Duration("duration", 40*time.Second, "how long the faults of each seed last")
 )
 
+func TestMain(m *testing.M) {
+	if lab.Isolate() == nil { // otherwise the test that needs guests says why there are none
+		if err := lab.BootAllGuests(); err != nil {
+			log.Fatal(err)
+		}
+	}
+	m.Run()
+}
+
 func TestSoak(t *testing.T) {
+	lab.SkipWithoutGuests(t)
 	t.Parallel()
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {

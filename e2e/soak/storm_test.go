@@ -62,9 +62,11 @@ func newStorm(w *world) *storm {
 // deck holds each action as often as its weight: 200 cards, so all occur within 20 seconds.
 func (s *storm) deck() (deck []action) {
 	for _, a := range []action{
-		{"move pods", 47, s.movePods},
+		{"move pods", 37, s.movePods},
 		{"migrate VM", 20, s.migrateVM},
 		{"pause VM", 4, s.pauseVM},
+		{"silence VM", 5, s.silenceVM},
+		{"restart VM", 5, s.restartVM},
 		{"replace VM", 5, s.replaceVM},
 		{"add Service", 10, s.addService},
 		{"edit Service", 22, s.editService},

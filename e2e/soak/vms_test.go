@@ -51,9 +51,29 @@ func (s *storm) pauseVM(t *tenant) {
 	s.play(t, func(vm *lab.VM) []func() { return []func(){vm.Pause, vm.Unpause} })
 }
 
+// silenceVM lasts long enough for a hold in about half the cases.
+func (s *storm) silenceVM(t *tenant) {
+	vm := pick(s.world, t.VMs)
+	if s.busy.Has(vm) {
+		return
+	}
+	s.busy.Insert(vm)
+	end := vm.Silence()
+	s.within(8, func() {
+		end()
+		s.busy.Delete(vm)
+	})
+}
+
+func (s *storm) restartVM(t *tenant) {
+	s.play(t, func(vm *lab.VM) []func() { return []func(){vm.Restart, vm.ReportBoot} })
+}
+
+// replaceVM begins with the deletion of the VM's Machine, as Cluster API does.
 func (s *storm) replaceVM(t *tenant) {
 	s.play(t, func(vm *lab.VM) []func() {
-		return []func(){vm.BeginDeletion, func() {
+		deleteMachine := func() { s.Delete(s.Management, vm.CreateMachine()) }
+		return []func(){deleteMachine, vm.BeginDeletion, func() {
 			vm.Delete()
 			t.VMs = without(t.VMs, vm)
 			s.addVM(t.Tenant)

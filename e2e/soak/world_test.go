@@ -27,6 +27,8 @@ type world struct {
 	// retainFor is the policy of each infra namespace, and config the flag that tells kvfleet so.
 	retainFor map[string]time.Duration
 	config    string
+	// selecting is the namespace whose Cluster twins get a selector, if there is one.
+	selecting string
 }
 
 type tenant struct {
@@ -42,6 +44,9 @@ type service struct {
 	*lab.Service
 	// ready and draining hold its pods. Some may no longer be VMs of the tenant, or never were.
 	ready, draining []*lab.VM
+	pods            []lab.Pod
+	// bySelector says that the twin has a selector while the Service's policy is Cluster.
+	bySelector bool
 	// withTwin is the Service for checks of the twin that was last found for it, which may be inherited.
 	withTwin *lab.Service
 }
@@ -60,11 +65,15 @@ func newWorld(t *testing.T, seed uint64, namespaces, tenants int) *world {
 	w := &world{Fleet: servers.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0)), retainFor: map[string]time.Duration{}}
 	// The names decide the shards, so they too must follow from the seed.
 	names := make([]string, namespaces)
-	config := "defaults: {services: {maxRetained: 10000}}\noverrides:\n"
+	config := "defaults: {services: {maxLoadBalancers: 5000, maxNodePorts: 10000}}\noverrides:\n"
 	for i := range names {
 		names[i] = w.AddNamespace(fmt.Sprintf("seed-%d-%d-of-%d", seed, i, namespaces))
 		w.retainFor[names[i]] = []time.Duration{0, forever, 6 * time.Second, forever}[i%4]
 		config += fmt.Sprintf("- {namespace: %s, policy: {services: {retainFor: %v}}}\n", names[i], w.retainFor[names[i]])
+	}
+	if namespaces > 1 {
+		w.selecting = names[1]
+		config += fmt.Sprintf("- {namespace: %s, policy: {endpoints: {cluster: Selector}}}\n", w.selecting)
 	}
 	w.config, w.recorder = w.Config(config), record(w.Fleet, w.retainFor)
 	for i := range tenants {
@@ -141,6 +150,7 @@ func (w *world) placePods(t *tenant, s *service) {
 	if t.forged != nil {
 		pods = append(pods, t.forged.ReadyPod())
 	}
+	s.pods = pods
 	s.SetPods(pods...)
 }
 
@@ -153,14 +163,15 @@ func (w *world) createService(t *tenant, name string) {
 	if w.oneIn(4) {
 		edits = append(edits, lab.DualStack)
 	}
-	s := &service{Service: t.NewService(name, edits...)}
+	s := &service{Service: t.NewService(name, edits...), bySelector: t.Namespace == w.selecting}
 	t.services = append(t.services, s)
 	w.placePods(t, s)
 }
 
 func (w *world) editService(t *tenant) {
 	port := 1000 + w.random.Int32N(1000)
-	pick(w, t.services).Edit(pick(w, []func(*corev1.Service){
+	edited := pick(w, t.services)
+	edited.Edit(pick(w, []func(*corev1.Service){
 		func(s *corev1.Service) { s.Spec.Ports[0].Port = port },
 		func(s *corev1.Service) { s.Spec.Ports = s.Spec.Ports[:1] },
 		func(s *corev1.Service) {
@@ -173,6 +184,7 @@ func (w *world) editService(t *tenant) {
 		func(s *corev1.Service) { s.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal },
 		lab.ClusterPolicy,
 	}))
+	edited.SetPods(edited.pods...) // the tenant's slices follow the ports
 }
 
 // takeService removes a Service from those that must have a twin, and leaves the tenant at least one.

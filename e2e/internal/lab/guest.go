@@ -209,6 +209,14 @@ func BootAllGuests() error {
 	return runIP("route replace local 10.128.0.0/9 dev lo src 127.0.0.1")
 }
 
+// Silence drops every packet for the VM's present address until end is called, after BootAllGuests.
+func (vm *VM) Silence() (end func()) {
+	f, route := vm.Tenant.Fleet, "blackhole "+vm.IPv4+" table local"
+	f.T.Helper()
+	f.Must(runIP("route add " + route))
+	return func() { f.Must(runIP("route delete " + route)) }
+}
+
 // ReportLocalPod makes the VM answer 200 at a Local Service's healthCheckNodePort, after BootAllGuests.
 func (vm *VM) ReportLocalPod(service *Service) {
 	f := vm.Tenant.Fleet

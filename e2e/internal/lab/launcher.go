@@ -134,11 +134,15 @@ func (vm *VM) Restart() {
 	vm.Delete()
 
 	vmi := &VMI{ObjectMeta: vm.meta(), Spec: earlier.Spec}
-	vmi.Status.Phase, vmi.Status.NodeName = kubevirtv1.Running, place.Host
-	vmi.Status.Interfaces = append(vmi.Status.Interfaces, Interface(vmi.Spec.Networks[0].Name, place.Addresses()...))
+	vmi.Status.Phase = kubevirtv1.Scheduling
+	vmi.Status.Interfaces = append(vmi.Status.Interfaces, Interface(vmi.Spec.Networks[0].Name))
 	f.Create(f.Lab.Infra, vmi)
 	vm.UID, vm.Host, vm.IPv4, vm.IPv6 = vmi.UID, place.Host, place.IPv4, place.IPv6
 	vm.CreateLauncherPod()
+	vm.Edit(func(vmi *VMI) {
+		vmi.Status.Phase, vmi.Status.NodeName = kubevirtv1.Running, place.Host
+		vmi.Status.Interfaces[0] = Interface(vmi.Spec.Networks[0].Name, place.Addresses()...)
+	})
 }
 
 // BeginDeletion deletes the VMI, which KubeVirt's finalizer keeps while the guest shuts down.
