@@ -20,7 +20,12 @@ func (f fleet) addressOf(service *lab.Service) string {
 // addresses runs a subcommand, whose name must come before the flags.
 func (f fleet) addresses(code int, args ...string) {
 	f.T.Helper()
-	result := f.Exec(slices.Concat([]string{"addresses"}, args, []string{"--kubeconfig=" + f.Lab.Infra.Kubeconfig, "--instance=" + f.Instance})...)
+	result := f.Exec(
+		slices.Concat(
+			[]string{"addresses"},
+			args,
+			[]string{"--kubeconfig=" + f.Lab.Infra.Kubeconfig, "--instance=" + f.Instance},
+		)...)
 	f.Must(lab.Equal("exit code of "+result.Stdout+result.Stderr, result.ExitCode, code))
 }
 
@@ -50,7 +55,13 @@ func TestAddressesAreReservedAndReleasedButNeverWhileServed(t *testing.T) {
 			LostOnRollback bool
 		}
 	}](f, "addresses -o json")
-	f.Must(lab.Equal("listed", len(listed.Addresses) == 1 && listed.Addresses[0].State == "reserved" && listed.Addresses[0].LostOnRollback, true))
+	f.Must(
+		lab.Equal(
+			"listed",
+			len(listed.Addresses) == 1 && listed.Addresses[0].State == "reserved" && listed.Addresses[0].LostOnRollback,
+			true,
+		),
+	)
 	f.addresses(0, "release", address)
 	f.expect("addresses", 0, "0 served, 0 parked, 0 reserved")
 	f.Eventually(replica.Logged("Address released", address))

@@ -30,12 +30,24 @@ func cheapBadAnswers() []badAnswer {
 	return []badAnswer{
 		{"random bytes", "list", answers(noise), "unreachable", notKubernetes},
 		{"a web page", "list", answers([]byte("<html>Sign in</html>")), "unreachable", notKubernetes},
-		{"an empty list of another kind", "list", answers(encode(&corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})), "unreachable", notKubernetes},
+		{
+			"an empty list of another kind",
+			"list",
+			answers(encode(&corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})),
+			"unreachable",
+			notKubernetes,
+		},
 		{"silence", "list", lab.Hang, "unreachable", "timeout"},
 		{"nothing", "list", answers(nil), "unreachable", "EOF"},
 		{"half a list", "list", answers(whole[:len(whole)/2]), "unreachable", "EOF"},
 		{"an object of 4 MiB", "list", answers(serviceList(*mockService(0, 4<<20))), "refused", "larger than 3 MiB"},
-		{"an error without end", "list", streams(http.StatusInternalServerError, func(int) []byte { return noise }), "unreachable", "500"},
+		{
+			"an error without end",
+			"list",
+			streams(http.StatusInternalServerError, func(int) []byte { return noise }),
+			"unreachable",
+			"500",
+		},
 	}
 }
 
@@ -65,7 +77,9 @@ func endure(f *lab.Fleet, start func() *lab.Replica, bad []badAnswer) {
 		neighbour.requireUnhurt(fmt.Sprintf("%d tenants with bad answers", len(bad)))
 	}
 	for i, s := range sites {
-		f.Eventually(named(bad[i].name, replica.Logged(strconv.Quote(s.ID()), strconv.Quote(bad[i].state), bad[i].message)))
+		f.Eventually(
+			named(bad[i].name, replica.Logged(strconv.Quote(s.ID()), strconv.Quote(bad[i].state), bad[i].message)),
+		)
 	}
 	time.Sleep(2 * grace) // a release that was wrongly begun has happened by then
 	f.Must(lab.All(unchanged...)())

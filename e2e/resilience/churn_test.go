@@ -129,7 +129,9 @@ func TestEngageAndDisengageCyclesLeaveNothing(t *testing.T) {
 		t.Logf("figure: %+v before %d cycles, and %+v %v after them", before, cycles, after, rested)
 		// The margins are far below one a cycle, or for the heap a few KiB. A series appears with the
 		// first write that meets a conflict.
-		if after.goroutines <= before.goroutines+5 && after.files <= before.files+2 && after.series <= before.series+20 && after.heapKiB <= before.heapKiB+500 {
+		if after.goroutines <= before.goroutines+5 && after.files <= before.files+2 &&
+			after.series <= before.series+20 &&
+			after.heapKiB <= before.heapKiB+500 {
 			return
 		}
 		if rested >= 150*time.Second {

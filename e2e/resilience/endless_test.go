@@ -26,7 +26,11 @@ import (
 func costlyBadAnswers() []badAnswer {
 	// The endless list opens with its kind, and claims 512 GiB of content.
 	kind, _ := (&runtime.TypeMeta{APIVersion: "v1", Kind: "ServiceList"}).Marshal()
-	opening := slices.Concat([]byte("k8s\x00"), field(1, kind), protowire.AppendVarint(protowire.AppendTag(nil, 2, protowire.BytesType), 1<<39))
+	opening := slices.Concat(
+		[]byte("k8s\x00"),
+		field(1, kind),
+		protowire.AppendVarint(protowire.AppendTag(nil, 2, protowire.BytesType), 1<<39),
+	)
 	item, _ := mockService(0, 100<<10).Marshal()
 	item = field(2, item)
 	balancer := func(i int) runtime.Object {
@@ -42,13 +46,49 @@ func costlyBadAnswers() []badAnswer {
 			}
 			return item
 		}), "refused", "limits.responseBytes"},
-		{"pages without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, func(i int) runtime.Object { return mockService(i, 0) }), "refused", "more than 20000 Services"},
-		{"large objects without end", "list", padded(&corev1.ServiceList{}, math.MaxInt, balancer), "refused", "limits.cacheBytes"},
+		{
+			"pages without end",
+			"list",
+			padded(&corev1.ServiceList{}, math.MaxInt, func(i int) runtime.Object { return mockService(i, 0) }),
+			"refused",
+			"more than 20000 Services",
+		},
+		{
+			"large objects without end",
+			"list",
+			padded(&corev1.ServiceList{}, math.MaxInt, balancer),
+			"refused",
+			"limits.cacheBytes",
+		},
 		{"a million empty fields", "list", answers(serviceList(dense)), "refused", "fields"},
-		{"a watch that adds without end", "watch", streams(http.StatusOK, func(i int) []byte { return frame(watch.Added, mockService(i, 0)) }), "refused", "more than 20000 Services"},
-		{"an event of 4 GiB", "watch", streams(http.StatusOK, func(int) []byte { return slices.Repeat([]byte{0xff}, 4096) }), "refused", "larger than 3 MiB"},
-		{"a list at a byte a second", "list", trickle(serviceList(*mockService(0, 1000))), "unreachable", "list Services"},
-		{"an event at a byte a second", "watch", trickle(frame(watch.Added, mockService(0, 1000))), "unreachable", "watch Services"},
+		{
+			"a watch that adds without end",
+			"watch",
+			streams(http.StatusOK, func(i int) []byte { return frame(watch.Added, mockService(i, 0)) }),
+			"refused",
+			"more than 20000 Services",
+		},
+		{
+			"an event of 4 GiB",
+			"watch",
+			streams(http.StatusOK, func(int) []byte { return slices.Repeat([]byte{0xff}, 4096) }),
+			"refused",
+			"larger than 3 MiB",
+		},
+		{
+			"a list at a byte a second",
+			"list",
+			trickle(serviceList(*mockService(0, 1000))),
+			"unreachable",
+			"list Services",
+		},
+		{
+			"an event at a byte a second",
+			"watch",
+			trickle(frame(watch.Added, mockService(0, 1000))),
+			"unreachable",
+			"watch Services",
+		},
 	}
 }
 

@@ -33,7 +33,15 @@ func (o *outage) changeTenant() {
 }
 
 func (o *outage) converged() error {
-	return lab.All(o.served, o.twinKept, o.deleted.Gone, o.deleted.Parked, o.added.HasAddress, o.added.RoutesTo(o.VMs...), o.replica.Ready)()
+	return lab.All(
+		o.served,
+		o.twinKept,
+		o.deleted.Gone,
+		o.deleted.Parked,
+		o.added.HasAddress,
+		o.added.RoutesTo(o.VMs...),
+		o.replica.Ready,
+	)()
 }
 
 // recovery allows for informers, which back off for up to a minute.

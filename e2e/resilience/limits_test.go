@@ -66,7 +66,10 @@ func TestEachLimitEndsInARefusalAndLeavesTrafficAlone(t *testing.T) {
 	excess := make([]client.Object, len(limits))
 	for i, s := range sites {
 		f.Eventually(s.served)
-		unchanged = append(unchanged, named(limits[i].setting, lab.All(s.web.Uninterrupted(), s.web.RoutesTo(s.VMs[0]), s.web.HasAddress)))
+		unchanged = append(
+			unchanged,
+			named(limits[i].setting, lab.All(s.web.Uninterrupted(), s.web.RoutesTo(s.VMs[0]), s.web.HasAddress)),
+		)
 		excess[i] = limits[i].exceed(s)
 	}
 	for i, s := range sites {
@@ -98,11 +101,17 @@ func TestWriteRateIsHeldAndReported(t *testing.T) {
 	f.Eventually(s.served)
 	uninterrupted := s.web.Uninterrupted()
 
-	f.Eventually(s.churn, s.HasEvent("TenantThrottled", "limits.writesPerSecond"), replica.Reports(1, "kvfleet_tenant_throttled"))
+	f.Eventually(
+		s.churn,
+		s.HasEvent("TenantThrottled", "limits.writesPerSecond"),
+		replica.Reports(1, "kvfleet_tenant_throttled"),
+	)
 	start := time.Now()
 	f.Infra.ResetRequests()
 	f.Consistently(6*time.Second, s.churn)
-	writes := len(f.Infra.Requests().Unscheduled().Without("events", "endpoints").Writes()) // these have their own rates
+	writes := len(
+		f.Infra.Requests().Unscheduled().Without("events", "endpoints").Writes(),
+	) // these have their own rates
 	if allowed := burst + rate*time.Since(start).Seconds(); float64(writes) > allowed {
 		t.Errorf("%d writes, want at most %.0f", writes, allowed)
 	}

@@ -19,7 +19,9 @@ func deadTenants(f *lab.Fleet, count int) (dead *lab.Tenant, credentials []strin
 	dead.Proxy.Revoke()
 	dead.Proxy.Inject(lab.Status(http.StatusServiceUnavailable))
 	unavailable := dead.Proxy.Kubeconfig()
-	untrusted := dead.Proxy.Kubeconfig(func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.TLSServerName = "other.invalid" })
+	untrusted := dead.Proxy.Kubeconfig(
+		func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.TLSServerName = "other.invalid" },
+	)
 	malformed := []byte("users: " + dead.Proxy.Token())
 	for _, kubeconfig := range [][]byte{revoked, unavailable, untrusted, malformed} {
 		announceMany(dead, count/4, kubeconfig)

@@ -61,15 +61,25 @@ func TestBadAnswersUnderAMemoryCap(t *testing.T) {
 func mockNode(i int) runtime.Object {
 	name := fmt.Sprintf("cluster-md-0-7d9f8c6b5-%05d", i)
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: "1", Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
-		Spec:       corev1.NodeSpec{ProviderID: "kubevirt://" + name},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            name,
+			ResourceVersion: "1",
+			Labels:          map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"},
+		},
+		Spec: corev1.NodeSpec{ProviderID: "kubevirt://" + name},
 		Status: corev1.NodeStatus{
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("10.1.%d.%d", i/250, 1+i%250)}, {Type: corev1.NodeHostName, Address: name}},
+			Addresses: []corev1.NodeAddress{
+				{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("10.1.%d.%d", i/250, 1+i%250)},
+				{Type: corev1.NodeHostName, Address: name},
+			},
 		},
 	}
 	for range 50 {
-		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{strings.Repeat("d", 120), strings.Repeat("t", 60)}})
+		node.Status.Images = append(
+			node.Status.Images,
+			corev1.ContainerImage{Names: []string{strings.Repeat("d", 120), strings.Repeat("t", 60)}},
+		)
 	}
 	return node
 }
@@ -87,8 +97,12 @@ func TestLargestClusterFitsTheDefaultLimits(t *testing.T) {
 		return (&lab.Service{Service: mockService(i, 0)}).Slice("main", corev1.IPv4Protocol, pods...)
 	}
 	lists := map[string]lab.Fault{
-		"nodes":          padded(&corev1.NodeList{}, nodes, mockNode),
-		"services":       padded(&corev1.ServiceList{}, services, func(i int) runtime.Object { return mockService(i, 1000) }),
+		"nodes": padded(&corev1.NodeList{}, nodes, mockNode),
+		"services": padded(
+			&corev1.ServiceList{},
+			services,
+			func(i int) runtime.Object { return mockService(i, 1000) },
+		),
 		"endpointslices": padded(&discoveryv1.EndpointSliceList{}, services, mockSlice),
 	}
 	large.Proxy.Inject(lab.Fault(func(w http.ResponseWriter, r *http.Request, server http.Handler) {

@@ -36,7 +36,15 @@ func (s *site) requireUnhurt(beside string) {
 		time.Sleep(200 * time.Millisecond)
 		moves = append(moves, timed(f, lab.Patience, s.movePod, s.routed))
 		var added *lab.Service
-		addresses = append(addresses, timed(f, lab.Patience, func() { added = s.NewService(f.Lab.Unique("web")) }, func() error { return added.HasAddress() }))
+		addresses = append(
+			addresses,
+			timed(
+				f,
+				lab.Patience,
+				func() { added = s.NewService(f.Lab.Unique("web")) },
+				func() error { return added.HasAddress() },
+			),
+		)
 	}
 	slices.Sort(moves)
 	slices.Sort(addresses)
@@ -60,7 +68,12 @@ func atLeast(count int, proxy *lab.Proxy, match func(lab.Request) bool) lab.Chec
 // announceMany adds tenants that have only a Secret, with this kubeconfig.
 func announceMany(like *lab.Tenant, count int, kubeconfig []byte) {
 	for range count {
-		like.PutSecret(like.Fleet.Lab.Unique("tenant"), "kubeconfig", kubeconfig, map[string]string{lab.KubeconfigLabel: "true"})
+		like.PutSecret(
+			like.Fleet.Lab.Unique("tenant"),
+			"kubeconfig",
+			kubeconfig,
+			map[string]string{lab.KubeconfigLabel: "true"},
+		)
 	}
 }
 
@@ -127,11 +140,16 @@ func (s *site) floodDuring(work func()) {
 		flooding.Go(func() {
 			for ; ctx.Err() == nil; <-ticker.C {
 				pod := s.VMs[flaps.Add(1)%2].ReadyPod()
-				_ = s.Server.Update(f.Context(), s.web.Slice("main", corev1.IPv4Protocol, pod)) // one that fails is a flap less
+				_ = s.Server.Update(
+					f.Context(),
+					s.web.Slice("main", corev1.IPv4Protocol, pod),
+				) // one that fails is a flap less
 			}
 		})
 	}
-	f.Eventually(atLeast(10, f.Infra, func(r lab.Request) bool { return r.Resource == "endpointslices" && r.Verb == "update" }))
+	f.Eventually(
+		atLeast(10, f.Infra, func(r lab.Request) bool { return r.Resource == "endpointslices" && r.Verb == "update" }),
+	)
 	work()
 	f.T.Logf("figure: it flapped %.0f times a second", float64(flaps.Load())/time.Since(start).Seconds())
 }

@@ -49,7 +49,11 @@ var departures = []departure{
 	},
 	{name: "one VM still runs", leave: (*site).DeleteCluster, then: func(s *site) { s.VMs[1].Delete() }},
 	{name: "one VM is stopped", leave: (*site).DeleteCluster, then: (*site).stopVMs},
-	{name: "the Cluster remains", leave: func(s *site) { s.DeleteSecret(s.Name + "-kubeconfig") }, then: (*site).deleteVMs},
+	{
+		name:  "the Cluster remains",
+		leave: func(s *site) { s.DeleteSecret(s.Name + "-kubeconfig") },
+		then:  (*site).deleteVMs,
+	},
 	{
 		name:  "the selector no longer matches",
 		leave: func(s *site) { s.EditCluster(func(c *clusterv1.Cluster) { c.Labels = nil }) }, then: (*site).deleteVMs,
@@ -74,7 +78,12 @@ func TestOffboardingNeedsAllThreeConditions(t *testing.T) {
 			for i, d := range departures {
 				s := buildSite(f, lab.TenantOptions{})
 				if sites[i] = s; d.bySecret {
-					s.PutSecret(s.Name, "kubeconfig", s.Proxy.Kubeconfig(), map[string]string{lab.KubeconfigLabel: "true", "served": "true"})
+					s.PutSecret(
+						s.Name,
+						"kubeconfig",
+						s.Proxy.Kubeconfig(),
+						map[string]string{lab.KubeconfigLabel: "true", "served": "true"},
+					)
 				} else {
 					s.AnnounceByCluster(selected)
 				}
@@ -102,7 +111,11 @@ func TestOffboardingNeedsAllThreeConditions(t *testing.T) {
 					if err != nil {
 						return err
 					}
-					return lab.Equal("tenants that are announced", len(metrics["kvfleet_tenant_connected"].GetMetric()), 1)
+					return lab.Equal(
+						"tenants that are announced",
+						len(metrics["kvfleet_tenant_connected"].GetMetric()),
+						1,
+					)
 				})
 			}
 			for i, s := range sites {

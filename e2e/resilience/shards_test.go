@@ -24,7 +24,12 @@ const afterShutdown, afterCrash = 10 * time.Second, 30 * time.Second
 func holders(f *lab.Fleet, role string) (map[string]int, error) {
 	var leases coordinationv1.LeaseList
 	asked := time.Now()
-	err := f.Lab.Infra.List(f.Context(), &leases, client.InNamespace(lab.SystemNamespace), client.MatchingLabels{"kvfleet.io/instance": f.Instance})
+	err := f.Lab.Infra.List(
+		f.Context(),
+		&leases,
+		client.InNamespace(lab.SystemNamespace),
+		client.MatchingLabels{"kvfleet.io/instance": f.Instance},
+	)
 	held := map[string]int{}
 	for _, lease := range leases.Items {
 		replica, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")

@@ -19,7 +19,10 @@ import (
 func statusSays(f *lab.Fleet, code int, fragment string, tenants ...string) lab.Check {
 	return func() error {
 		time.Sleep(time.Second / 2) // each look starts a process
-		result := f.Exec(append([]string{"status", "--kubeconfig=" + f.Lab.Infra.Kubeconfig, "--instance=" + f.Instance}, tenants...)...)
+		result := f.Exec(
+			append(
+				[]string{"status", "--kubeconfig=" + f.Lab.Infra.Kubeconfig, "--instance=" + f.Instance},
+				tenants...)...)
 		if result.ExitCode != code || !strings.Contains(result.Stdout, fragment) {
 			return fmt.Errorf("want exit code %d and %q, got %+v", code, fragment, result)
 		}
@@ -34,10 +37,19 @@ func TestAResourceThatCannotBeReadShowsAndRecovers(t *testing.T) {
 	f.Eventually(s.served, replica.Ready)
 	uninterrupted := s.web.Uninterrupted()
 
-	f.Infra.Inject(lab.Status(http.StatusForbidden).When(func(r lab.Request) bool { return r.Resource == "virtualmachineinstances" || r.Resource == "secrets" }))
+	f.Infra.Inject(
+		lab.Status(
+			http.StatusForbidden,
+		).When(
+			func(r lab.Request) bool { return r.Resource == "virtualmachineinstances" || r.Resource == "secrets" },
+		),
+	)
 	f.Infra.Cut()
 	s.VMs[s.at].Migrate()
-	f.Eventually(replica.Reports(2, "kvfleet_resource_stale"), replica.Reports(1, "kvfleet_resource_stale", "resource=secrets"))
+	f.Eventually(
+		replica.Reports(2, "kvfleet_resource_stale"),
+		replica.Reports(1, "kvfleet_resource_stale", "resource=secrets"),
+	)
 	f.Eventually(statusSays(f, 2, "cannot watch secrets, virtualmachineinstances"), replica.Healthy)
 	if replica.Ready() == nil {
 		t.Error("the replica is ready")
@@ -85,7 +97,12 @@ func TestARestoredTenantIsReadAgainAndShows(t *testing.T) {
 		}
 	})
 	s.Proxy.Cut()
-	f.Eventually(replica.Reports(1, "kvfleet_restores_total", "target=tenant"), statusSays(f, 0, "ServerRestored"), kept, s.routed)
+	f.Eventually(
+		replica.Reports(1, "kvfleet_restores_total", "target=tenant"),
+		statusSays(f, 0, "ServerRestored"),
+		kept,
+		s.routed,
+	)
 }
 
 func emptyList(resource string) []byte {

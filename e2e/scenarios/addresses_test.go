@@ -55,12 +55,38 @@ func TestAnAddressIsParkedReturnedAndReleasedOnRecord(t *testing.T) {
 	for _, vm := range s.vms {
 		vm.CreateLauncherPod()
 	}
-	next := s.tenant.NewService("web-v2", lab.ClusterPolicy, annotate[*corev1.Service](addressName, "front")).Inherits(s.web).RunOn(s.vms[2])
-	s.Eventually(next.HasAddress, next.RoutesTo(s.vms...), next.HasEvent("AddressReturned", address), holds("served"), recorded("AddressReturned", "Address returned"))
+	next := s.tenant.NewService(
+		"web-v2",
+		lab.ClusterPolicy,
+		annotate[*corev1.Service](addressName, "front"),
+	).Inherits(
+		s.web,
+	).RunOn(
+		s.vms[2],
+	)
+	s.Eventually(
+		next.HasAddress,
+		next.RoutesTo(s.vms...),
+		next.HasEvent("AddressReturned", address),
+		holds("served"),
+		recorded("AddressReturned", "Address returned"),
+	)
 	s.park(next)
 
-	last := s.tenant.NewService("pinned", func(service *corev1.Service) { service.Spec.LoadBalancerIP = address }).Inherits(s.web).RunOn(s.vms[0])
-	s.Eventually(last.HasAddress, last.RoutesTo(s.vms[0]), last.HasEvent("AddressReturned", "web-v2"), s.infraServices(1))
+	last := s.tenant.NewService(
+		"pinned",
+		func(service *corev1.Service) { service.Spec.LoadBalancerIP = address },
+	).Inherits(
+		s.web,
+	).RunOn(
+		s.vms[0],
+	)
+	s.Eventually(
+		last.HasAddress,
+		last.RoutesTo(s.vms[0]),
+		last.HasEvent("AddressReturned", "web-v2"),
+		s.infraServices(1),
+	)
 	s.Infra.ResetRequests()
 	s.restart(retaining(s.Fleet, ""))
 	s.Eventually(last.RunOn(s.vms[1]).RoutesTo(s.vms[1]))

@@ -15,7 +15,13 @@ func TestSliceThatKeepsBeingUndoneIsContestedYetFollowsAMigration(t *testing.T) 
 	s.movePods(s.vms[0])
 	undo := func() {
 		slice := slicesOf(s.web)[0]
-		lab.Edit(s.Fleet, s.Lab.Infra, slice.Namespace, slice.Name, func(slice *discoveryv1.EndpointSlice) { slice.Endpoints = nil })
+		lab.Edit(
+			s.Fleet,
+			s.Lab.Infra,
+			slice.Namespace,
+			slice.Name,
+			func(slice *discoveryv1.EndpointSlice) { slice.Endpoints = nil },
+		)
 	}
 	for range 2 {
 		undo()
@@ -33,7 +39,13 @@ func TestStatusThatAnotherBalancerKeepsOverwritingIsContested(t *testing.T) {
 	s := newScene(t).serve()
 	theirs := []corev1.LoadBalancerIngress{{IP: "192.0.2.80"}}
 	overwrite := func() {
-		lab.EditStatus(s.Fleet, s.tenant.Server, s.web.Namespace, s.web.Name, func(service *corev1.Service) { service.Status.LoadBalancer.Ingress = theirs })
+		lab.EditStatus(
+			s.Fleet,
+			s.tenant.Server,
+			s.web.Namespace,
+			s.web.Name,
+			func(service *corev1.Service) { service.Status.LoadBalancer.Ingress = theirs },
+		)
 	}
 	s.Eventually(func() error {
 		if s.web.HasAddress() == nil {

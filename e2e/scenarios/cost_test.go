@@ -44,7 +44,16 @@ func TestOneChangeCostsOneSliceWriteAndNoRead(t *testing.T) {
 	written, err := s.web.TwinSlices()
 	s.Must(err)
 	s.Must(lab.Equal("managedFields of an updated slice", written[0].ManagedFields, nil))
-	s.Must(s.replica.Reports(2, "kvfleet_writes_total", "target=infra", "resource=endpointslices", "verb=update", "result=success")())
+	s.Must(
+		s.replica.Reports(
+			2,
+			"kvfleet_writes_total",
+			"target=infra",
+			"resource=endpointslices",
+			"verb=update",
+			"result=success",
+		)(),
+	)
 }
 
 func TestALaggingWatchCostsNoRetries(t *testing.T) {
@@ -72,7 +81,9 @@ func TestNoiseCostsNoRequestAndNoReconcile(t *testing.T) {
 	s.costs(func() {
 		s.vms[0].SetNodeReady(corev1.ConditionTrue)
 		s.vms[0].Edit(func(vmi *lab.VMI) {
-			vmi.Status.Conditions = []kubevirtv1.VirtualMachineInstanceCondition{{Type: kubevirtv1.VirtualMachineInstanceAgentConnected, Status: corev1.ConditionTrue}}
+			vmi.Status.Conditions = []kubevirtv1.VirtualMachineInstanceCondition{
+				{Type: kubevirtv1.VirtualMachineInstanceAgentConnected, Status: corev1.ConditionTrue},
+			}
 		})
 		s.web.SetPods(s.vms[1].ReadyPod(), s.vms[0].ReadyPod(), s.vms[0].ReadyPod())
 		s.tenant.NewService("internal", func(service *corev1.Service) {
@@ -80,20 +91,40 @@ func TestNoiseCostsNoRequestAndNoReconcile(t *testing.T) {
 		}).RunOn(s.vms...)
 	}, nil, nil)
 	const reconciles = "controller_runtime_reconcile_total"
-	s.Must(errors.Join(s.replica.Reports(before.Sum(reconciles), reconciles)(), lab.Equal("new log lines", s.replica.Log()[len(log):], "")))
+	s.Must(
+		errors.Join(
+			s.replica.Reports(before.Sum(reconciles), reconciles)(),
+			lab.Equal("new log lines", s.replica.Log()[len(log):], ""),
+		),
+	)
 }
 
 func TestRestartWritesNothingButLeasesAndTheReplicasName(t *testing.T) {
-	s := newScene(t, lab.DualStack, annotated("example.com/note", "1"), annotated(sharingKey, "key"), func(service *corev1.Service) {
-		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
-	})
+	s := newScene(
+		t,
+		lab.DualStack,
+		annotated("example.com/note", "1"),
+		annotated(sharingKey, "key"),
+		func(service *corev1.Service) {
+			service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
+		},
+	)
 	bySelector := s.tenant.NewService("by-selector", lab.ClusterPolicy)
 	pending := s.tenant.NewService("pending", lab.Unallocated)
 	unwanted := s.tenant.NewService("refused", annotated(pool, "private"))
 	joined := s.tenant.NewVM().Join(lab.Uninitialized)
-	config := defaults(s.Fleet, `services: {allowedAnnotations: ["example.com/*"], labels: {owner: "{{.Name}}"}}, nodes: {hostLabels: [topology.kubernetes.io/zone]}`)
-	s.serve(config).Eventually(bySelector.HasAddress, pending.HasCondition(ready, "AddressPending"), refused(unwanted, "PoolNotAllowed", ""),
-		tainted(joined, lab.UninitializedTaint, false))
+	config := defaults(
+		s.Fleet,
+		`services: {allowedAnnotations: ["example.com/*"], labels: {owner: "{{.Name}}"}}, nodes: {hostLabels: [topology.kubernetes.io/zone]}`,
+	)
+	s.serve(
+		config,
+	).Eventually(
+		bySelector.HasAddress,
+		pending.HasCondition(ready, "AddressPending"),
+		refused(unwanted, "PoolNotAllowed", ""),
+		tainted(joined, lab.UninitializedTaint, false),
+	)
 	s.atRest().replica.Stop()
 
 	s.Infra.ResetRequests()
@@ -101,7 +132,11 @@ func TestRestartWritesNothingButLeasesAndTheReplicasName(t *testing.T) {
 	s.restart(config)
 	s.Eventually(s.replica.Reports(4, "kvfleet_services"))
 	s.Consistently(quiet, func() error {
-		return lab.Equal("writes", append(s.Infra.Requests().Without("leases", "tenantreports/status"), s.tenant.Proxy.Requests()...).Writes(), nil)
+		return lab.Equal(
+			"writes",
+			append(s.Infra.Requests().Without("leases", "tenantreports/status"), s.tenant.Proxy.Requests()...).Writes(),
+			nil,
+		)
 	})
 	s.movePods(s.vms[2])
 }

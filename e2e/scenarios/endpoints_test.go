@@ -64,10 +64,22 @@ func TestSliceHasTheAgreedShape(t *testing.T) {
 	s.Must(errors.Join(
 		lab.Equal("name", slice.Name, s.web.TwinName()+"-ipv4-0"),
 		lab.Equal("labels", slice.Labels, labels),
-		lab.Equal("port", &slice.Ports[0], &discoveryv1.EndpointPort{Name: new(""), Protocol: new(corev1.ProtocolTCP), Port: &s.web.Spec.Ports[0].NodePort}),
+		lab.Equal(
+			"port",
+			&slice.Ports[0],
+			&discoveryv1.EndpointPort{
+				Name:     new(""),
+				Protocol: new(corev1.ProtocolTCP),
+				Port:     &s.web.Spec.Ports[0].NodePort,
+			},
+		),
 		lab.Equal("addresses", slice.Endpoints[0].Addresses, []string{vm.IPv4}),
 		lab.Equal("conditions", &slice.Endpoints[0].Conditions, new(vm.ReadyPod().Conditions)),
-		lab.Equal("target", []string{target.Kind, target.Namespace, target.Name, string(target.UID)}, []string{"VirtualMachineInstance", s.Namespace, vm.Name, string(vm.UID)}),
+		lab.Equal(
+			"target",
+			[]string{target.Kind, target.Namespace, target.Name, string(target.UID)},
+			[]string{"VirtualMachineInstance", s.Namespace, vm.Name, string(vm.UID)},
+		),
 	))
 }
 
@@ -117,9 +129,12 @@ func TestLastEndpointsStayWhileTheirNodesAreSilent(t *testing.T) {
 func TestSlicesOfOtherManagersAreLeftAlone(t *testing.T) {
 	s := newScene(t)
 	s.serve(notRetaining(s.Fleet))
-	foreign := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: objectMeta(s.Namespace, "by-hand", map[string]string{
-		discoveryv1.LabelServiceName: s.web.TwinName(), discoveryv1.LabelManagedBy: "example.com",
-	})}
+	foreign := &discoveryv1.EndpointSlice{
+		AddressType: discoveryv1.AddressTypeIPv4,
+		ObjectMeta: objectMeta(s.Namespace, "by-hand", map[string]string{
+			discoveryv1.LabelServiceName: s.web.TwinName(), discoveryv1.LabelManagedBy: "example.com",
+		}),
+	}
 	s.Create(s.Lab.Infra, foreign)
 	s.movePods(s.vms[2])
 	s.web.Delete()

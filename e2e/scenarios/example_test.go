@@ -76,12 +76,18 @@ func TestStockControllerRunsOnTheProviders(t *testing.T) {
 		for _, replica := range replicas {
 			f.Eventually(func() error { // until each has one of the two shards
 				log := replica.Log()
-				return lab.Equal("shards", strings.Count(log, "Serving a shard")-strings.Count(log, "No longer serving"), 1)
+				return lab.Equal(
+					"shards",
+					strings.Count(log, "Serving a shard")-strings.Count(log, "No longer serving"),
+					1,
+				)
 			})
 		}
 		var tenants []*lab.Tenant
 		for _, namespace := range []string{"a", "b", "c", "d"} { // in both shards
-			tenant := f.BuildTenant(lab.TenantOptions{Namespace: f.AddNamespace("example-" + namespace), VMs: 1}).AnnounceByCluster()
+			tenant := f.BuildTenant(
+				lab.TenantOptions{Namespace: f.AddNamespace("example-" + namespace), VMs: 1},
+			).AnnounceByCluster()
 			web := tenant.NewService("web")
 			f.Eventually(counted(web, "0"))
 			f.Eventually(counted(web.RunOn(tenant.VMs...), "1"))
@@ -89,7 +95,13 @@ func TestStockControllerRunsOnTheProviders(t *testing.T) {
 		}
 		served := map[bool]int{}
 		for _, tenant := range tenants {
-			first, second := strings.Contains(replicas[0].Log(), tenant.ID()), strings.Contains(replicas[1].Log(), tenant.ID())
+			first, second := strings.Contains(
+				replicas[0].Log(),
+				tenant.ID(),
+			), strings.Contains(
+				replicas[1].Log(),
+				tenant.ID(),
+			)
 			f.Must(lab.Equal("served by one replica", first != second, true))
 			served[first]++
 		}
@@ -106,9 +118,14 @@ func TestStockControllerRunsOnTheProviders(t *testing.T) {
 			hanging, unsafe := f.BuildTenant(lab.TenantOptions{}), f.BuildTenant(lab.TenantOptions{})
 			hanging.Proxy.Inject(lab.Hang)
 			hanging.AnnounceBySecret()
-			unsafe.PutSecret(unsafe.Name, "kubeconfig", unsafe.Proxy.Kubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-				user.TokenFile = os.DevNull
-			}), map[string]string{lab.KubeconfigLabel: "true"})
+			unsafe.PutSecret(
+				unsafe.Name,
+				"kubeconfig",
+				unsafe.Proxy.Kubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+					user.TokenFile = os.DevNull
+				}),
+				map[string]string{lab.KubeconfigLabel: "true"},
+			)
 			example := runExample(f, binary, flags...)
 			f.Eventually(func() error {
 				return lab.Equal("refused by name", strings.Contains(example.Log(), "sets tokenFile"), true)

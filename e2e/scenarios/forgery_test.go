@@ -19,13 +19,21 @@ func TestForgedUIDCannotTakeOrReleaseANeighboursTwin(t *testing.T) {
 	s := newScene(t).serve()
 	victim := lab.All(untouched(s.Lab.Infra, s.twin()), untouched(s.Lab.Infra, &slicesOf(s.web)[0]))
 	forger := s.BuildTenant(lab.TenantOptions{VMs: 1, Server: s.Lab.Tenants[1], Home: s.tenant.Home})
-	forged := forger.NewService("web", func(service *corev1.Service) { service.Finalizers = []string{finalizer} }).RunOn(forger.VMs...)
+	forged := forger.NewService(
+		"web",
+		func(service *corev1.Service) { service.Finalizers = []string{finalizer} },
+	).RunOn(
+		forger.VMs...)
 	forgeUID(forged, s.web.UID)
 	forger.AnnounceByCluster()
 
 	s.Eventually(forged.HasCondition(ready, "NameConflict"))
 	s.Must(lacks("the condition", conditionMessage(forged, ready), s.tenant.Name, lab.Addresses(s.twin())[0]))
-	s.Must(forged.Has(func(service *corev1.Service) error { return lab.Equal("addresses", lab.Addresses(service), nil) })())
+	s.Must(
+		forged.Has(
+			func(service *corev1.Service) error { return lab.Equal("addresses", lab.Addresses(service), nil) },
+		)(),
+	)
 	forged.Delete()
 	s.Eventually(forged.Gone)
 	s.Consistently(quiet, victim)
@@ -69,7 +77,14 @@ func TestNoNodeOrPodLeadsToAnotherTenantsVM(t *testing.T) {
 		func(node *corev1.Node) { node.Name = victim.Name + "-host" },
 	} {
 		impostor := (&lab.VM{Tenant: s.tenant, Name: s.Lab.Unique("impostor")}).Join(lab.Uninitialized, claim)
-		pods, nodes = append(pods, impostor.ReadyPod()), append(nodes, tainted(impostor, lab.UninitializedTaint, true), internalIPs(impostor))
+		pods, nodes = append(
+			pods,
+			impostor.ReadyPod(),
+		), append(
+			nodes,
+			tainted(impostor, lab.UninitializedTaint, true),
+			internalIPs(impostor),
+		)
 	}
 	s.web.SetPods(pods...)
 	s.serve().Eventually(s.web.HasCondition(degraded, "EndpointsSkipped"))
@@ -90,7 +105,11 @@ func TestContestedAddressGoesToItsLauncherPodElseToWhoHadItFirst(t *testing.T) {
 
 	latecomer := rival.VMs[0]
 	latecomer.MoveTo(latecomer.Host, s.vms[0].IPv4, "")
-	s.Eventually(rivalWeb.RoutesTo(rival.VMs[1]), rivalWeb.HasCondition(degraded, "EndpointsSkipped"), s.web.RoutesTo(s.vms[:2]...))
+	s.Eventually(
+		rivalWeb.RoutesTo(rival.VMs[1]),
+		rivalWeb.HasCondition(degraded, "EndpointsSkipped"),
+		s.web.RoutesTo(s.vms[:2]...),
+	)
 	s.Must(lacks("the condition", conditionMessage(rivalWeb, degraded), s.vms[0].Name))
 
 	latecomer.CreateLauncherPod()

@@ -119,7 +119,9 @@ func with(entries map[string]string, key, value string) map[string]string {
 var annotated = annotate[*corev1.Service]
 
 func twinAnnotation(service *lab.Service, key, want string) lab.Check {
-	return service.TwinHas(func(twin *corev1.Service) error { return lab.Equal("annotation "+key, twin.Annotations[key], want) })
+	return service.TwinHas(
+		func(twin *corev1.Service) error { return lab.Equal("annotation "+key, twin.Annotations[key], want) },
+	)
 }
 
 func twinLabel(service *lab.Service, key, want string) lab.Check {
@@ -165,7 +167,11 @@ func conditionMessage(service *lab.Service, conditionType string) string {
 // untouched holds while nobody has written to an object since it was read or created.
 func untouched[O any, P lab.Pointer[O]](server *lab.Server, object P) lab.Check {
 	return lab.Has(server, object.GetNamespace(), object.GetName(), func(current P) error {
-		return lab.Equal("resourceVersion of "+object.GetName(), current.GetResourceVersion(), object.GetResourceVersion())
+		return lab.Equal(
+			"resourceVersion of "+object.GetName(),
+			current.GetResourceVersion(),
+			object.GetResourceVersion(),
+		)
 	})
 }
 

@@ -61,7 +61,13 @@ func TestFailuresShowInTheStandardSeries(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		errors, retries := metrics.Sum("controller_runtime_reconcile_errors_total", "controller=slice"), metrics.Sum("workqueue_retries_total", "controller=slice")
+		errors, retries := metrics.Sum(
+			"controller_runtime_reconcile_errors_total",
+			"controller=slice",
+		), metrics.Sum(
+			"workqueue_retries_total",
+			"controller=slice",
+		)
 		// Six back-offs from 25 ms on add up to 1.5 s. A change that comes in between ends one of them early.
 		waited := metrics["kvfleet_propagation_seconds"].GetMetric()[0].GetHistogram().GetSampleSum()
 		if errors < 6 || retries < 6 || waited < 0.75 {
@@ -73,7 +79,9 @@ func TestFailuresShowInTheStandardSeries(t *testing.T) {
 
 func TestOrphansGraceAddsUpOverReconnections(t *testing.T) {
 	s := newScene(t).serve("--offboard-grace=4s")
-	s.tenant.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "services")) // so that it gets no new finalizer
+	s.tenant.Proxy.Inject(
+		lab.Status(http.StatusServiceUnavailable).On("patch", "services"),
+	) // so that it gets no new finalizer
 	s.web.Edit(func(service *corev1.Service) { service.Finalizers = nil })
 	s.web.Delete()
 	cut := time.Now()

@@ -23,7 +23,10 @@ func TestDangerousKubeconfigsAreRefusedByField(t *testing.T) {
 	edits := map[string]func(*cluster, *user){
 		"exec": func(_ *cluster, u *user) {
 			u.Token, u.Exec = "", &clientcmdapi.ExecConfig{
-				APIVersion: "client.authentication.k8s.io/v1", Command: "touch", Args: []string{marker}, InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+				APIVersion:      "client.authentication.k8s.io/v1",
+				Command:         "touch",
+				Args:            []string{marker},
+				InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
 			}
 		},
 		"auth-provider":            func(_ *cluster, u *user) { u.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: "oidc"} },
@@ -57,7 +60,12 @@ func TestDangerousKubeconfigsAreRefusedByField(t *testing.T) {
 func TestMalformedSecretIsReportedOnceAndHeals(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.BuildTenant(lab.TenantOptions{VMs: 1})
-	tenant.PutSecret(tenant.Name, "kubeconfig", []byte("\xff{{ token: hunter2"), map[string]string{lab.KubeconfigLabel: "true"})
+	tenant.PutSecret(
+		tenant.Name,
+		"kubeconfig",
+		[]byte("\xff{{ token: hunter2"),
+		map[string]string{lab.KubeconfigLabel: "true"},
+	)
 	replica := f.Run()
 	f.Eventually(replica.HasTenants(1, "refused"), tenant.HasEvent("TenantRefused", ""))
 	f.Consistently(quiet, eventCount(tenant.Events, "TenantRefused", 1))
@@ -90,7 +98,9 @@ overrides: [{tenant: ` + outside.ID() + `, policy: {kubeconfig: {allowedCIDRs: [
 func TestServerCertificateIsVerified(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.BuildTenant(lab.TenantOptions{})
-	tenant.PublishKubeconfig(tenant.Proxy.Kubeconfig(func(c *cluster, _ *user) { c.TLSServerName = "someone-else.invalid" }))
+	tenant.PublishKubeconfig(
+		tenant.Proxy.Kubeconfig(func(c *cluster, _ *user) { c.TLSServerName = "someone-else.invalid" }),
+	)
 	tenant.CreateCluster()
 	replica := f.Run()
 	f.Eventually(replica.HasTenants(1, "unreachable"), replica.Logged(tenant.Name, "certificate"))

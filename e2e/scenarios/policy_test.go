@@ -11,10 +11,21 @@ import (
 )
 
 func TestAnnotationsPassOnlyByGlobAndStayText(t *testing.T) {
-	s := newScene(t, annotated("a.example.com/timeout", "{{.Name}}"), annotated("b.example.com/x", "1"), annotated("c.example.com/x", "1"))
-	s.serve("--allow-annotation=a.example.com/*", defaults(s.Fleet, `services: {allowedAnnotations: ["b.example.com/*"]}`))
-	s.Eventually(twinAnnotation(s.web, "a.example.com/timeout", "{{.Name}}"), twinAnnotation(s.web, "b.example.com/x", "1"),
-		twinAnnotation(s.web, "c.example.com/x", ""))
+	s := newScene(
+		t,
+		annotated("a.example.com/timeout", "{{.Name}}"),
+		annotated("b.example.com/x", "1"),
+		annotated("c.example.com/x", "1"),
+	)
+	s.serve(
+		"--allow-annotation=a.example.com/*",
+		defaults(s.Fleet, `services: {allowedAnnotations: ["b.example.com/*"]}`),
+	)
+	s.Eventually(
+		twinAnnotation(s.web, "a.example.com/timeout", "{{.Name}}"),
+		twinAnnotation(s.web, "b.example.com/x", "1"),
+		twinAnnotation(s.web, "c.example.com/x", ""),
+	)
 
 	s.web.Edit(annotated("b.example.com/x", "2"))
 	s.Eventually(twinAnnotation(s.web, "b.example.com/x", "2"))
@@ -23,9 +34,19 @@ func TestAnnotationsPassOnlyByGlobAndStayText(t *testing.T) {
 }
 
 func TestNoGlobLetsReservedKeysThrough(t *testing.T) {
-	s := newScene(t, annotated("example.com/x", "1"), annotated("kvfleet.io/tenant", "other/tenant"), annotated("kvfleet.io/x", "1"), annotated(sharingKey, "theirs"))
+	s := newScene(
+		t,
+		annotated("example.com/x", "1"),
+		annotated("kvfleet.io/tenant", "other/tenant"),
+		annotated("kvfleet.io/x", "1"),
+		annotated(sharingKey, "theirs"),
+	)
 	s.serve("--allow-annotation=*")
-	s.Eventually(twinAnnotation(s.web, "example.com/x", "1"), twinAnnotation(s.web, "kvfleet.io/x", ""), twinAnnotation(s.web, "kvfleet.io/tenant", s.tenant.ID()))
+	s.Eventually(
+		twinAnnotation(s.web, "example.com/x", "1"),
+		twinAnnotation(s.web, "kvfleet.io/x", ""),
+		twinAnnotation(s.web, "kvfleet.io/tenant", s.tenant.ID()),
+	)
 	s.Must(lacks("the sharing key", s.twin().Annotations[sharingKey], "theirs"))
 	s.Eventually(refused(s.tenant.NewService("pool", annotated(pool, "private")), "PoolNotAllowed", "private"))
 }
@@ -38,11 +59,20 @@ func TestForcedMetadataAndClassAreTemplatesThatTheTenantCannotOverride(t *testin
 	class := s.web.TwinHas(func(twin *corev1.Service) error {
 		return lab.Equal("class", ptr.Deref(twin.Spec.LoadBalancerClass, ""), "example.com/"+s.Namespace)
 	})
-	s.Eventually(twinAnnotation(s.web, "example.com/owner", s.tenant.ID()), twinLabel(s.web, "owner", s.tenant.Name), class)
+	s.Eventually(
+		twinAnnotation(s.web, "example.com/owner", s.tenant.ID()),
+		twinLabel(s.web, "owner", s.tenant.Name),
+		class,
+	)
 
 	uninterrupted := s.web.Uninterrupted()
 	s.restart(defaults(s.Fleet, "services: {infraClass: example.com/other}"))
-	s.Eventually(twinAnnotation(s.web, "example.com/owner", ""), twinLabel(s.web, "owner", ""), s.web.HasCondition(degraded, "ImmutableField"), class)
+	s.Eventually(
+		twinAnnotation(s.web, "example.com/owner", ""),
+		twinLabel(s.web, "owner", ""),
+		s.web.HasCondition(degraded, "ImmutableField"),
+		class,
+	)
 	s.movePods(s.vms[2])
 	s.Must(uninterrupted())
 }
@@ -73,7 +103,10 @@ func TestMaxLoadBalancersHoldsUnderABurstAndFreesUp(t *testing.T) {
 	}
 	replica := f.Run(defaults(f, "services: {maxLoadBalancers: 2}"))
 	counts := func(served, refused float64) lab.Check {
-		return lab.All(replica.Reports(served, "kvfleet_services", "state=served"), replica.Reports(refused, "kvfleet_services", "state=refused"))
+		return lab.All(
+			replica.Reports(served, "kvfleet_services", "state=served"),
+			replica.Reports(refused, "kvfleet_services", "state=refused"),
+		)
 	}
 	f.Eventually(counts(2, 4))
 	var served []*lab.Service
@@ -99,7 +132,13 @@ func TestTwinsCanDoWithoutNodePorts(t *testing.T) {
 func TestForcedClusterPolicyKeepsTheFilteredEndpoints(t *testing.T) {
 	s := newScene(t)
 	s.serve(defaults(s.Fleet, "services: {forceClusterPolicy: true}"))
-	s.Must(lab.Equal("policy of the twin", s.twin().Spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster))
+	s.Must(
+		lab.Equal(
+			"policy of the twin",
+			s.twin().Spec.ExternalTrafficPolicy,
+			corev1.ServiceExternalTrafficPolicyCluster,
+		),
+	)
 	s.Must(twinSelector(s.web, nil)())
 	s.movePods(s.vms[2])
 }
@@ -131,5 +170,11 @@ func TestSlicesCanBeLeftToAnotherController(t *testing.T) {
 	cluster := s.tenant.NewService("cluster", lab.ClusterPolicy).RunOn(s.vms...)
 	s.Run(defaults(s.Fleet, "endpoints: {local: External, cluster: External}"))
 	s.Eventually(s.web.HasAddress, cluster.HasAddress)
-	s.Consistently(quiet, twinSelector(s.web, nil), twinSelector(cluster, nil), sliceManagers(s.web), sliceManagers(cluster))
+	s.Consistently(
+		quiet,
+		twinSelector(s.web, nil),
+		twinSelector(cluster, nil),
+		sliceManagers(s.web),
+		sliceManagers(cluster),
+	)
 }

@@ -54,15 +54,30 @@ func TestOnlyKubevirtClustersAndLabelledSecretsAreTenants(t *testing.T) {
 		cluster.Spec.InfrastructureRef.Kind = "AWSCluster"
 	})
 	switchedOff := s.BuildTenant(lab.TenantOptions{})
-	switchedOff.PutSecret(switchedOff.Name, "kubeconfig", switchedOff.Proxy.Kubeconfig(), map[string]string{lab.KubeconfigLabel: "false"})
+	switchedOff.PutSecret(
+		switchedOff.Name,
+		"kubeconfig",
+		switchedOff.Proxy.Kubeconfig(),
+		map[string]string{lab.KubeconfigLabel: "false"},
+	)
 	s.serve()
-	s.Consistently(quiet, s.replica.Reports(1, "kvfleet_tenants"), uncontacted(otherProvider.Proxy), uncontacted(switchedOff.Proxy))
+	s.Consistently(
+		quiet,
+		s.replica.Reports(1, "kvfleet_tenants"),
+		uncontacted(otherProvider.Proxy),
+		uncontacted(switchedOff.Proxy),
+	)
 }
 
 func TestSecretNamesItsTenantByLabel(t *testing.T) {
 	f := newFleet(t)
 	tenant := f.BuildTenant(lab.TenantOptions{VMs: 1})
-	tenant.PutSecret("any-name", "kubeconfig", tenant.Proxy.Kubeconfig(), map[string]string{lab.KubeconfigLabel: "true", lab.ClusterNameLabel: tenant.Name})
+	tenant.PutSecret(
+		"any-name",
+		"kubeconfig",
+		tenant.Proxy.Kubeconfig(),
+		map[string]string{lab.KubeconfigLabel: "true", lab.ClusterNameLabel: tenant.Name},
+	)
 	web := tenant.NewService("web").RunOn(tenant.VMs...)
 	f.Run()
 	f.Eventually(web.RoutesTo(tenant.VMs...), twinLabel(web, lab.ClusterNameLabel, tenant.Name))
@@ -72,7 +87,12 @@ func TestTenantFoundTwiceIsOneTenantWithTheClustersKubeconfig(t *testing.T) {
 	s := newScene(t)
 	decoy := s.BuildTenant(lab.TenantOptions{Name: s.tenant.Name}).AnnounceBySecret()
 	s.serve()
-	s.Consistently(quiet, s.replica.Reports(1, "kvfleet_tenants"), s.web.RoutesTo(s.vms[:2]...), uncontacted(decoy.Proxy))
+	s.Consistently(
+		quiet,
+		s.replica.Reports(1, "kvfleet_tenants"),
+		s.web.RoutesTo(s.vms[:2]...),
+		uncontacted(decoy.Proxy),
+	)
 }
 
 func TestRecreatedClusterIsTheSameTenant(t *testing.T) {
@@ -139,24 +159,37 @@ func TestNamespacesFlagConfinesEveryRequest(t *testing.T) {
 	outside := s.BuildTenant(lab.TenantOptions{Namespace: s.NewNamespace()}).AnnounceByCluster()
 	s.serve("--namespaces=" + s.Namespace)
 	s.Consistently(quiet, uncontacted(outside.Proxy))
-	s.Must(lab.Equal("requests outside the namespace", s.Infra.Requests().Unscheduled().Without("", "nodes", "servicecidrs").Where(func(r lab.Request) bool {
-		return r.Namespace != s.Namespace
-	}), nil))
+	s.Must(
+		lab.Equal(
+			"requests outside the namespace",
+			s.Infra.Requests().Unscheduled().Without("", "nodes", "servicecidrs").Where(func(r lab.Request) bool {
+				return r.Namespace != s.Namespace
+			}),
+			nil,
+		),
+	)
 }
 
 func TestClusterAPIMayArriveLaterAndServeOnlyV1beta1(t *testing.T) {
 	t.Parallel()
 	f := plainLab(t).NewFleet(t)
 	replica := f.Run()
-	f.Eventually(replica.Ready, f.BuildTenant(lab.TenantOptions{VMs: 1}).AnnounceBySecret().NewService("web").HasAddress)
+	f.Eventually(
+		replica.Ready,
+		f.BuildTenant(lab.TenantOptions{VMs: 1}).AnnounceBySecret().NewService("web").HasAddress,
+	)
 
 	f.Must(f.Lab.Infra.InstallClusterAPI("v1beta1"))
 	tenant := f.BuildTenant(lab.TenantOptions{VMs: 1})
 	tenant.PublishKubeconfig(tenant.Proxy.Kubeconfig())
 	// Unstructured, because the Go types of v1beta1 are deprecated.
 	cluster := &unstructured.Unstructured{}
-	f.Must(cluster.UnmarshalJSON([]byte(`{"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "Cluster", "spec": {"infrastructureRef":
-		{"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "KubevirtCluster", "name": "any"}}}`)))
+	f.Must(
+		cluster.UnmarshalJSON(
+			[]byte(`{"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "Cluster", "spec": {"infrastructureRef":
+		{"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "KubevirtCluster", "name": "any"}}}`),
+		),
+	)
 	cluster.SetNamespace(tenant.Namespace)
 	cluster.SetName(tenant.Name)
 	f.Create(f.Lab.Infra, cluster)

@@ -24,7 +24,12 @@ func TestDeletionReleasesTheTwinAndOnlyThenLiftsTheFinalizer(t *testing.T) {
 
 func TestChangeOfTypeReleasesTheTwinAndLeavesTheServiceClean(t *testing.T) {
 	const foreign = "example.com/keep"
-	s := newScene(t, func(service *corev1.Service) { service.Finalizers = []string{foreign} }).serve("--offboard-grace=1h")
+	s := newScene(
+		t,
+		func(service *corev1.Service) { service.Finalizers = []string{foreign} },
+	).serve(
+		"--offboard-grace=1h",
+	)
 	s.web.Edit(func(service *corev1.Service) { service.Spec.Type = corev1.ServiceTypeNodePort })
 	s.Eventually(s.web.Parked, finalizers(s.web, foreign), s.web.HasCondition(ready, ""))
 
@@ -70,8 +75,12 @@ func TestOrphanIsKeptUntilALiveReadProvesItsServiceGone(t *testing.T) {
 func TestServiceWithoutAllThreeLabelsIsNeverReleased(t *testing.T) {
 	s := newScene(t)
 	apiServer := &corev1.Service{
-		ObjectMeta: objectMeta(s.Namespace, s.tenant.Name+"-lb", map[string]string{lab.ClusterNameLabel: s.tenant.Name}),
-		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 6443}}},
+		ObjectMeta: objectMeta(
+			s.Namespace,
+			s.tenant.Name+"-lb",
+			map[string]string{lab.ClusterNameLabel: s.tenant.Name},
+		),
+		Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 6443}}},
 	}
 	s.Create(s.Lab.Infra, apiServer)
 	s.serve().Consistently(pastGrace, untouched(s.Lab.Infra, apiServer))

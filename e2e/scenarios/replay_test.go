@@ -113,15 +113,20 @@ func expected(f *lab.Fleet, steps []record.Step, rewrites []rewrite) (lines []st
 		object, err := versions.Apply(step)
 		f.Must(err)
 		pod := object.(*corev1.Pod)
-		if at := (lab.Route{Host: pod.Spec.NodeName, Address: pod.Status.PodIP}); pod.Status.Phase == corev1.PodRunning && !slices.Contains(launchers, at) {
+		if at := (lab.Route{Host: pod.Spec.NodeName, Address: pod.Status.PodIP}); pod.Status.Phase == corev1.PodRunning &&
+			!slices.Contains(launchers, at) {
 			launchers = append(launchers, at)
 		}
 	}
 	last := 0
 	for _, r := range rewrites {
-		later := slices.IndexFunc(steps[last+1:], func(step record.Step) bool { return step.VMI != "" && strings.Contains(string(step.Patch), r.when) })
+		later := slices.IndexFunc(
+			steps[last+1:],
+			func(step record.Step) bool { return step.VMI != "" && strings.Contains(string(step.Patch), r.when) },
+		)
 		route := launchers[r.launcher]
-		if later < 0 || !slices.ContainsFunc(steps, func(step record.Step) bool { return step.Answers == route.Address }) {
+		if later < 0 ||
+			!slices.ContainsFunc(steps, func(step record.Step) bool { return step.Answers == route.Address }) {
 			f.T.Fatalf("the record lacks %s after line %d, or an answer at %s", r.when, last+1, route.Address)
 		}
 		last, route.State = last+1+later, r.state
@@ -138,10 +143,16 @@ func replay(f *lab.Fleet, steps []record.Step, flags ...string) (lines []string)
 	tenant := f.NewTenant(2)
 	byVMI, byPod := tenant.VMs[0], tenant.VMs[1]
 	byPod.CreateLauncherPod()
-	recorded := (&lab.VM{Tenant: tenant, Name: steps[vmiStep].VMI}).Join(func(node *corev1.Node) { node.Name = f.Lab.Unique(node.Name) })
+	recorded := (&lab.VM{Tenant: tenant, Name: steps[vmiStep].VMI}).Join(
+		func(node *corev1.Node) { node.Name = f.Lab.Unique(node.Name) },
+	)
 	web := tenant.NewService("web").RunOn(byVMI, byPod, recorded)
-	watcher, err := f.Lab.Infra.Watch(f.Context(), &discoveryv1.EndpointSliceList{}, client.InNamespace(tenant.VMNamespace),
-		client.MatchingLabels{discoveryv1.LabelServiceName: web.TwinName()})
+	watcher, err := f.Lab.Infra.Watch(
+		f.Context(),
+		&discoveryv1.EndpointSliceList{},
+		client.InNamespace(tenant.VMNamespace),
+		client.MatchingLabels{discoveryv1.LabelServiceName: web.TwinName()},
+	)
 	f.Must(err)
 	defer watcher.Stop()
 
@@ -152,7 +163,11 @@ func replay(f *lab.Fleet, steps []record.Step, flags ...string) (lines []string)
 			for _, endpoint := range nextSlice(f, watcher).Endpoints {
 				seen = seen || endpoint.Addresses[0] == signal
 				if endpoint.TargetRef.Name == recorded.Name {
-					current = lab.Route{Host: *endpoint.NodeName, Address: endpoint.Addresses[0], State: lab.StateOf(endpoint.Conditions)}
+					current = lab.Route{
+						Host:    *endpoint.NodeName,
+						Address: endpoint.Addresses[0],
+						State:   lab.StateOf(endpoint.Conditions),
+					}
 				}
 			}
 			if current != last {

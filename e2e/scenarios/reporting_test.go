@@ -18,14 +18,20 @@ import (
 func eventCount(list func() ([]corev1.Event, error), reason string, want int) lab.Check {
 	return func() error {
 		events, err := list()
-		events = slices.DeleteFunc(events, func(e corev1.Event) bool { return e.Reason != reason || e.Type != corev1.EventTypeWarning })
+		events = slices.DeleteFunc(
+			events,
+			func(e corev1.Event) bool { return e.Reason != reason || e.Type != corev1.EventTypeWarning },
+		)
 		return errors.Join(err, lab.Equal("Warning Events "+reason, len(events), want))
 	}
 }
 
 func TestServiceWithoutNodePortsIsToldOnce(t *testing.T) {
 	s := newScene(t).serve()
-	unreachable := s.tenant.NewService("unreachable", func(service *corev1.Service) { service.Spec.AllocateLoadBalancerNodePorts = new(false) })
+	unreachable := s.tenant.NewService(
+		"unreachable",
+		func(service *corev1.Service) { service.Spec.AllocateLoadBalancerNodePorts = new(false) },
+	)
 	s.Eventually(refused(unreachable, "NoNodePorts", "node port"))
 	unreachable.RunOn(s.vms...).Edit(annotated("example.com/touched", "1"))
 	s.restart()
@@ -39,7 +45,10 @@ func TestServiceWithoutNodePortsIsToldOnce(t *testing.T) {
 func TestOthersConditionsAreLeftAlone(t *testing.T) {
 	s := newScene(t)
 	lab.EditStatus(s.Fleet, s.tenant.Server, s.web.Namespace, s.web.Name, func(service *corev1.Service) {
-		meta.SetStatusCondition(&service.Status.Conditions, metav1.Condition{Type: "example.com/Probed", Status: metav1.ConditionTrue, Reason: "Answered"})
+		meta.SetStatusCondition(
+			&service.Status.Conditions,
+			metav1.Condition{Type: "example.com/Probed", Status: metav1.ConditionTrue, Reason: "Answered"},
+		)
 	})
 	s.serve().Must(s.web.HasCondition("example.com/Probed", "Answered")())
 }
@@ -47,12 +56,19 @@ func TestOthersConditionsAreLeftAlone(t *testing.T) {
 func TestFullQuotaReachesTheTenantAndIsRetried(t *testing.T) {
 	s := newScene(t)
 	one := corev1.ResourceList{corev1.ResourceServicesLoadBalancers: resource.MustParse("1")}
-	quota := &corev1.ResourceQuota{ObjectMeta: objectMeta(s.Namespace, "internal-budget", nil), Spec: corev1.ResourceQuotaSpec{Hard: one}}
+	quota := &corev1.ResourceQuota{
+		ObjectMeta: objectMeta(s.Namespace, "internal-budget", nil),
+		Spec:       corev1.ResourceQuotaSpec{Hard: one},
+	}
 	s.Create(s.Lab.Infra, quota)
 	quota.Status = corev1.ResourceQuotaStatus{Hard: one, Used: one} // as the quota controller would find it
 	s.Must(s.Lab.Infra.Status().Update(s.Context(), quota))
 	s.Run()
-	s.Eventually(refused(s.web, "InfraQuotaExceeded", "quota"), tried(s.Infra, 3, "create services"), eventCount(s.web.Events, "InfraQuotaExceeded", 1))
+	s.Eventually(
+		refused(s.web, "InfraQuotaExceeded", "quota"),
+		tried(s.Infra, 3, "create services"),
+		eventCount(s.web.Events, "InfraQuotaExceeded", 1),
+	)
 	s.Must(lacks("the condition", conditionMessage(s.web, ready), quota.Name))
 
 	s.Delete(s.Lab.Infra, quota)
@@ -95,7 +111,10 @@ func TestAllocatorsReasonReachesTheTenantWithoutItsNeighbours(t *testing.T) {
 			s.Run()
 			s.Eventually(s.web.HasCondition(ready, "AddressPending"), s.web.RoutesTo(s.vms[:2]...))
 			report(s)
-			s.Eventually(s.web.HasCondition(ready, "AllocationFailed"), s.web.HasEvent("AllocationFailed", "address also in use"))
+			s.Eventually(
+				s.web.HasCondition(ready, "AllocationFailed"),
+				s.web.HasEvent("AllocationFailed", "address also in use"),
+			)
 			s.Must(lacks("the condition", conditionMessage(s.web, ready), "team-b"))
 
 			s.web.Allocate()

@@ -59,7 +59,11 @@ func TestServedServicesOutliveAPolicyThatWouldMakeNoTwin(t *testing.T) {
 	s.restart(defaults(s.Fleet, "services: {enabled: false}, vms: {labels: {mistyped: label}}"))
 	late := leftAlone(s.tenant.NewService("late"))
 	s.vms[0].Migrate()
-	s.Eventually(s.web.RoutesTo(s.vms[:2]...), s.web.HasCondition(degraded, "PolicyNotApplied"), internal.RoutesTo(s.vms[0]))
+	s.Eventually(
+		s.web.RoutesTo(s.vms[:2]...),
+		s.web.HasCondition(degraded, "PolicyNotApplied"),
+		internal.RoutesTo(s.vms[0]),
+	)
 	s.Consistently(pastGrace, late, s.web.HasAddress, internal.HasAddress, twinLabel(internal, "zone", "inner"))
 
 	internal.Delete()
@@ -69,7 +73,13 @@ func TestServedServicesOutliveAPolicyThatWouldMakeNoTwin(t *testing.T) {
 func TestServiceThatWasDeletedBeforeItsTakeoverLosesItsFinalizer(t *testing.T) {
 	s := newScene(t).serve()
 	s.replica.Stop()
-	lab.EditStatus(s.Fleet, s.tenant.Server, s.tenant.Home, "web", func(service *corev1.Service) { service.Status.Conditions = nil })
+	lab.EditStatus(
+		s.Fleet,
+		s.tenant.Server,
+		s.tenant.Home,
+		"web",
+		func(service *corev1.Service) { service.Status.Conditions = nil },
+	)
 	s.web.EditTwin(label[*corev1.Service](mark, ""))
 	s.web.Delete()
 	s.Run(notRetaining(s.Fleet))

@@ -50,7 +50,10 @@ func TestControllersCanRunAlone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			joined := s.tenant.NewVM().Join(lab.Uninitialized)
-			outcome := []lab.Check{s.Run(test.flag(s.Fleet)).HasTenants(1, "engaged"), tainted(joined, lab.UninitializedTaint, !test.nodes)}
+			outcome := []lab.Check{
+				s.Run(test.flag(s.Fleet)).HasTenants(1, "engaged"),
+				tainted(joined, lab.UninitializedTaint, !test.nodes),
+			}
 			switch {
 			case test.slices:
 				outcome = append(outcome, s.web.HasAddress, s.web.RoutesTo(s.vms[:2]...))
@@ -77,7 +80,11 @@ infraLabels: {billing: team-a}
 loadBalancer: {enabled: true, enableEPSController: true, creationPollInterval: 5, creationPollTimeout: 60}
 instancesV2: {enabled: true, zoneAndRegionEnabled: false}
 `, s.Infra.KubeconfigFile(), s.Namespace)))
-	s.Eventually(twinLabel(s.web, "billing", "team-a"), initialised(joined), nodeLabel(joined, corev1.LabelTopologyZone, ""))
+	s.Eventually(
+		twinLabel(s.web, "billing", "team-a"),
+		initialised(joined),
+		nodeLabel(joined, corev1.LabelTopologyZone, ""),
+	)
 	s.Consistently(quiet, uncontacted(outside.Proxy))
 }
 
@@ -127,11 +134,32 @@ func TestVMsMayHaveOtherLabelsAndAnotherNamespace(t *testing.T) {
 	tenant := f.NewTenant(1) // this VM is beside the Cluster, where the policy does not look
 	tenant.VMNamespace = f.AddNamespace(f.Namespace + "-vms")
 	usualLabels := tenant.NewVM().Join()
-	vm := tenant.NewVM(func(vmi *lab.VMI) { vmi.Labels = map[string]string{"guest": tenant.Name, "role": "node"} }).Join(lab.Uninitialized)
-	local, cluster := tenant.NewService("local").RunOn(tenant.VMs[0], usualLabels, vm), tenant.NewService("cluster", lab.ClusterPolicy)
-	f.Run("--shards=4", defaults(f, `vms: {namespace: "{{.Namespace}}-vms", labels: {guest: "{{.Name}}"}, workerLabels: {role: node}},
-		endpoints: {cluster: Selector}`))
-	f.Eventually(local.HasAddress, local.RoutesTo(vm), initialised(vm), twinSelector(cluster, map[string]string{"guest": tenant.Name, "role": "node"}))
+	vm := tenant.NewVM(
+		func(vmi *lab.VMI) { vmi.Labels = map[string]string{"guest": tenant.Name, "role": "node"} },
+	).Join(
+		lab.Uninitialized,
+	)
+	local, cluster := tenant.NewService(
+		"local",
+	).RunOn(
+		tenant.VMs[0],
+		usualLabels,
+		vm,
+	), tenant.NewService(
+		"cluster",
+		lab.ClusterPolicy,
+	)
+	f.Run(
+		"--shards=4",
+		defaults(f, `vms: {namespace: "{{.Namespace}}-vms", labels: {guest: "{{.Name}}"}, workerLabels: {role: node}},
+		endpoints: {cluster: Selector}`),
+	)
+	f.Eventually(
+		local.HasAddress,
+		local.RoutesTo(vm),
+		initialised(vm),
+		twinSelector(cluster, map[string]string{"guest": tenant.Name, "role": "node"}),
+	)
 }
 
 func TestBadStartEndsWithOneLineThatNamesTheCause(t *testing.T) {
@@ -156,7 +184,15 @@ func TestBadStartEndsWithOneLineThatNamesTheCause(t *testing.T) {
 		f.Config("defaults:\n  servces: {}\n"):     "line 4",
 		"--cloud-config=" + f.File("c", "ns: a\n"): "ns",
 	} {
-		args := append([]string{"run", "--metrics-bind-address=0", "--metrics-secure", "--health-probe-bind-address=0", "--namespaces=" + f.Namespace}, f.Flags()...)
+		args := append(
+			[]string{
+				"run",
+				"--metrics-bind-address=0",
+				"--metrics-secure",
+				"--health-probe-bind-address=0",
+				"--namespaces=" + f.Namespace,
+			},
+			f.Flags()...)
 		result := f.Exec(append(args, flag)...)
 		if result.ExitCode == 0 || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, cause) {
 			t.Errorf("%s: want a failure with one line that has %q, got %+v", flag, cause, result)
@@ -168,7 +204,9 @@ func TestReadinessWaitsForTheInfraCachesAlone(t *testing.T) {
 	s := newScene(t)
 	s.tenant.Proxy.Inject(lab.Hang)
 	noShard := func(r lab.Request) bool { return r.Resource == "leases" && r.IsWrite() }
-	s.Infra.Inject(lab.Fault(lab.Hang).When(func(r lab.Request) bool { return noShard(r) || r.Resource == "endpointslices" }))
+	s.Infra.Inject(
+		lab.Fault(lab.Hang).When(func(r lab.Request) bool { return noShard(r) || r.Resource == "endpointslices" }),
+	)
 	replica := s.Run()
 	s.Eventually(replica.Healthy)
 	s.Consistently(quiet, func() error { return lab.Equal("ready", replica.Ready() == nil, false) })

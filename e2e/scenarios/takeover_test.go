@@ -64,7 +64,9 @@ func TestOptedInTenantWaitsWhileKCCMRenewsItsLease(t *testing.T) {
 func TestUnreadableLeaseMeansStandingBy(t *testing.T) {
 	s := newScene(t)
 	optIn(s.tenant)
-	s.tenant.Proxy.Inject(lab.Status(http.StatusForbidden).When(func(r lab.Request) bool { return r.Resource == "leases" }))
+	s.tenant.Proxy.Inject(
+		lab.Status(http.StatusForbidden).When(func(r lab.Request) bool { return r.Resource == "leases" }),
+	)
 	s.Eventually(s.Run().HasTenants(1, "standby"))
 	s.Consistently(quiet, s.web.NoTwin)
 
@@ -124,10 +126,15 @@ func TestAdoptionKeepsWhatPlacedTheTwin(t *testing.T) {
 	s.web.KCCMSlice(s.web.KCCMTwin(placement), s.vms[0])
 	uninterrupted := s.web.Uninterrupted()
 	config := defaults(s.Fleet, "services: {annotations: {metallb.io/address-pool: tenants}}")
-	kept := lab.All(uninterrupted, twinAnnotation(s.web, pool, "legacy"), twinAnnotation(s.web, sharingKey, "as-written"), requestedIP(s.web, "203.0.113.77"),
+	kept := lab.All(
+		uninterrupted,
+		twinAnnotation(s.web, pool, "legacy"),
+		twinAnnotation(s.web, sharingKey, "as-written"),
+		requestedIP(s.web, "203.0.113.77"),
 		s.web.TwinHas(func(twin *corev1.Service) error {
 			return lab.Equal("externalIPs", twin.Spec.ExternalIPs, []string{"192.0.2.53"})
-		}))
+		}),
+	)
 	s.serve(config).Eventually(twinLabel(s.web, mark, s.Instance), s.web.HasCondition(degraded, "PoolNotAllowed"), kept)
 
 	s.restart(config)
@@ -154,5 +161,11 @@ func TestEndpointsControllerAloneFillsTheTwinsOfARunningKCCM(t *testing.T) {
 	s.Run("--controllers=endpoints")
 	s.Eventually(s.web.RoutesTo(s.vms[:2]...))
 	s.movePods(s.vms[2])
-	s.Consistently(quiet, untouched(s.Lab.Infra, twin), withSelector.RoutesTo(), withoutTwin.NoTwin, wrote(s.tenant.Proxy))
+	s.Consistently(
+		quiet,
+		untouched(s.Lab.Infra, twin),
+		withSelector.RoutesTo(),
+		withoutTwin.NoTwin,
+		wrote(s.tenant.Proxy),
+	)
 }

@@ -83,10 +83,15 @@ func TestEditsAndRemovalsReachTheTwinInPlace(t *testing.T) {
 	})
 
 	s.web.Edit(func(service *corev1.Service) {
-		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "quic", Port: 443, Protocol: corev1.ProtocolUDP, AppProtocol: new("h3")})
+		service.Spec.Ports = append(
+			service.Spec.Ports,
+			corev1.ServicePort{Name: "quic", Port: 443, Protocol: corev1.ProtocolUDP, AppProtocol: new("h3")},
+		)
 		service.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
-		service.Spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))}}
+		service.Spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{
+			ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))},
+		}
 	})
 	s.Eventually(carriedOver, portsCarriedOver(s.web), s.web.RunOn(s.vms[:2]...).RoutesTo(s.vms[:2]...))
 
@@ -99,11 +104,22 @@ func TestWhatOthersPutOnTheTwinStays(t *testing.T) {
 	s := newScene(t, annotated("example.com/mine", "1")).serve("--allow-annotation=example.com/*")
 	s.web.EditTwin(func(twin *corev1.Service) {
 		twin.Labels["billing"] = "team-a"
-		maps.Copy(twin.Annotations, map[string]string{"metallb.io/ip-allocated-from-pool": "main", "example.com/operators": "2"})
+		maps.Copy(
+			twin.Annotations,
+			map[string]string{"metallb.io/ip-allocated-from-pool": "main", "example.com/operators": "2"},
+		)
 	})
 	s.web.Edit(annotated("example.com/mine", ""))
-	s.Eventually(twinAnnotation(s.web, "example.com/mine", ""), twinLabel(s.web, "billing", "team-a"),
-		twinAnnotation(s.web, "metallb.io/ip-allocated-from-pool", "main"), twinAnnotation(s.web, "example.com/operators", "2"))
+	s.Eventually(
+		twinAnnotation(s.web, "example.com/mine", ""),
+		twinLabel(s.web, "billing", "team-a"),
+		twinAnnotation(
+			s.web,
+			"metallb.io/ip-allocated-from-pool",
+			"main",
+		),
+		twinAnnotation(s.web, "example.com/operators", "2"),
+	)
 }
 
 func TestTrafficPolicySwitchesWithoutAGapOrLeftovers(t *testing.T) {
@@ -115,21 +131,30 @@ func TestTrafficPolicySwitchesWithoutAGapOrLeftovers(t *testing.T) {
 		vm.CreateLauncherPod()
 	}
 	s.Run(defaults(s.Fleet, "endpoints: {cluster: Selector}"))
-	bySelector := lab.All(twinSelector(s.web, s.tenant.Workers()), s.web.RoutesTo(s.vms...), sliceManagers(s.web, "endpointslice-controller.k8s.io"))
+	bySelector := lab.All(
+		twinSelector(s.web, s.tenant.Workers()),
+		s.web.RoutesTo(s.vms...),
+		sliceManagers(s.web, "endpointslice-controller.k8s.io"),
+	)
 	s.Eventually(bySelector, s.web.HasAddress)
 	uninterrupted := s.web.Uninterrupted()
 
 	s.web.Edit(func(service *corev1.Service) {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	})
-	byPods := lab.All(twinSelector(s.web, nil), s.web.RoutesTo(s.vms[:2]...), sliceManagers(s.web, "kvfleet.io"), func() error {
-		kept, err := s.Lab.Infra.Clientset.CoreV1().Endpoints(s.Namespace).
-			Get(s.Context(), s.web.TwinName(), metav1.GetOptions{})
-		if err != nil || len(kept.Subsets) != 1 {
-			return fmt.Errorf("the Endpoints object is %v: %w", kept, err)
-		}
-		return lab.Equal("addresses in the Endpoints object", len(kept.Subsets[0].Addresses), 2)
-	})
+	byPods := lab.All(
+		twinSelector(s.web, nil),
+		s.web.RoutesTo(s.vms[:2]...),
+		sliceManagers(s.web, "kvfleet.io"),
+		func() error {
+			kept, err := s.Lab.Infra.Clientset.CoreV1().Endpoints(s.Namespace).
+				Get(s.Context(), s.web.TwinName(), metav1.GetOptions{})
+			if err != nil || len(kept.Subsets) != 1 {
+				return fmt.Errorf("the Endpoints object is %v: %w", kept, err)
+			}
+			return lab.Equal("addresses in the Endpoints object", len(kept.Subsets[0].Addresses), 2)
+		},
+	)
 	s.Eventually(byPods)
 	s.Must(uninterrupted())
 
@@ -162,14 +187,19 @@ func TestPendingAddressHoldsUpNothingAndALostOneIsWithdrawn(t *testing.T) {
 
 func TestDamageInTheInfraClusterIsRepaired(t *testing.T) {
 	s := newScene(t).serve()
-	whole := lab.All(s.web.HasAddress, s.web.RoutesTo(s.vms[:2]...), portsCarriedOver(s.web), s.web.TwinHas(func(twin *corev1.Service) error {
-		for _, slice := range slicesOf(s.web) {
-			if !metav1.IsControlledBy(&slice, twin) {
-				return errors.New("the twin does not own " + slice.Name)
+	whole := lab.All(
+		s.web.HasAddress,
+		s.web.RoutesTo(s.vms[:2]...),
+		portsCarriedOver(s.web),
+		s.web.TwinHas(func(twin *corev1.Service) error {
+			for _, slice := range slicesOf(s.web) {
+				if !metav1.IsControlledBy(&slice, twin) {
+					return errors.New("the twin does not own " + slice.Name)
+				}
 			}
-		}
-		return nil
-	}))
+			return nil
+		}),
+	)
 	slice := slicesOf(s.web)[0]
 	for _, damage := range []func(){
 		func() {
@@ -191,18 +221,35 @@ func TestOnlyLoadBalancersOfNoClassOrTheConfiguredOneAreServed(t *testing.T) {
 	class := func(name string) func(*corev1.Service) {
 		return func(service *corev1.Service) { service.Spec.LoadBalancerClass = &name }
 	}
-	ours, theirs := s.tenant.NewService("ours", class("example.com/ours")), s.tenant.NewService("theirs", class("example.com/theirs"))
-	nodePort := s.tenant.NewService("node-port", func(service *corev1.Service) { service.Spec.Type = corev1.ServiceTypeNodePort })
+	ours, theirs := s.tenant.NewService(
+		"ours",
+		class("example.com/ours"),
+	), s.tenant.NewService(
+		"theirs",
+		class("example.com/theirs"),
+	)
+	nodePort := s.tenant.NewService(
+		"node-port",
+		func(service *corev1.Service) { service.Spec.Type = corev1.ServiceTypeNodePort },
+	)
 	s.serve(defaults(s.Fleet, "services: {tenantClass: example.com/ours}"))
 	s.Eventually(ours.HasAddress)
 	s.Must(lab.Equal("class of the twin", twinOf(ours).Spec.LoadBalancerClass, nil))
-	s.Consistently(quiet, theirs.NoTwin, nodePort.NoTwin, untouched(s.tenant.Server, theirs.Service), untouched(s.tenant.Server, nodePort.Service))
+	s.Consistently(
+		quiet,
+		theirs.NoTwin,
+		nodePort.NoTwin,
+		untouched(s.tenant.Server, theirs.Service),
+		untouched(s.tenant.Server, nodePort.Service),
+	)
 }
 
 func TestBothFamiliesAreServedAndOneCanBeGivenUp(t *testing.T) {
 	s := newScene(t, lab.DualStack).serve()
 	families := func(want ...corev1.IPFamily) lab.Check {
-		return s.web.TwinHas(func(twin *corev1.Service) error { return lab.Equal("families", twin.Spec.IPFamilies, want) })
+		return s.web.TwinHas(
+			func(twin *corev1.Service) error { return lab.Equal("families", twin.Spec.IPFamilies, want) },
+		)
 	}
 	s.Must(families(corev1.IPv4Protocol, corev1.IPv6Protocol)())
 	uninterrupted := s.web.Uninterrupted()
@@ -211,7 +258,10 @@ func TestBothFamiliesAreServedAndOneCanBeGivenUp(t *testing.T) {
 	s.Eventually(families(corev1.IPv4Protocol), s.web.RoutesTo(s.vms[:2]...), sliceManagers(s.web, "kvfleet.io"))
 	s.Must(uninterrupted())
 
-	ipv6 := s.tenant.NewService("ipv6", func(service *corev1.Service) { service.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol} })
+	ipv6 := s.tenant.NewService(
+		"ipv6",
+		func(service *corev1.Service) { service.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol} },
+	)
 	s.Eventually(ipv6.RunOn(s.vms[0]).RoutesTo(s.vms[0]), ipv6.HasAddress)
 }
 

@@ -31,11 +31,19 @@ func TestVMIsSkippedUntilItRunsAndHasAnAddress(t *testing.T) {
 	booting := s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Status.Interfaces = nil }).Join()
 	scheduled := s.tenant.NewVM(func(vmi *lab.VMI) { vmi.Status.Phase = kubevirtv1.Scheduled }).Join()
 	s.web.RunOn(s.vms[0], booting, scheduled)
-	s.Eventually(s.web.RoutesTo(s.vms[0]), s.web.HasCondition(degraded, "EndpointsSkipped"), s.replica.Reports(2, "kvfleet_endpoints_skipped"))
+	s.Eventually(
+		s.web.RoutesTo(s.vms[0]),
+		s.web.HasCondition(degraded, "EndpointsSkipped"),
+		s.replica.Reports(2, "kvfleet_endpoints_skipped"),
+	)
 
 	booting.Migrate()
 	scheduled.Edit(func(vmi *lab.VMI) { vmi.Status.Phase = kubevirtv1.Running })
-	s.Eventually(s.web.RoutesTo(s.vms[0], booting, scheduled), s.web.HasCondition(degraded, ""), s.replica.Reports(0, "kvfleet_endpoints_skipped"))
+	s.Eventually(
+		s.web.RoutesTo(s.vms[0], booting, scheduled),
+		s.web.HasCondition(degraded, ""),
+		s.replica.Reports(0, "kvfleet_endpoints_skipped"),
+	)
 
 	booting.Edit(func(vmi *lab.VMI) { vmi.Status.Phase = kubevirtv1.Failed })
 	scheduled.Delete()
@@ -57,7 +65,12 @@ func TestAddressThatBlinksOutIsKeptEvenAcrossARestart(t *testing.T) {
 }
 
 func multus(name string, isDefault bool) kubevirtv1.Network {
-	return kubevirtv1.Network{Name: name, NetworkSource: kubevirtv1.NetworkSource{Multus: &kubevirtv1.MultusNetwork{NetworkName: name, Default: isDefault}}}
+	return kubevirtv1.Network{
+		Name: name,
+		NetworkSource: kubevirtv1.NetworkSource{
+			Multus: &kubevirtv1.MultusNetwork{NetworkName: name, Default: isDefault},
+		},
+	}
 }
 
 // wire gives a VMI these networks. The one called wanted gets the VM's address, among some that
@@ -65,7 +78,9 @@ func multus(name string, isDefault bool) kubevirtv1.Network {
 func wire(vm *lab.VM, wanted string, networks ...kubevirtv1.Network) {
 	vm.Edit(func(vmi *lab.VMI) {
 		vmi.Spec.Networks = networks
-		vmi.Status.Interfaces = interfaces{{InterfaceName: "cilium_host", InfoSource: "guest-agent", IP: "192.0.2.1", IPs: []string{"192.0.2.1"}}}
+		vmi.Status.Interfaces = interfaces{
+			{InterfaceName: "cilium_host", InfoSource: "guest-agent", IP: "192.0.2.1", IPs: []string{"192.0.2.1"}},
+		}
 		for _, network := range networks {
 			addresses := []string{"192.0.2.2"}
 			if network.Name == wanted {
@@ -113,7 +128,10 @@ func TestNodeIsMatchedByProviderIDThenLabelThenNameThenHostnameThenUUID(t *testi
 		return func(node *corev1.Node) { node.Name, node.Spec.ProviderID = name, "" }
 	}
 
-	byProviderID := s.tenant.NewVM().Join(label[*corev1.Node](instanceID, decoy()), func(node *corev1.Node) { node.Name += ".example.com" })
+	byProviderID := s.tenant.NewVM().Join(
+		label[*corev1.Node](instanceID, decoy()),
+		func(node *corev1.Node) { node.Name += ".example.com" },
+	)
 	byLabel := s.tenant.NewVM()
 	byLabel.Join(named(decoy()), label[*corev1.Node](instanceID, byLabel.Name))
 	byName := s.tenant.NewVM()

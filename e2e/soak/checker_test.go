@@ -57,8 +57,13 @@ type checker struct {
 
 func judge(h history) []violation {
 	c := &checker{
-		history: h, services: map[string]*corev1.Service{}, anchors: map[string]sets.Set[types.UID]{},
-		owners: map[string]string{}, hosts: map[string]sets.Set[string]{}, twins: map[string]twinState{}, shownTo: map[string]string{},
+		history:  h,
+		services: map[string]*corev1.Service{},
+		anchors:  map[string]sets.Set[types.UID]{},
+		owners:   map[string]string{},
+		hosts:    map[string]sets.Set[string]{},
+		twins:    map[string]twinState{},
+		shownTo:  map[string]string{},
 	}
 	for _, v := range h.tenants {
 		service := v.object.(*corev1.Service)
@@ -147,6 +152,12 @@ func (c *checker) checkSlice(slice *discoveryv1.EndpointSlice, v version) {
 }
 
 func (c *checker) report(rule string, v version, format string, args ...any) {
-	where := fmt.Sprintf("%s/%s at revision %d after %d restores: ", v.object.GetNamespace(), v.object.GetName(), v.revision, v.era)
+	where := fmt.Sprintf(
+		"%s/%s at revision %d after %d restores: ",
+		v.object.GetNamespace(),
+		v.object.GetName(),
+		v.revision,
+		v.era,
+	)
 	c.violations = append(c.violations, violation{rule, where + fmt.Sprintf(format, args...)})
 }

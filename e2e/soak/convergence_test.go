@@ -51,10 +51,18 @@ func about(s *service, check lab.Check) lab.Check {
 func (t *tenant) findsOneTwin(s *service) lab.Check {
 	return func() error {
 		var twins corev1.ServiceList
-		if err := t.Fleet.Lab.Infra.List(t.Fleet.Context(), &twins, client.InNamespace(t.Namespace), client.MatchingLabels(s.TwinLabels())); err != nil {
+		if err := t.Fleet.Lab.Infra.List(
+			t.Fleet.Context(),
+			&twins,
+			client.InNamespace(t.Namespace),
+			client.MatchingLabels(s.TwinLabels()),
+		); err != nil {
 			return err
 		}
-		own := slices.DeleteFunc(twins.Items, func(twin corev1.Service) bool { return ownerOf(&twin) != nameFromUID(s.UID) })
+		own := slices.DeleteFunc(
+			twins.Items,
+			func(twin corev1.Service) bool { return ownerOf(&twin) != nameFromUID(s.UID) },
+		)
 		if len(own) != 1 {
 			return fmt.Errorf("%s has %d twins", s.Name, len(own))
 		}
@@ -82,10 +90,15 @@ func (s *service) isServed() error {
 	case !s.hasSelector():
 		routes = s.withTwin.RoutesTo(s.Tenant.VMs...)
 	}
-	return lab.All(s.withTwin.TwinHas(s.mirrors), routes, s.withTwin.HasAddress, s.HasCondition("kvfleet.io/Ready", "Served"),
+	return lab.All(
+		s.withTwin.TwinHas(s.mirrors),
+		routes,
+		s.withTwin.HasAddress,
+		s.HasCondition("kvfleet.io/Ready", "Served"),
 		s.Has(func(stored *corev1.Service) error {
 			return lab.Equal("finalizers", stored.Finalizers, []string{finalizer})
-		}))()
+		}),
+	)()
 }
 
 func (s *service) existing(vms []*lab.VM) []*lab.VM {
@@ -122,7 +135,10 @@ func (s *service) isLetGo() error {
 	if err != nil || stored.UID != s.UID {
 		return client.IgnoreNotFound(err)
 	}
-	return errors.Join(lab.Equal("finalizers", stored.Finalizers, nil), lab.Equal("addresses", lab.Addresses(stored), nil))
+	return errors.Join(
+		lab.Equal("finalizers", stored.Finalizers, nil),
+		lab.Equal("addresses", lab.Addresses(stored), nil),
+	)
 }
 
 // hasNoLeftovers holds when each Service and slice in the infra namespaces belongs to a live Service,
@@ -144,7 +160,10 @@ func (w *world) hasNoLeftovers() error {
 		var twins corev1.ServiceList
 		var found discoveryv1.EndpointSliceList
 		in := client.InNamespace(namespace)
-		if err := cmp.Or(w.Lab.Infra.List(w.Context(), &twins, in), w.Lab.Infra.List(w.Context(), &found, in)); err != nil {
+		if err := cmp.Or(
+			w.Lab.Infra.List(w.Context(), &twins, in),
+			w.Lab.Infra.List(w.Context(), &found, in),
+		); err != nil {
 			return err
 		}
 		for _, twin := range twins.Items {
@@ -154,7 +173,8 @@ func (w *world) hasNoLeftovers() error {
 			}
 		}
 		for _, slice := range found.Items {
-			if want := managers[namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]]; want == "" || slice.Labels[discoveryv1.LabelManagedBy] != want {
+			if want := managers[namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]]; want == "" ||
+				slice.Labels[discoveryv1.LabelManagedBy] != want {
 				return fmt.Errorf("leftover slice %s/%s with the labels %v", namespace, slice.Name, slice.Labels)
 			}
 		}

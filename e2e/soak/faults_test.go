@@ -146,7 +146,12 @@ func (s *storm) restoreInfra() {
 	backup, err := s.Lab.BackUpInfra()
 	s.Must(err)
 	for range 2 * stepsPerSecond {
-		pick(s.world, []func(*tenant){s.movePods, s.addService, s.editService, s.deleteService, s.recreateService})(pick(s.world, s.tenants))
+		pick(
+			s.world,
+			[]func(*tenant){s.movePods, s.addService, s.editService, s.deleteService, s.recreateService},
+		)(
+			pick(s.world, s.tenants),
+		)
 		time.Sleep(time.Second / stepsPerSecond)
 	}
 	s.note("restore the infra cluster")

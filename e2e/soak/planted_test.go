@@ -78,14 +78,20 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	stray := metav1.ObjectMeta{Namespace: twin.Namespace, Name: "stray"}
 	w.Create(w.Lab.Infra, &discoveryv1.EndpointSlice{ObjectMeta: stray, AddressType: discoveryv1.AddressTypeIPv4})
 	requireUnsettled("leftover slice")
-	w.Create(w.Lab.Infra, &corev1.Service{ObjectMeta: stray, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}})
+	w.Create(
+		w.Lab.Infra,
+		&corev1.Service{ObjectMeta: stray, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}},
+	)
 	requireUnsettled("leftover twin")
 	editSlice(func(slice *discoveryv1.EndpointSlice) { slice.Endpoints[0].NodeName = new("elsewhere") })
 	requireUnsettled("routes")
 	web.EditTwin(func(twin *corev1.Service) { twin.Spec.Ports[0].Port++ })
 	requireUnsettled("ports")
 	second := &corev1.Service{ObjectMeta: metav1.ObjectMeta{
-		Namespace: twin.Namespace, Name: "second", Labels: twin.Labels, Annotations: map[string]string{heirAnnotation: string(web.UID)},
+		Namespace:   twin.Namespace,
+		Name:        "second",
+		Labels:      twin.Labels,
+		Annotations: map[string]string{heirAnnotation: string(web.UID)},
 	}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 	w.Create(w.Lab.Infra, second)
 	requireUnsettled("has 2 twins")

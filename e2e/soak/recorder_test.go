@@ -75,7 +75,11 @@ type recorder struct {
 }
 
 func record(f *lab.Fleet, retainFor map[string]time.Duration) *recorder {
-	r := &recorder{fleet: f, current: map[string]lab.Check{}, recorded: history{retired: map[types.UID]retirement{}, retainFor: retainFor}}
+	r := &recorder{
+		fleet:    f,
+		current:  map[string]lab.Check{},
+		recorded: history{retired: map[types.UID]retirement{}, retainFor: retainFor},
+	}
 	r.follow(f.Context(), f.Lab.Tenants[0], &corev1.ServiceList{})
 	r.followInfra()
 	return r
@@ -150,7 +154,12 @@ func (r *recorder) follow(ctx context.Context, server *lab.Server, list client.O
 	what := fmt.Sprintf("recorded versions of %T at %s", list, server.Config.Host)
 	r.current[what] = func() error {
 		listed := map[types.UID]string{}
-		err := eachObject(ctx, server, empty(), func(object client.Object) { listed[object.GetUID()] = object.GetResourceVersion() })
+		err := eachObject(
+			ctx,
+			server,
+			empty(),
+			func(object client.Object) { listed[object.GetUID()] = object.GetResourceVersion() },
+		)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return cmp.Or(err, lab.Equal(what, stored, listed))
@@ -174,7 +183,14 @@ func (r *recorder) history() history {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return history{
-		infra:   slices.SortedFunc(slices.Values(r.recorded.infra), func(a, b version) int { return a.compare(b.moment) }),
-		tenants: slices.Clone(r.recorded.tenants), retired: maps.Clone(r.recorded.retired), retainFor: r.recorded.retainFor,
+		infra: slices.SortedFunc(
+			slices.Values(r.recorded.infra),
+			func(a, b version) int { return a.compare(b.moment) },
+		),
+		tenants: slices.Clone(
+			r.recorded.tenants,
+		),
+		retired:   maps.Clone(r.recorded.retired),
+		retainFor: r.recorded.retainFor,
 	}
 }

@@ -22,7 +22,12 @@ type script struct {
 const scriptAddress = "198.18.0.1"
 
 func newScript() *script {
-	s := &script{history: history{retired: map[types.UID]retirement{}, retainFor: map[string]time.Duration{"infra": time.Minute}}}
+	s := &script{
+		history: history{
+			retired:   map[types.UID]retirement{},
+			retainFor: map[string]time.Duration{"infra": time.Minute},
+		},
+	}
 	s.store(&clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "infra", Name: "shop", UID: "cluster"}}, false)
 	s.web = s.show("shop", "web", "1", scriptAddress)
 	s.twin = s.makeTwin(s.web)
@@ -37,7 +42,9 @@ func (s *script) store(object client.Object, deleted bool) {
 
 func (s *script) show(tenant, name string, uid types.UID, address string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: tenant, Name: name, UID: uid}}
-	service.Spec.Type, service.Status.LoadBalancer.Ingress = corev1.ServiceTypeLoadBalancer, []corev1.LoadBalancerIngress{{IP: address}}
+	service.Spec.Type, service.Status.LoadBalancer.Ingress = corev1.ServiceTypeLoadBalancer, []corev1.LoadBalancerIngress{
+		{IP: address},
+	}
 	s.tenants = append(s.tenants, version{object: service})
 	return service
 }
@@ -56,7 +63,11 @@ func (s *script) deleteWeb() *script {
 }
 
 func (s *script) park(tenant string) *script {
-	s.twin.Labels, s.twin.Annotations = map[string]string{parkedLabel: "true"}, map[string]string{tenantAnnotation: "infra/" + tenant}
+	s.twin.Labels, s.twin.Annotations = map[string]string{
+		parkedLabel: "true",
+	}, map[string]string{
+		tenantAnnotation: "infra/" + tenant,
+	}
 	s.store(s.twin, false)
 	return s
 }

@@ -49,7 +49,13 @@ type action struct {
 }
 
 func newStorm(w *world) *storm {
-	s := &storm{world: w, repairs: map[int][]func(){}, busy: sets.New[*lab.VM](), tally: map[string]int{}, hits: hits{byName: map[string]int{}}}
+	s := &storm{
+		world:   w,
+		repairs: map[int][]func(){},
+		busy:    sets.New[*lab.VM](),
+		tally:   map[string]int{},
+		hits:    hits{byName: map[string]int{}},
+	}
 	for range replicaCount {
 		r := &replica{}
 		r.faults.add(s.infraFaults.apply)
@@ -165,7 +171,12 @@ func (s *storm) killWhileRecreating(t *tenant) {
 // onReplica strikes a replica that is in service. If none is, the card is lost.
 func (s *storm) onReplica(strike func(*replica)) func(*tenant) {
 	return func(*tenant) {
-		if running := slices.DeleteFunc(slices.Clone(s.replicas), func(r *replica) bool { return r.out }); len(running) > 0 {
+		if running := slices.DeleteFunc(
+			slices.Clone(s.replicas),
+			func(r *replica) bool { return r.out },
+		); len(
+			running,
+		) > 0 {
 			r := pick(s.world, running)
 			r.out = true
 			strike(r)
@@ -225,5 +236,9 @@ func (s *storm) servesEachTenantOnce() error {
 		known += metrics.Sum("kvfleet_tenants")
 		panics += metrics.Sum("kvfleet_panics_total")
 	}
-	return lab.Equal("tenants engaged, tenants known, panics", []float64{engaged, known, panics}, []float64{tenantCount, tenantCount, 0})
+	return lab.Equal(
+		"tenants engaged, tenants known, panics",
+		[]float64{engaged, known, panics},
+		[]float64{tenantCount, tenantCount, 0},
+	)
 }

@@ -45,7 +45,8 @@ type twinState struct {
 }
 
 func (t twinState) serves(service *corev1.Service) bool {
-	return !t.gone && !isParked(t.Service) && t.Spec.Type == corev1.ServiceTypeLoadBalancer && t.owner.UID == service.UID
+	return !t.gone && !isParked(t.Service) && t.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+		t.owner.UID == service.UID
 }
 
 func (c *checker) checkTwin(twin *corev1.Service, v version) {
@@ -65,8 +66,16 @@ func (c *checker) checkTwin(twin *corev1.Service, v version) {
 	if len(twin.Spec.Selector) > 0 && twin.Spec.Selector[lab.ClusterNameLabel] != tenant {
 		c.report(foreignVM, v, "a Service of %s selects %v", tenant, twin.Spec.Selector)
 	}
-	if now.owner.Namespace != tenant || isParked(twin) && twin.Annotations[tenantAnnotation] != twin.Namespace+"/"+tenant {
-		c.report(changedTenant, v, "the twin of %s serves %s, and is marked for %q", tenant, now.owner.Namespace, twin.Annotations[tenantAnnotation])
+	if now.owner.Namespace != tenant ||
+		isParked(twin) && twin.Annotations[tenantAnnotation] != twin.Namespace+"/"+tenant {
+		c.report(
+			changedTenant,
+			v,
+			"the twin of %s serves %s, and is marked for %q",
+			tenant,
+			now.owner.Namespace,
+			twin.Annotations[tenantAnnotation],
+		)
 	}
 	// A late write may make a twin for a Service that has inherited another, or is retired by then.
 	if !seen || c.hasAnotherTwin(before.owner, twin.Name) {
@@ -127,8 +136,16 @@ func (c *checker) checkReturns() {
 			continue
 		}
 		for _, twin := range c.twins {
-			if twin.serves(twin.owner) && twin.owner.Namespace == parked.owner.Namespace && twin.owner.Name == parked.owner.Name {
-				c.report(notReturned, version{object: parked.Service}, "%s/%s got the twin %s", twin.owner.Namespace, twin.owner.Name, twin.Name)
+			if twin.serves(twin.owner) && twin.owner.Namespace == parked.owner.Namespace &&
+				twin.owner.Name == parked.owner.Name {
+				c.report(
+					notReturned,
+					version{object: parked.Service},
+					"%s/%s got the twin %s",
+					twin.owner.Namespace,
+					twin.owner.Name,
+					twin.Name,
+				)
 			}
 		}
 	}

@@ -62,14 +62,22 @@ func newWorld(t *testing.T, seed uint64, namespaces, tenants int) *world {
 			t.Error(err)
 		}
 	})
-	w := &world{Fleet: servers.NewFleet(t), random: rand.New(rand.NewPCG(seed, 0)), retainFor: map[string]time.Duration{}}
+	w := &world{
+		Fleet:     servers.NewFleet(t),
+		random:    rand.New(rand.NewPCG(seed, 0)),
+		retainFor: map[string]time.Duration{},
+	}
 	// The names decide the shards, so they too must follow from the seed.
 	names := make([]string, namespaces)
 	config := "defaults: {services: {maxLoadBalancers: 5000, maxNodePorts: 10000}}\noverrides:\n"
 	for i := range names {
 		names[i] = w.AddNamespace(fmt.Sprintf("seed-%d-%d-of-%d", seed, i, namespaces))
 		w.retainFor[names[i]] = []time.Duration{0, forever, 6 * time.Second, forever}[i%4]
-		config += fmt.Sprintf("- {namespace: %s, policy: {services: {retainFor: %v}}}\n", names[i], w.retainFor[names[i]])
+		config += fmt.Sprintf(
+			"- {namespace: %s, policy: {services: {retainFor: %v}}}\n",
+			names[i],
+			w.retainFor[names[i]],
+		)
 	}
 	if namespaces > 1 {
 		w.selecting = names[1]
@@ -175,7 +183,10 @@ func (w *world) editService(t *tenant) {
 		func(s *corev1.Service) { s.Spec.Ports[0].Port = port },
 		func(s *corev1.Service) { s.Spec.Ports = s.Spec.Ports[:1] },
 		func(s *corev1.Service) {
-			s.Spec.Ports = append(s.Spec.Ports[:1], corev1.ServicePort{Name: "dns", Port: port, Protocol: corev1.ProtocolUDP})
+			s.Spec.Ports = append(
+				s.Spec.Ports[:1],
+				corev1.ServicePort{Name: "dns", Port: port, Protocol: corev1.ProtocolUDP},
+			)
 		},
 		func(s *corev1.Service) {
 			s.Spec.LoadBalancerSourceRanges = []string{fmt.Sprintf("192.0.2.%d/32", port%256)}
