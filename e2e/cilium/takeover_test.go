@@ -3,6 +3,7 @@
 package cilium
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -69,6 +70,11 @@ func TestHandbackOfTwinsThatNeverHadASelector(t *testing.T) {
 	web := s.tenant.NewService("web").RunOn(s.vms[:2]...)
 	api := s.tenant.NewService("api", lab.ClusterPolicy).RunOn(s.vms[0])
 	s.run()
+	// The gap of one twin must not grow with the number of the others.
+	for i := range 30 {
+		other := s.tenant.NewService(fmt.Sprint("other-", i)).RunOn(s.vms[0])
+		s.Eventually(other.RoutesTo(s.vms[0]))
+	}
 	webFront, apiFront := s.frontend(web), s.frontend(api)
 	s.Eventually(webFront.local(s.vms[:2]...), apiFront.everywhere(s.vms...))
 	webFront.brieflyDark(hostsOf(s.vms[:2]...))

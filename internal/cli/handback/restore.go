@@ -102,6 +102,8 @@ func (h handback) write(ctx context.Context, w write) (err error) {
 	case isTwin:
 		err = h.Infra.Patch(ctx, object, client.MergeFromWithOptions(w.before, client.MergeFromWithOptimisticLock{}))
 	default:
+		// before may be what an earlier write of this round has stored.
+		object.SetResourceVersion(w.before.GetResourceVersion())
 		err = h.Infra.Update(ctx, object)
 	}
 	if err != nil {

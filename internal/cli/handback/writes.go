@@ -3,6 +3,7 @@ package handback
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -87,10 +88,36 @@ func (h tenantTwins) toSelector(t twin) (writes []write, waiting bool) {
 		return nil, true
 	}
 	view := desired.View{Tenant: h.Tenant, Twin: t.Service, Written: t.slices, Now: h.now}
+	emptied := 0
 	for _, change := range diff.Slices(view, sliceplan.ToSelector(view)) {
 		writes = append(writes, t.sliceWrite(change))
+		if change.Empties {
+			emptied++
+		}
+	}
+	if emptied > 0 {
+		writes = append(writes, writeAgain(writes, emptied)...)
 	}
 	return writes, len(writes) == 0 && hasOwnSlices
+}
+
+// writeAgain returns the writes to the slices that stay, with which the twin's next round would begin. Cilium has
+// no backends from the emptying of a slice until then, so they must not wait for the writes of all other twins.
+func writeAgain(earlier []write, emptied int) (again []write) {
+	for _, w := range earlier {
+		slice, isWritten := w.after.(*discoveryv1.EndpointSlice)
+		if !isWritten || len(slice.Endpoints) == 0 {
+			continue
+		}
+		pending, err := strconv.Atoi(slice.Annotations[names.PendingWritesAnnotation])
+		if err != nil {
+			continue
+		}
+		next := slice.DeepCopy()
+		next.Annotations[names.PendingWritesAnnotation] = strconv.Itoa(pending - emptied)
+		again = append(again, write{"update the slice", slice, next})
+	}
+	return again
 }
 
 func (t twin) sliceWrite(change diff.Change) write {
