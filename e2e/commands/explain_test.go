@@ -27,7 +27,8 @@ func TestExplainFollowsAnAddressToItsPods(t *testing.T) {
 	f.Must(err)
 	address := lab.Addresses(twin)[0]
 
-	tree := fmt.Sprintf(`%s └─ infra node %s └─ VM %s %s ready └─ pod web\x1b[2J\u009b\u202e 172.16.0.1 ready`,
+	tree := fmt.Sprintf(`%s └─ infra node %s └─ VM %s %s ready `+
+		`└─ pod web\x1b[2J\u009b\u202e 172.16.0.1 ready`,
 		address, busy.Host, busy.Name, busy.IPv4)
 	f.expect("explain "+nameOf(web), 0, tree, unready.Name+" PodsNotReady", idle.Name+" NoPod",
 		stopped.Name+" VMNotRunning")

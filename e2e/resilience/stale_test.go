@@ -107,7 +107,8 @@ func TestARestoredTenantIsReadAgainAndShows(t *testing.T) {
 
 func emptyList(resource string) []byte {
 	list := map[string]client.ObjectList{
-		"services": &corev1.ServiceList{}, "nodes": &corev1.NodeList{}, "endpointslices": &discoveryv1.EndpointSliceList{}, "leases": &coordinationv1.LeaseList{},
+		"services": &corev1.ServiceList{}, "nodes": &corev1.NodeList{},
+		"endpointslices": &discoveryv1.EndpointSliceList{}, "leases": &coordinationv1.LeaseList{},
 	}[resource]
 	list.SetResourceVersion("1")
 	return encode(list)

@@ -115,7 +115,8 @@ func TestRestartWritesNothingButLeasesAndTheReplicasName(t *testing.T) {
 	joined := s.tenant.NewVM().Join(lab.Uninitialized)
 	config := defaults(
 		s.Fleet,
-		`services: {allowedAnnotations: ["example.com/*"], labels: {owner: "{{.Name}}"}}, nodes: {hostLabels: [topology.kubernetes.io/zone]}`,
+		`services: {allowedAnnotations: ["example.com/*"], labels: {owner: "{{.Name}}"}},
+		nodes: {hostLabels: [topology.kubernetes.io/zone]}`,
 	)
 	s.serve(
 		config,

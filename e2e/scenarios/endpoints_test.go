@@ -59,7 +59,8 @@ func TestSliceHasTheAgreedShape(t *testing.T) {
 	vm := s.vms[0]
 	s.movePods(vm)
 	slice, labels := slicesOf(s.web)[0], s.web.TwinLabels()
-	labels[mark], labels[discoveryv1.LabelManagedBy], labels[discoveryv1.LabelServiceName] = s.Instance, "kvfleet.io", s.web.TwinName()
+	labels[mark], labels[discoveryv1.LabelManagedBy] = s.Instance, "kvfleet.io"
+	labels[discoveryv1.LabelServiceName] = s.web.TwinName()
 	target := slice.Endpoints[0].TargetRef
 	s.Must(errors.Join(
 		lab.Equal("name", slice.Name, s.web.TwinName()+"-ipv4-0"),

@@ -35,7 +35,10 @@ func buildExample(t *testing.T, root string) string {
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	for _, args := range [][]string{
-		{"mod", "edit", "-module=example.com/slicecounter", "-require=" + module + "@v0.0.0", "-replace=" + module + "=" + root},
+		{
+			"mod", "edit", "-module=example.com/slicecounter",
+			"-require=" + module + "@v0.0.0", "-replace=" + module + "=" + root,
+		},
 		{"build", "-mod=mod", fmt.Sprint("-race=", race), "."},
 	} {
 		cmd := exec.CommandContext(t.Context(), "go", args...)
@@ -112,7 +115,10 @@ func TestStockControllerRunsOnTheProviders(t *testing.T) {
 		f.Consistently(quiet, counted(tenants[0].NewService("late"), ""))
 	})
 
-	for name, flags := range map[string][]string{"Secrets, sharded": {"-secrets", sharded}, "Secrets, with zero options": {"-secrets"}} {
+	for name, flags := range map[string][]string{
+		"Secrets, sharded":           {"-secrets", sharded},
+		"Secrets, with zero options": {"-secrets"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			f := l.NewFleet(t)
 			hanging, unsafe := f.BuildTenant(lab.TenantOptions{}), f.BuildTenant(lab.TenantOptions{})

@@ -29,16 +29,22 @@ func TestDangerousKubeconfigsAreRefusedByField(t *testing.T) {
 				InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
 			}
 		},
-		"auth-provider":            func(_ *cluster, u *user) { u.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: "oidc"} },
-		"tokenFile":                func(_ *cluster, u *user) { u.TokenFile = file },
-		"client-certificate":       func(_ *cluster, u *user) { u.ClientCertificate = file },
-		"client-key":               func(_ *cluster, u *user) { u.ClientKey = file },
-		"as":                       func(_ *cluster, u *user) { u.Impersonate = "someone" },
-		"as-groups":                func(_ *cluster, u *user) { u.ImpersonateGroups = []string{"system:masters"} },
-		"certificate-authority":    func(c *cluster, _ *user) { c.CertificateAuthority = file },
-		"proxy-url":                func(c *cluster, _ *user) { c.ProxyURL = c.Server },
-		"insecure-skip-tls-verify": func(c *cluster, _ *user) { c.CertificateAuthorityData, c.InsecureSkipTLSVerify = nil, true },
-		"https":                    func(c *cluster, _ *user) { c.Server = strings.Replace(c.Server, "https:", "http:", 1) },
+		"auth-provider": func(_ *cluster, u *user) {
+			u.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: "oidc"}
+		},
+		"tokenFile":             func(_ *cluster, u *user) { u.TokenFile = file },
+		"client-certificate":    func(_ *cluster, u *user) { u.ClientCertificate = file },
+		"client-key":            func(_ *cluster, u *user) { u.ClientKey = file },
+		"as":                    func(_ *cluster, u *user) { u.Impersonate = "someone" },
+		"as-groups":             func(_ *cluster, u *user) { u.ImpersonateGroups = []string{"system:masters"} },
+		"certificate-authority": func(c *cluster, _ *user) { c.CertificateAuthority = file },
+		"proxy-url":             func(c *cluster, _ *user) { c.ProxyURL = c.Server },
+		"insecure-skip-tls-verify": func(c *cluster, _ *user) {
+			c.CertificateAuthorityData, c.InsecureSkipTLSVerify = nil, true
+		},
+		"https": func(c *cluster, _ *user) {
+			c.Server = strings.Replace(c.Server, "https:", "http:", 1)
+		},
 	}
 	tenants := map[string]*lab.Tenant{}
 	for field, edit := range edits {

@@ -31,7 +31,10 @@ func TestRequestedAddressPassesOnlyIfListed(t *testing.T) {
 	f.Eventually(
 		refused(tenant.NewService("field-refused", requestIP("203.0.113.99")), "AddressNotAllowed", "203.0.113.99"),
 	)
-	for i, key := range []string{"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips"} {
+	for i, key := range []string{
+		"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs",
+		"lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips",
+	} {
 		service := tenant.NewService(fmt.Sprint("web-", i), annotated(key, "203.0.113.1,203.0.113.99"))
 		f.Eventually(refused(service, "AddressNotAllowed", "203.0.113.99"))
 		service.Edit(annotated(key, "203.0.113.1"))
@@ -147,13 +150,18 @@ func TestSharingKeysArePrivateToTheTenantAndForLocalToTheSelector(t *testing.T) 
 		{"one tenant", cluster, keyOf(tenant, sharingKey, "a", lab.ClusterPolicy), true},
 		{"another key", cluster, keyOf(tenant, sharingKey, "b", lab.ClusterPolicy), false},
 		{"another tenant", cluster, keyOf(neighbour, sharingKey, "a", lab.ClusterPolicy), false},
-		{"another tenant that knows the private key", cluster, keyOf(neighbour, sharingKey, cluster, lab.ClusterPolicy), false},
+		{
+			"another tenant that knows the private key",
+			cluster, keyOf(neighbour, sharingKey, cluster, lab.ClusterPolicy), false,
+		},
 		{"Local with one selector", local, keyOf(tenant, sharingKey, "a", selecting("dns")), true},
 		{"Local with another selector", local, keyOf(tenant, sharingKey, "a", selecting("web")), false},
 	} {
 		f.Must(lab.Equal("sharing with "+pair.name, pair.one == pair.other, pair.share))
 	}
-	for _, annotation := range []string{"metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key"} {
+	for _, annotation := range []string{
+		"metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key",
+	} {
 		f.Must(
 			lab.Equal(
 				annotation+" is shared across tenants",

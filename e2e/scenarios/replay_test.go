@@ -113,8 +113,8 @@ func expected(f *lab.Fleet, steps []record.Step, rewrites []rewrite) (lines []st
 		object, err := versions.Apply(step)
 		f.Must(err)
 		pod := object.(*corev1.Pod)
-		if at := (lab.Route{Host: pod.Spec.NodeName, Address: pod.Status.PodIP}); pod.Status.Phase == corev1.PodRunning &&
-			!slices.Contains(launchers, at) {
+		at := lab.Route{Host: pod.Spec.NodeName, Address: pod.Status.PodIP}
+		if pod.Status.Phase == corev1.PodRunning && !slices.Contains(launchers, at) {
 			launchers = append(launchers, at)
 		}
 	}

@@ -93,15 +93,19 @@ func TestAllocatorsReasonReachesTheTenantWithoutItsNeighbours(t *testing.T) {
 		"MetalLB": func(s *scene) {
 			twin := s.twin()
 			s.Create(s.Lab.Infra, &corev1.Event{
-				ObjectMeta:     objectMeta(twin.Namespace, twin.Name+".1", nil),
-				InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: twin.Namespace, Name: twin.Name, UID: twin.UID},
-				Type:           corev1.EventTypeWarning, Reason: "AllocationFailed", Message: reason, LastTimestamp: metav1.Now(),
+				ObjectMeta: objectMeta(twin.Namespace, twin.Name+".1", nil),
+				InvolvedObject: corev1.ObjectReference{
+					APIVersion: "v1", Kind: "Service", Namespace: twin.Namespace, Name: twin.Name, UID: twin.UID,
+				},
+				Type: corev1.EventTypeWarning, Reason: "AllocationFailed", Message: reason,
+				LastTimestamp: metav1.Now(),
 			})
 		},
 		"Cilium": func(s *scene) {
 			s.web.EditTwinStatus(func(twin *corev1.Service) {
 				meta.SetStatusCondition(&twin.Status.Conditions, metav1.Condition{
-					Type: "cilium.io/IPAMRequestSatisfied", Status: metav1.ConditionFalse, Reason: "already_allocated", Message: reason,
+					Type: "cilium.io/IPAMRequestSatisfied", Status: metav1.ConditionFalse,
+					Reason: "already_allocated", Message: reason,
 				})
 			})
 		},

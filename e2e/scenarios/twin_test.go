@@ -206,7 +206,9 @@ func TestDamageInTheInfraClusterIsRepaired(t *testing.T) {
 			s.web.EditTwin(func(twin *corev1.Service) { twin.Spec.Ports[0].TargetPort = intstr.FromInt32(1) })
 		},
 		func() {
-			lab.Edit(s.Fleet, s.Lab.Infra, slice.Namespace, slice.Name, func(slice *discoveryv1.EndpointSlice) { slice.Endpoints[0].Addresses[0] = "192.0.2.1" })
+			lab.Edit(s.Fleet, s.Lab.Infra, slice.Namespace, slice.Name, func(slice *discoveryv1.EndpointSlice) {
+				slice.Endpoints[0].Addresses[0] = "192.0.2.1"
+			})
 		},
 		func() { s.Delete(s.Lab.Infra, &slice) },
 		func() { s.Delete(s.Lab.Infra, s.twin()) },

@@ -142,9 +142,10 @@ func (c *checker) checkSlice(slice *discoveryv1.EndpointSlice, v version) {
 			claims = append([]string{endpoint.TargetRef.Name}, claims...)
 		}
 		for _, claim := range claims {
+			hosts, host := c.hosts[claim], ptr.Deref(endpoint.NodeName, "")
 			if owner := c.owners[claim]; owner != service.Namespace {
 				c.report(foreignVM, v, "a Service of %s leads to %s of %q", service.Namespace, claim, owner)
-			} else if hosts, host := c.hosts[claim], ptr.Deref(endpoint.NodeName, ""); hosts != nil && !hosts.Has(host) {
+			} else if hosts != nil && !hosts.Has(host) {
 				c.report(wrongHost, v, "%s is said to be on %s, and was only on %v", claim, host, sets.List(hosts))
 			}
 		}

@@ -89,7 +89,8 @@ func (r *recorder) followInfra() {
 	var ctx context.Context
 	ctx, r.stopInfra = context.WithCancel(r.fleet.Context())
 	for _, list := range []client.ObjectList{
-		&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &kubevirtv1.VirtualMachineInstanceList{}, &corev1.PodList{},
+		&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{},
+		&kubevirtv1.VirtualMachineInstanceList{}, &corev1.PodList{},
 		&clusterv1.ClusterList{}, &corev1.SecretList{},
 	} {
 		r.follow(ctx, r.fleet.Lab.Infra, list)

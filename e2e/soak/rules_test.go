@@ -42,7 +42,8 @@ func (s *script) store(object client.Object, deleted bool) {
 
 func (s *script) show(tenant, name string, uid types.UID, address string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: tenant, Name: name, UID: uid}}
-	service.Spec.Type, service.Status.LoadBalancer.Ingress = corev1.ServiceTypeLoadBalancer, []corev1.LoadBalancerIngress{
+	service.Spec.Type = corev1.ServiceTypeLoadBalancer
+	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{
 		{IP: address},
 	}
 	s.tenants = append(s.tenants, version{object: service})
@@ -88,7 +89,9 @@ func TestCheckerKnowsTheRulesOfRetention(t *testing.T) {
 		play func(*script)
 		want []string
 	}{
-		{"an address comes back", func(s *script) { s.deleteWeb().park("shop").handTo(s.show("shop", "web", "2", scriptAddress)) }, nil},
+		{"an address comes back", func(s *script) {
+			s.deleteWeb().park("shop").handTo(s.show("shop", "web", "2", scriptAddress))
+		}, nil},
 		{"an address expires", func(s *script) { s.deleteWeb().park("shop").releaseAfter(time.Minute) }, nil},
 		{"a late twin gives way to the inherited one", func(s *script) {
 			heir := s.show("shop", "web", "2", "")
@@ -96,12 +99,20 @@ func TestCheckerKnowsTheRulesOfRetention(t *testing.T) {
 			s.store(s.makeTwin(heir), true)
 		}, nil},
 		{"a twin is not parked", func(s *script) { s.deleteWeb().releaseAfter(0) }, []string{earlyRelease}},
-		{"a parked twin goes too soon", func(s *script) { s.deleteWeb().park("shop").releaseAfter(50 * time.Second) }, []string{earlyRelease}},
+		{"a parked twin goes too soon", func(s *script) {
+			s.deleteWeb().park("shop").releaseAfter(50 * time.Second)
+		}, []string{earlyRelease}},
 		{"a live Service's twin is parked", func(s *script) { s.park("shop") }, []string{liveRelease}},
 		{"a twin is parked for a stranger", func(s *script) { s.deleteWeb().park("bank") }, []string{changedTenant}},
-		{"a stranger inherits", func(s *script) { s.deleteWeb().park("shop").handTo(s.show("bank", "web", "2", "")) }, []string{changedTenant}},
-		{"a stranger shows the address", func(s *script) { s.deleteWeb().park("shop").show("bank", "web", "2", scriptAddress) }, []string{changedTenant}},
-		{"a live Service's twin is inherited", func(s *script) { s.handTo(s.show("shop", "api", "2", scriptAddress)) }, []string{twoServices, liveRelease}},
+		{"a stranger inherits", func(s *script) {
+			s.deleteWeb().park("shop").handTo(s.show("bank", "web", "2", ""))
+		}, []string{changedTenant}},
+		{"a stranger shows the address", func(s *script) {
+			s.deleteWeb().park("shop").show("bank", "web", "2", scriptAddress)
+		}, []string{changedTenant}},
+		{"a live Service's twin is inherited", func(s *script) {
+			s.handTo(s.show("shop", "api", "2", scriptAddress))
+		}, []string{twoServices, liveRelease}},
 		{"a Service comes back to a new address", func(s *script) {
 			s.deleteWeb().park("shop").makeTwin(s.show("shop", "web", "2", "198.18.0.2"))
 		}, []string{notReturned}},
