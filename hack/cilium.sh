@@ -5,7 +5,8 @@ cd "$(dirname "$0")/../tools/cilium"
 
 release=${1:?name a release of Cilium, such as 1.20}
 module=github.com/cilium/cilium
-# go.mod has the newest release, and each earlier one has a file of its own.
+# go.mod has the newest release, and each earlier one has a file of its own. `go mod tidy` ignores build tags, so
+# refresh such a file with `go list -mod=mod -modfile=1.19.mod -tags=cilium1.19 -deps .`.
 modfile=go.mod
 [[ ! -f $release.mod ]] || modfile=$release.mod
 version=$(go list -modfile="$modfile" -m -f '{{.Version}}' $module)

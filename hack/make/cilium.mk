@@ -1,4 +1,4 @@
-CILIUM ?= 1.20
+CILIUM ?= 1.20 1.19
 # The suite upgrades from this release. It also requires its takeover to go dark, which shows that the checks can fail.
 CILIUM_FROM := 1c29b08
 
