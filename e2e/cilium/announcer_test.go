@@ -4,6 +4,7 @@ package cilium
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func (s *scene) announcer(service *lab.Service) (string, error) {
 // The pod leaves the host that announces. Cilium 1.20.2 and later follow it, and earlier releases do not.
 func TestServedOnlyWhileTheAnnouncingHostHasABackend(t *testing.T) {
 	s := newScene(t)
-	vms := append(s.vms, s.tenant.NewVM().Join())
+	vms := append(slices.Clone(s.vms), s.tenant.NewVM().Join())
 	vms[lab.Hosts-1].CreateLauncherPod()
 	web := s.tenant.NewService("web").RunOn(vms...)
 	s.announce()

@@ -154,7 +154,7 @@ func resultOf(recheck time.Duration, err error) queue.Result {
 
 // flatten undoes errors.Join.
 func flatten(err error) (all []error) {
-	joined, isJoined := err.(interface{ Unwrap() []error }) //nolint:errorlint // a wrapped error is one error
+	joined, isJoined := err.(interface{ Unwrap() []error }) // not errors.As: a wrapped error is one error
 	if !isJoined {
 		return []error{err}
 	}

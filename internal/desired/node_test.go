@@ -117,6 +117,11 @@ func TestNodeAddresses(t *testing.T) {
 	v4Only, dual := []string{"10.0.0.1"}, []string{"10.0.0.1", "fd00::1"}
 	migrate := func(w *world, _ *model.Node) { w.run("a", "host-2", "10.0.0.2") }
 	runNodeCases(t, []nodeCase{
+		{name: "a second address that changed while kvfleet was down", want: wantAddresses(dual...),
+			change: func(w *world, n *model.Node) {
+				n.Addresses = addresses("10.0.0.1", "fd00::9")
+				w.run("a", "host-1", dual...)
+			}},
 		{name: "the kubelet's address is honoured", want: wantAddresses("10.0.0.7"),
 			change: func(w *world, n *model.Node) {
 				n.ProvidedIPs = "10.0.0.7"

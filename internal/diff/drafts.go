@@ -76,9 +76,9 @@ func distribute(v desired.View, editable []*discoveryv1.EndpointSlice, family sl
 		}
 		drafts[i].add(e)
 	}
-	last := max(0, slices.IndexFunc(drafts, func(d *draft) bool { return len(d.endpoints) > 0 }))
+	survivor := max(0, slices.IndexFunc(drafts, func(d *draft) bool { return len(d.endpoints) > 0 }))
 	for i, d := range drafts {
-		d.surplus = len(d.endpoints) == 0 && i != last
+		d.surplus = len(d.endpoints) == 0 && i != survivor
 	}
 	return drafts
 }

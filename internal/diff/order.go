@@ -39,6 +39,7 @@ func inSafeOrder(kept []revision, removed []*discoveryv1.EndpointSlice) (changes
 		return receivers.Has(r.next.Name) || r.written.Annotations[names.PendingWritesAnnotation] != ""
 	}
 	if pending > 0 && !slices.ContainsFunc(kept, writtenAgain) {
+		// No slice receives an address, but kube-vip keeps the slice written last, so pick one with endpoints.
 		if i := slices.IndexFunc(kept, func(r revision) bool { return len(r.next.Endpoints) > 0 }); i >= 0 {
 			receivers.Insert(kept[i].next.Name)
 		}

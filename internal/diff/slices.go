@@ -34,20 +34,6 @@ type Change struct {
 	Empties bool
 }
 
-// State returns a name for what the change writes, and the value that it writes. If the same value has to be written
-// again, someone has undone the write.
-func (c Change) State(plan sliceplan.Plan) (name string, value []byte) {
-	switch {
-	case c.Verb == Delete:
-		return c.Slice.Name, nil
-	case c.Empties:
-		return c.Slice.Name + "/empty", nil
-	default:
-		// This is the whole plan: a contested slice holds up the writes after it, so any change must end that.
-		return c.Slice.Name, append(plan.Digest(), c.Slice.Annotations[names.PendingWritesAnnotation]...)
-	}
-}
-
 // IsFinal reports whether the change is an update of one of kvfleet's slices that needs no further round.
 func (c Change) IsFinal() bool {
 	ownUpdate := c.Verb == Update && c.Slice.Labels[discoveryv1.LabelManagedBy] == names.SliceManager

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kvfleet/kvfleet/internal/model"
 )
 
@@ -39,13 +41,20 @@ func (c *Checker) Result(probe model.Probe) model.ProbeResult {
 
 // Set replaces the probes of a twin. A probe runs for as long as any twin has it.
 func (c *Checker) Set(twin string, probes []model.Probe) {
+	// Another twin's probe may have got a new result after the caller read it. The twin was not told of that.
+	if joinedRunningProbe := c.replace(twin, probes); joinedRunningProbe {
+		c.changed(twin)
+	}
+}
+
+func (c *Checker) replace(twin string, probes []model.Probe) (joinedRunningProbe bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	earlier := c.byTwin[twin]
 	if slices.EqualFunc(earlier, probes, func(p *prober, probe model.Probe) bool { return p.Probe == probe }) {
-		return
+		return false
 	}
-	wanted := make([]*prober, len(probes))
+	wanted, alreadyHad := make([]*prober, len(probes)), sets.New(earlier...)
 	hasSilent := false
 	for i, probe := range probes {
 		p := c.probers[probe]
@@ -53,6 +62,9 @@ func (c *Checker) Set(twin string, probes []model.Probe) {
 			p = c.start(probe)
 		} else if probe.Kind.WatchesLiveness() && p.result.Silent() {
 			hasSilent = true
+		}
+		if p.result.Answer != model.Pending && !alreadyHad.Has(p) {
+			joinedRunningProbe = true
 		}
 		p.twins++
 		wanted[i] = p
@@ -71,6 +83,7 @@ func (c *Checker) Set(twin string, probes []model.Probe) {
 	if hasSilent { // the twin may have gained an endpoint that can witness the silence
 		askNow(wanted)
 	}
+	return joinedRunningProbe
 }
 
 // Clear ends the probes of all twins.
@@ -105,7 +118,7 @@ func (c *Checker) start(probe model.Probe) *prober {
 	return p
 }
 
-// record stores an answer. asked says that the answer was wanted as proof that kvfleet can reach the guests.
+// record stores an answer. asked says that askNow wanted it, so the twins are told even if it is the same.
 func (c *Checker) record(p *prober, answer model.Answer, asked bool) {
 	c.mu.Lock()
 	before := p.result

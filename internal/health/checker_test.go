@@ -117,6 +117,23 @@ func TestTwinsShareOneConnectionUntilTheLastLetsGo(t *testing.T) {
 	eventually(t, "the connection is closed", func() bool { return g.closed.Load() == connections })
 }
 
+func TestATwinThatJoinsAProbeIsToldOfItsResult(t *testing.T) {
+	probes := []model.Probe{{Target: newGuest(t, healthy).target}}
+	var woken atomic.Int32
+	checker := NewChecker(t.Context(), func(twin string) {
+		if twin == "second" {
+			woken.Add(1)
+		}
+	})
+	checker.Set("first", probes)
+	eventually(t, "an answer", func() bool { return checker.Result(probes[0]).Answer == model.OK })
+	checker.Set("second", probes)
+	checker.Set("second", probes)
+	if woken.Load() != 1 {
+		t.Errorf("it was woken %d times, want once", woken.Load())
+	}
+}
+
 func TestAGuestThatFallsSilentHasTheOthersAsked(t *testing.T) {
 	var frozen atomic.Bool
 	freezing := newGuest(t, func(w http.ResponseWriter, r *http.Request) {

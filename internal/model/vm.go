@@ -132,7 +132,7 @@ func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 	}
 	vmi.Hostname, vmi.FirmwareUUID = body.Spec.Hostname, strings.ToLower(body.Spec.Domain.Firmware.UUID)
 	vmi.Running, vmi.Host = body.Status.Phase == kubevirtv1.Running, body.Status.NodeName
-	resumed := vmi.follow(body.Status.Migration)
+	resumed := vmi.readMigration(body.Status.Migration)
 	vmi.Paused = slices.ContainsFunc(body.Status.Conditions, func(c vmiCondition) bool {
 		// The pause on the source stays in the status until the target has taken the VMI over.
 		outdated := resumed && c.Reason == pausedForMigration
@@ -143,9 +143,9 @@ func NewVMI(meta metav1.Object, body *VMIBody) *VMI {
 	return vmi
 }
 
-// follow reads the VMI's latest migration, which stays in its status until the next one begins.
+// readMigration reads the VMI's latest migration, which stays in its status until the next one begins.
 // It reports whether the guest has resumed on the target.
-func (v *VMI) follow(m *migrationState) (resumed bool) {
+func (v *VMI) readMigration(m *migrationState) (resumed bool) {
 	if m == nil || v.Host == "" {
 		return false
 	}

@@ -201,9 +201,9 @@ func TestRetriesBackOffAndKeepTheTimeOfTheChange(t *testing.T) {
 		changed := time.Now()
 		f.add("a1")
 		f.expect("a1")
-		for _, milliseconds := range []time.Duration{25, 50, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000} {
+		for _, milliseconds := range []int{25, 50, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000} {
 			f.finish("a1", Result{Err: errFailed})
-			f.expectAfter(milliseconds*time.Millisecond, "a1")
+			f.expectAfter(time.Duration(milliseconds)*time.Millisecond, "a1")
 		}
 		last := f.lastRun("a1")
 		if !last.Changed.Equal(changed) || last.Failures != 11 || !errors.Is(last.LastError, errFailed) {

@@ -115,7 +115,7 @@ func TestDensity(t *testing.T) {
 		if err := new(discoveryv1.EndpointSlice).Unmarshal(prefix); err != nil {
 			t.Fatalf("the decoder does not accept %s: %v", name, err)
 		}
-		dense := append(prefix, bytes.Repeat([]byte{0x12, 0}, 1<<20)...)
+		dense := slices.Concat(prefix, bytes.Repeat([]byte{0x12, 0}, 1<<20))
 		if err := unmarshal(dense, &discoveryv1.EndpointSlice{}); !errors.Is(err, ErrLimit) {
 			t.Errorf("a million empty endpoints after %s: got %v", name, err)
 		}

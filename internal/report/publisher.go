@@ -48,7 +48,7 @@ type Options struct {
 	Events     *events.Recorder
 	// Tenants returns the status of a shard's tenants.
 	Tenants func(*shard.Ownership) []status.Tenant
-	// SlicesBusy reports whether slices are waiting to be written. It may be nil.
+	// SlicesBusy reports whether slices are being written. It may be nil.
 	SlicesBusy func() bool
 }
 

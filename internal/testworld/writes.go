@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"testing/synctest"
@@ -56,7 +57,7 @@ func (w *Writes) Take() []string {
 	synctest.Wait()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	taken := append(w.writes, w.events...)
+	taken := slices.Concat(w.writes, w.events)
 	w.writes, w.events = nil, nil
 	return taken
 }

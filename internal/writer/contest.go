@@ -96,6 +96,13 @@ func (c *Contests) remember(key, stateHash uint64, err error) {
 	c.lastWrites[key] = lastWrite{stateHash: stateHash, count: last.count + 1, at: time.Now()}
 }
 
+// Forget drops what is known of the writes to an object.
+func (c *Contests) Forget(object string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.lastWrites, maphash.String(contestSeed, object))
+}
+
 // Active reports whether a write is being held back.
 func (c *Contests) Active() bool {
 	const timeToUndo = 5 * time.Second // a contest goes on between a repeated write and its undoing

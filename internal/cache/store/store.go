@@ -144,8 +144,8 @@ func (s *Store[T]) Subscribe(ctx context.Context, notify func(before, after *T))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The slice is copied because unlockAndNotify reads it without the lock.
-	active := slices.DeleteFunc(slices.Clone(s.subscribers), subscriber[T].ended)
-	s.subscribers = append(active, subscriber[T]{ctx.Done(), notify})
+	s.subscribers = slices.DeleteFunc(slices.Clone(s.subscribers), subscriber[T].ended)
+	s.subscribers = append(s.subscribers, subscriber[T]{ctx.Done(), notify})
 }
 
 // Both returns a subscriber that calls visit with the new value and then with the old one, unless nil.

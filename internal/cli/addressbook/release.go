@@ -7,11 +7,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 	"github.com/kvfleet/kvfleet/internal/writer"
 )
 
@@ -68,8 +68,8 @@ func raced(err error) error {
 func record(ctx context.Context, writer writer.Writer, what names.Reason, twin *corev1.Service, why string) {
 	if len(twin.Status.LoadBalancer.Ingress) > 0 {
 		event := events.Event{
-			About: address.Reference(twin), Type: corev1.EventTypeNormal, Reason: what,
-			Message: address.Describe(what, twin, why),
+			About: parking.Reference(twin), Type: corev1.EventTypeNormal, Reason: what,
+			Message: parking.Describe(what, twin, why),
 		}
 		_ = writer.Create(ctx, event.Object())
 	}

@@ -65,7 +65,7 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	if plan.Delete {
 		return deleteNode(ctx, w, node, object)
 	}
-	if wait := r.waitForSlices(w, node, &plan.Node); wait > 0 {
+	if wait := r.remainingAddressDelay(w, node, &plan.Node); wait > 0 {
 		return wait, nil
 	}
 	err := patchNode(ctx, w, node, &plan.Node, object)
@@ -85,8 +85,8 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	return 0, nil
 }
 
-// waitForSlices returns how long a change of an initialised Node's address has yet to wait.
-func (r *reconciler) waitForSlices(w *controller.Work, node, want *model.Node) time.Duration {
+// remainingAddressDelay returns how long a change of an initialised Node's address has yet to wait.
+func (r *reconciler) remainingAddressDelay(w *controller.Work, node, want *model.Node) time.Duration {
 	if slices.Equal(node.Addresses, want.Addresses) || node.Tainted(names.UninitializedTaint) {
 		return 0
 	}

@@ -11,13 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/controller"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 )
 
 const (
@@ -66,10 +66,10 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, _ struct
 		return recheck, err
 	}
 	if len(pending) == 0 {
-		return address.Sweep(ctx, w, now)
+		return parking.Sweep(ctx, w, now)
 	}
 	for _, twin := range pending[:min(len(pending), maxEndings)] {
-		if err := address.End(ctx, w, twinplan.Offboard(w.Listers.Tenant, twin, now)); err != nil {
+		if err := parking.End(ctx, w, twinplan.Offboard(w.Listers.Tenant, twin, now)); err != nil {
 			return 0, err
 		}
 	}

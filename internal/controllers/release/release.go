@@ -14,12 +14,12 @@ import (
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/cache/syncmap"
 	"github.com/kvfleet/kvfleet/internal/controller"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 )
 
 // staleRecheck is how soon a twin is checked again whose Service a live read has found, against the cache.
@@ -64,7 +64,7 @@ func (r reconciler) reconcile(
 		}
 		w.Tenant.HasHadVMs() // so that this is still known after the tenant's last twin has gone
 		if w.Listers.Redundant(twin) {
-			err = errors.Join(err, address.End(ctx, w, twinplan.End(w.Listers.Tenant, twin, service, time.Now())))
+			err = errors.Join(err, parking.End(ctx, w, twinplan.End(w.Listers.Tenant, twin, service, time.Now())))
 			continue
 		}
 		if w.Listers.Serves(twin, service) {
@@ -106,5 +106,5 @@ func endAfterLiveRead(
 	if w.Listers.Serves(twin, live) {
 		return staleRecheck, nil
 	}
-	return 0, address.End(ctx, w, twinplan.End(w.Listers.Tenant, twin, cmp.Or(live, cached), time.Now()))
+	return 0, parking.End(ctx, w, twinplan.End(w.Listers.Tenant, twin, cmp.Or(live, cached), time.Now()))
 }

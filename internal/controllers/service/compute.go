@@ -81,7 +81,7 @@ func computeFromPlans(w *controller.Work, name string, view desired.View) (c com
 
 	c.Status = servicestatus.Compute(view, twin, endpoints, failure)
 	c.foreign = c.Ready.Foreign()
-	c.recheck = controller.Sooner(controller.Sooner(twin.Recheck, endpoints.Recheck), c.Status.Recheck(view.Now))
+	c.recheck = controller.Sooner(controller.Sooner(twin.Recheck, endpoints.Recheck), c.Recheck(view.Now))
 	if failure.Exists() {
 		return c
 	}

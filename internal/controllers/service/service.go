@@ -12,12 +12,12 @@ import (
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/servicestatus"
 	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 )
 
 // foreignEventKey deduplicates the Event of a Service that gets no condition.
@@ -72,7 +72,7 @@ func publish(ctx context.Context, w *controller.Work, entry store.Entry[model.Se
 	returned := len(before) == 0 && s.Provenance.Reason == names.AddressReturned
 	if len(after) > 0 && !slices.Equal(before, after) && !returned {
 		if twin := w.Listers.TwinOf(service); twin != nil {
-			address.Record(w, names.AddressAssigned, twin, "")
+			parking.Record(w, names.AddressAssigned, twin, "")
 		}
 	}
 	return nil

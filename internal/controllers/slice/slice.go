@@ -20,14 +20,15 @@ import (
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/metrics"
+	"github.com/kvfleet/kvfleet/internal/names"
 )
 
 // cacheLimit is the multiple of limits.cacheBytes at which a tenant's slices stop growing.
 const cacheLimit = 1.75
 
 type reconciler struct {
-	// ownUpdates has a slice while it is being put in the cache, if its update was the only change of a plan.
-	// That is the usual case, and planning again would only find that nothing is left to do.
+	// ownUpdates marks a slice while assume stores it, so that the subscriber in Setup does not queue the twin
+	// again. Only an update that completes its plan is marked: planning again would find nothing to do.
 	ownUpdates syncmap.Map[*discoveryv1.EndpointSlice, struct{}]
 }
 
@@ -73,7 +74,8 @@ func waitForDeletions(w *controller.Work, view desired.View) (wait time.Duration
 	return wait
 }
 
-// fitsCache is false if the changes add endpoints to a cache that is full. A pod's move adds none.
+// fitsCache is false if the changes add endpoints to a cache that is full. A twin that has no endpoint may still
+// get one for each IP family, so that a pod's move does not leave it empty for good.
 func fitsCache(w *controller.Work, view desired.View, changes []diff.Change) bool {
 	if len(changes) == 0 || !w.CacheExceeds(cacheLimit) {
 		return true
@@ -88,20 +90,23 @@ func fitsCache(w *controller.Work, view desired.View, changes []diff.Change) boo
 			added += len(change.Slice.Endpoints)
 		}
 	}
+	hasEndpoints := func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) > 0 }
+	if !slices.ContainsFunc(view.Written, hasEndpoints) {
+		return added <= len(view.Twin.Spec.IPFamilies)
+	}
 	return added <= 0
 }
 
-// apply makes the changes in their order, and stops at the first that fails. Each write queues the twin again,
-// so changes that need several rounds go on by themselves.
+// apply makes the changes in their order, and stops at the first that fails. Each write but a lone final update
+// queues the twin again, so changes that need several rounds go on by themselves.
 func (r *reconciler) apply(
 	ctx context.Context, w *controller.Work, view desired.View, plan sliceplan.Plan, changes []diff.Change,
 ) error {
 	for _, change := range changes {
 		ctx := w.Describe(ctx, func() []diff.Difference { return change.Differences(view.Written) })
-		slice := new(*change.Slice) // the answer replaces the copy, and leaves what it shares with the cache
-		name, state := change.State(plan)
-		err := w.Write(string(view.Twin.UID)+name, state, func() error { return send(ctx, w, change.Verb, slice) })
-		if err != nil {
+		slice := new(*change.Slice) // send overwrites this copy with the answer, and the cached slice stays as it is
+		send := func() error { return send(ctx, w, change.Verb, slice) }
+		if err := unlessContested(w, view, plan, change, send); err != nil {
 			return err
 		}
 		if change.Verb != diff.Delete && !w.ToInfra.DryRun {
@@ -112,6 +117,25 @@ func (r *reconciler) apply(
 		metrics.Propagation.Observe(time.Since(w.Changed).Seconds())
 	}
 	return nil
+}
+
+// unlessContested calls send, unless someone keeps undoing that very change. Emptying a slice is counted apart from
+// its other writes, since a manager that keeps putting its slice back makes emptying and deleting alternate.
+func unlessContested(
+	w *controller.Work, view desired.View, plan sliceplan.Plan, change diff.Change, send func() error,
+) error {
+	object := string(view.Twin.UID) + change.Slice.Name
+	emptying := object + "/empty"
+	switch {
+	case change.Empties:
+		return w.Write(emptying, nil, send)
+	case change.Verb == diff.Delete:
+		return w.Write(object, nil, send)
+	}
+	w.Tenant.Contests.Forget(emptying) // kvfleet fills the slice itself, which undoes nothing
+	// The state is the whole plan: a contested slice holds up the writes after it, so any change must end that.
+	state := append(plan.Digest(), change.Slice.Annotations[names.PendingWritesAnnotation]...)
+	return w.Write(object, state, send)
 }
 
 func send(ctx context.Context, w *controller.Work, verb diff.Verb, slice *discoveryv1.EndpointSlice) error {

@@ -1,16 +1,21 @@
 package slice
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
 	"github.com/kvfleet/kvfleet/internal/controller"
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/testworld"
+	"github.com/kvfleet/kvfleet/internal/writer"
 )
 
 func reconcileTwin(r *testworld.Replica) error {
@@ -74,4 +79,36 @@ func TestNoSliceIsWrittenAfterOneThatFailed(t *testing.T) {
 		r.Must(reconcileTwin(r))
 		r.ExpectWrites("PUT "+r.Written[0].Name, "POST endpointslices")
 	})
+}
+
+func TestATwinWithNoEndpointGetsOneEvenIfTheCacheIsFull(t *testing.T) {
+	withServedTwin(t, func(r *testworld.Replica) {
+		r.Policy.Limits.CacheBytes = 1
+		emptied := r.Written[0].DeepCopy()
+		emptied.Endpoints, emptied.ResourceVersion = nil, "2"
+		r.CacheTwin(r.Twin, emptied)
+		r.CachePods("b")
+		r.Must(reconcileTwin(r))
+		r.ExpectWrites("PUT " + emptied.Name)
+	})
+}
+
+func TestEmptyingASliceIsContestedOnlyIfSomeoneElseFillsIt(t *testing.T) {
+	for _, filledByKvfleet := range []bool{true, false} {
+		withServedTwin(t, func(r *testworld.Replica) {
+			slice := r.Written[0]
+			cycle := []diff.Change{{Verb: diff.Update, Slice: slice, Empties: true}, {Verb: diff.Delete, Slice: slice}}
+			if filledByKvfleet {
+				cycle = append(cycle, diff.Change{Verb: diff.Create, Slice: slice})
+			}
+			var err error
+			for _, change := range slices.Repeat(cycle, 5) {
+				send := func() error { return nil }
+				err = cmp.Or(err, unlessContested(r.Work(), r.View, sliceplan.Plan{}, change, send))
+			}
+			if _, contested := errors.AsType[*writer.Contested](err); contested == filledByKvfleet {
+				r.Errorf("filled by kvfleet: %v, and the error is %v", filledByKvfleet, err)
+			}
+		})
+	}
 }

@@ -94,7 +94,8 @@ func (tr *Triggers) VMIsChanged(vmis ...*model.VMI) {
 // mapVM finds the twins that have the VM as an endpoint, the Nodes that may run in it, and the twins that
 // may want it because of those Nodes. It names each of them once.
 func (tr *Triggers) mapVM(_ context.Context, w *controller.Work, vm vmKey) (time.Duration, error) {
-	twins, namespace := sets.New[string](), w.Tenant.Namespace()
+	namespace := w.Tenant.Namespace()
+	var twins sets.Set[string]
 	var nodes []string
 	if w.Conn != nil {
 		nodes = nodesOf(w.Conn.Cache, vm)

@@ -13,6 +13,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/listers"
 	"github.com/kvfleet/kvfleet/internal/model"
+	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/writer"
 )
 
@@ -22,8 +23,9 @@ type quota struct {
 	planning sync.Mutex
 	// growing has the twins that were sent as new or with more node ports. The cache may not show that yet.
 	growing syncmap.Map[string, *corev1.Service]
-	// waiting has the names of the twins that were refused for a limit.
-	waiting syncmap.Map[string, struct{}]
+	// waiting has the names of the twins that were refused for a limit, and needNodePorts those among them
+	// that were refused for the limit on node ports.
+	waiting, needNodePorts syncmap.Map[string, struct{}]
 }
 
 // plan plans a twin. If that adds to the tenant's twins or node ports, it also counts the writes in flight, and
@@ -75,22 +77,57 @@ func (q *quota) uncachedUsage(l listers.Listers, except string) (usage twinplan.
 	return usage
 }
 
-// settle takes the outcome of a plan. Unless the plan was refused for the quota, it returns one twin that
-// waits for room. If that one finds room, it names the next. So a release costs the same however many wait.
-func (q *quota) settle(name string, plan twinplan.Plan, err error) (next string, found bool) {
+// settle records how a plan ended, and returns the waiting twins that the caller must queue. freed says that the
+// twin takes fewer node ports than it did.
+//
+// All twins that wait for a place need the same, so it returns one of them, whose own settle returns the next.
+// Those that wait for node ports need different numbers, so it returns them all when some were freed.
+func (q *quota) settle(name string, plan twinplan.Plan, freed bool, err error) (wake []string) {
 	_, contested := errors.AsType[*writer.Contested](err)
 	neverSent := contested || errors.Is(err, controller.ErrCacheFull)
 	if neverSent || !kube.MayHaveLanded(err) {
+		_, wasCounted := q.growing.Get(name)
+		freed = freed || wasCounted && err != nil
 		q.growing.Delete(name)
 	}
+	if _, wasWaiting := q.needNodePorts.Get(name); wasWaiting && plan.Twin == nil {
+		freed = false // it never had the node ports
+	}
+	q.needNodePorts.Delete(name)
+	if plan.Refusal.Reason == names.TooManyNodePorts {
+		q.needNodePorts.Set(name, struct{}{})
+	}
 	if plan.OverQuota() {
-		return "", false
+		return nil
 	}
 	q.waiting.Delete(name)
-	for next := range q.waiting.All {
-		return next, true
+
+	foundOne := false
+	for other := range q.waiting.All {
+		_, needsNodePorts := q.needNodePorts.Get(other)
+		switch {
+		case needsNodePorts && freed:
+			wake = append(wake, other)
+		case !needsNodePorts && !foundOne:
+			wake, foundOne = append(wake, other), true
+		}
+		if foundOne && !freed {
+			break
+		}
 	}
-	return "", false
+	return wake
+}
+
+// freesNodePorts reports whether the twin has gone, is parked, or is planned with fewer node ports.
+func freesNodePorts(view desired.View, plan twinplan.Plan) bool {
+	switch {
+	case view.Twin == nil:
+		return view.Service == nil
+	case plan.Twin == nil:
+		return names.IsParked(view.Twin)
+	default:
+		return model.CountNodePorts(plan.Twin) < model.CountNodePorts(view.Twin)
+	}
 }
 
 // names returns the twins that the quota has an entry for.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,7 +80,7 @@ func TestATwinCountsForAsLongAsItsCreateMayLand(t *testing.T) {
 				f.plan(first, "")
 				plan := f.plan(first, "") // a retry does not count against itself
 				f.plan(second, names.TooManyLoadBalancers)
-				f.quota.settle(first, plan, test.err)
+				f.quota.settle(first, plan, false, test.err)
 				f.plan(second, test.want)
 			})
 		})
@@ -110,12 +111,12 @@ func TestTheNodePortsOfAnEditInFlightCount(t *testing.T) {
 		first := f.putService(1, 1)
 		created := f.plan(first, "")
 		f.CacheTwin(created.Twin)
-		f.quota.settle(first, created, nil)
+		f.quota.settle(first, created, false, nil)
 
 		enlarged := f.plan(f.putService(1, 3), "")
 		f.plan(f.putService(2, 2), names.TooManyNodePorts)
 		f.plan(f.putService(3, 1), "")
-		f.quota.settle(first, enlarged, errForbidden)
+		f.quota.settle(first, enlarged, false, errForbidden)
 		f.plan(f.putService(2, 2), "")
 	})
 }
@@ -127,22 +128,45 @@ func TestWaitingTwinsAreWokenOneAtATimeUntilOneFindsNoRoom(t *testing.T) {
 		plan := f.plan(first, "")
 		for n := 2; n <= 4; n++ {
 			twin := f.putService(n, 1)
-			if next, found := f.quota.settle(twin, f.plan(twin, names.TooManyLoadBalancers), nil); found {
-				f.Fatalf("a twin that was refused wakes %s", next)
+			if woken := f.quota.settle(twin, f.plan(twin, names.TooManyLoadBalancers), false, nil); woken != nil {
+				f.Fatalf("a twin that was refused wakes %s", woken)
 			}
 		}
 
-		second, found := f.quota.settle(first, plan, errForbidden)
-		if !found || second == first {
+		second := f.quota.settle(first, plan, false, errForbidden)
+		if len(second) != 1 || second[0] == first {
 			f.Fatalf("the free place wakes %q", second)
 		}
-		plan = f.plan(second, "")
+		plan = f.plan(second[0], "")
 		f.CacheTwin(plan.Twin)
-		third, found := f.quota.settle(second, plan, nil)
-		if !found || third == second {
+		third := f.quota.settle(second[0], plan, false, nil)
+		if len(third) != 1 || third[0] == second[0] {
 			f.Fatalf("the twin that found room wakes %q", third)
 		}
-		f.plan(third, names.TooManyLoadBalancers)
+		f.plan(third[0], names.TooManyLoadBalancers)
+	})
+}
+
+func TestFreedNodePortsWakeEveryTwinThatWaitsForSome(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		f.Policy.Services.MaxNodePorts = 3
+		first := f.putService(1, 3)
+		created := f.plan(first, "")
+		f.CacheTwin(created.Twin)
+		waiting := []string{f.putService(2, 1), f.putService(3, 3), f.putService(4, 3)}
+		for _, twin := range waiting {
+			f.quota.settle(twin, f.plan(twin, names.TooManyNodePorts), false, nil)
+		}
+		if woken := f.quota.settle(first, created, false, nil); woken != nil {
+			f.Fatalf("a twin that frees nothing wakes %q", woken)
+		}
+
+		view, shrunk := f.quota.plan(f.Caches, f.putService(1, 2))
+		woken := f.quota.settle(first, shrunk, freesNodePorts(view, shrunk), nil)
+		slices.Sort(woken)
+		if !slices.Equal(woken, waiting) {
+			f.Fatalf("got %q, want %q", woken, waiting)
+		}
 	})
 }
 

@@ -15,13 +15,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kvfleet/kvfleet/internal/controller"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/fleet"
 	"github.com/kvfleet/kvfleet/internal/infra"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 )
 
 const (
@@ -53,12 +53,12 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 
 	if plan.Inherits != nil && !names.IsParked(plan.Inherits) {
 		if gone, err := serviceIsGone(ctx, w, plan.Inherits); !gone {
-			r.settleQuota(w, name, twinplan.Plan{}, nil)
+			r.settleQuota(w, name, view, twinplan.Plan{}, nil)
 			return inheritRecheck, err
 		}
 	}
 	if len(plan.EndFirst) > 0 {
-		r.settleQuota(w, name, twinplan.Plan{}, nil)
+		r.settleQuota(w, name, view, twinplan.Plan{}, nil)
 		err := endTwins(ctx, w, plan.EndFirst)
 		recordFailure(w, name, view, plan, err)
 		if err != nil || w.ToInfra.DryRun {
@@ -69,14 +69,14 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 
 	written, err := write(ctx, w, view, plan)
 	if inTheWay := parkedTwinsCausing(w, err); len(inTheWay) > 0 {
-		r.settleQuota(w, name, plan, err)
+		r.settleQuota(w, name, view, plan, err)
 		return 0, errors.Join(err, endTwins(ctx, w, inTheWay))
 	}
 	recordFailure(w, name, view, plan, err)
-	r.settleQuota(w, name, plan, err)
+	r.settleQuota(w, name, view, plan, err)
 	if written != nil && plan.Inherits != nil {
 		why := "it was kept from " + written.Annotations[names.InheritedAnnotation]
-		address.Record(w, names.AddressReturned, written, why)
+		parking.Record(w, names.AddressReturned, written, why)
 	}
 	if plan.Refusal.Reason == names.NameConflict {
 		return conflictRecheck, err
@@ -84,9 +84,9 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, name str
 	return plan.Recheck, err
 }
 
-func (r *reconciler) settleQuota(w *controller.Work, name string, plan twinplan.Plan, err error) {
-	if next, found := fleet.StateOf[quota](w.Tenant).settle(name, plan, err); found {
-		r.twins.AddBacklog(w.Tenant, next)
+func (r *reconciler) settleQuota(w *controller.Work, name string, view desired.View, plan twinplan.Plan, err error) {
+	for _, waiting := range fleet.StateOf[quota](w.Tenant).settle(name, plan, freesNodePorts(view, plan), err) {
+		r.twins.AddBacklog(w.Tenant, waiting)
 	}
 }
 
@@ -113,7 +113,7 @@ func parkedTwinsCausing(w *controller.Work, err error) []twinplan.Ending {
 
 func endTwins(ctx context.Context, w *controller.Work, endings []twinplan.Ending) (err error) {
 	for _, ending := range endings {
-		err = errors.Join(err, address.End(ctx, w, ending))
+		err = errors.Join(err, parking.End(ctx, w, ending))
 	}
 	return err
 }
@@ -165,8 +165,8 @@ func create(ctx context.Context, w *controller.Work, twin *corev1.Service) error
 	return err
 }
 
-// recordFailure stores why the twin was not written, where the caches do not show that. They do not show a
-// refusal for the quota either, which also counts the twins that are being created.
+// recordFailure stores why the twin was not written, for the service controller. That includes a refusal for the
+// quota, which counts writes in flight and so cannot be computed from the caches.
 func recordFailure(w *controller.Work, name string, view desired.View, plan twinplan.Plan, err error) {
 	cause, settled := w.FailureCause(err)
 	if !settled {

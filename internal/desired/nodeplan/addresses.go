@@ -30,7 +30,7 @@ func (p *Plan) planAddresses(t desired.Tenant, vmi *model.VMI) desired.Cause {
 		for _, ip := range ips {
 			addresses = append(addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()})
 		}
-		p.Node.Addresses = append(addresses, slices.DeleteFunc(slices.Clone(p.Node.Addresses), isInternalIP)...)
+		p.Node.Addresses = slices.Concat(addresses, slices.DeleteFunc(slices.Clone(p.Node.Addresses), isInternalIP))
 	}
 	p.IPs = ips
 	return desired.Cause{}
@@ -48,10 +48,17 @@ func (p *Plan) needsAddresses(ips []netip.Addr) bool {
 	case !p.Node.InternalIP(model.FamilyOf(primary)).IsValid():
 		return true // the Node has lost its address of the primary family
 	case p.IPs == nil:
-		return p.Node.FirstInternalIP() != primary // the VM may have moved while kvfleet was down
+		// The VM may have moved while kvfleet was down. A missing second address may be the kubelet's doing.
+		return p.Node.FirstInternalIP() != primary || slices.ContainsFunc(ips, p.hasOtherInternalIP)
 	default:
 		return !slices.Equal(ips, p.IPs)
 	}
+}
+
+// hasOtherInternalIP reports whether the Node has an InternalIP of the family of ip that is not ip.
+func (p *Plan) hasOtherInternalIP(ip netip.Addr) bool {
+	written := p.Node.InternalIP(model.FamilyOf(ip))
+	return written.IsValid() && written != ip
 }
 
 // primaryFamily returns the family whose address comes first on a Node with no provided IP. Without podCIDRs,

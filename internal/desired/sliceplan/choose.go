@@ -55,7 +55,7 @@ type choice struct {
 	doubt desired.Cause
 	// isNew says that the slices do not have this VMI yet.
 	isNew bool
-	// hold is the most severe one but for a warm-up, which is in warmUp.
+	// hold is the most severe hold other than a warm-up. warmUp is warming, proxyNotReady or notHeld.
 	hold, warmUp hold
 	warmingSince time.Time
 }

@@ -31,7 +31,7 @@ func EndpointsObject(v desired.View) EndpointsObjectPlan {
 	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil || len(v.Twin.Spec.Selector) > 0 {
 		return EndpointsObjectPlan{}
 	}
-	written := sortSlices(v)
+	written := slicesByManager(v)
 	if len(written.own) > 0 && v.Policy.Endpoints.EndpointsObject {
 		want := renderEndpointsObject(v, written.own)
 		if have != nil && have.Digest == model.NewEndpointsObject(want).Digest {

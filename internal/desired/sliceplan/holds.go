@@ -104,7 +104,7 @@ func (s *endpointSet) applyHolds(chosen []*choice) {
 		c.Held = true
 		put(&s.plan.annotations.held, c.VM, string(holds[c.worstHold()].reason))
 		s.continueWarmUp(c)
-		if !c.vmi.Unreadable { // or the hold is only the one last written
+		if !c.vmi.Unreadable { // an unreadable VMI's hold is only copied from the slice
 			s.note(c, c.worstHold().cause(c.VM))
 		}
 	}

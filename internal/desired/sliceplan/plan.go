@@ -69,14 +69,14 @@ func Compute(v desired.View) Plan {
 
 func planSlices(v desired.View) Plan {
 	if v.Twins && v.Twin != nil && v.Parks(v.Twin) {
-		written := sortSlices(v)
+		written := slicesByManager(v)
 		// Another manager's slices go last, since it may keep putting them back.
 		return Plan{Obsolete: slices.Concat(written.own, written.adoptable, written.leftBySelector(), written.foreign)}
 	}
 	if !v.Slices || !v.HasTwin() || v.Twin.DeletionTimestamp != nil {
 		return Plan{}
 	}
-	written := sortSlices(v)
+	written := slicesByManager(v)
 	if v.Service == nil {
 		return planWithoutService(v, written)
 	}

@@ -24,7 +24,7 @@ func FromSelector(slice *discoveryv1.EndpointSlice) bool {
 }
 
 // ToSelector plans the slices of a twin that has a selector again, whatever the policy says.
-func ToSelector(v desired.View) Plan { return yieldToSelector(v, sortSlices(v)) }
+func ToSelector(v desired.View) Plan { return yieldToSelector(v, slicesByManager(v)) }
 
 // yieldToSelector keeps kvfleet's slices up to date until Kubernetes has taken the job back.
 func yieldToSelector(v desired.View, written writtenSlices) Plan {

@@ -23,7 +23,7 @@ type writtenSlices struct {
 	foreign  []*discoveryv1.EndpointSlice
 }
 
-func sortSlices(v desired.View) (written writtenSlices) {
+func slicesByManager(v desired.View) (written writtenSlices) {
 	for _, slice := range v.Written {
 		manager := slice.Labels[discoveryv1.LabelManagedBy]
 		switch {

@@ -1,4 +1,4 @@
-package address
+package parking
 
 import (
 	"context"

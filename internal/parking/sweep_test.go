@@ -1,4 +1,4 @@
-package address_test
+package parking_test
 
 import (
 	"net/http"
@@ -9,9 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
-	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/desired/twinplan"
 	"github.com/kvfleet/kvfleet/internal/names"
+	"github.com/kvfleet/kvfleet/internal/parking"
 	"github.com/kvfleet/kvfleet/internal/testworld"
 )
 
@@ -34,7 +34,7 @@ func withFixture(t *testing.T, test func(fixture)) {
 func (f fixture) sweepAfter(wait time.Duration) (recheck time.Duration) {
 	f.Helper()
 	time.Sleep(wait)
-	recheck, err := address.Sweep(f.Context(), f.Work(), time.Now())
+	recheck, err := parking.Sweep(f.Context(), f.Work(), time.Now())
 	f.Must(err)
 	return recheck
 }
@@ -62,7 +62,7 @@ func TestAReleaseThatLosesARaceLeavesTheSlicesAndIsTriedAgain(t *testing.T) {
 	withFixture(t, func(f fixture) {
 		time.Sleep(time.Hour)
 		f.InfraServer.Inject(apitest.Status(http.StatusConflict, 0))
-		_, err := address.Sweep(f.Context(), f.Work(), time.Now())
+		_, err := parking.Sweep(f.Context(), f.Work(), time.Now())
 		if sent := len(f.InfraServer.Requests(http.MethodDelete)); !apierrors.IsConflict(err) || sent != 1 {
 			f.Fatalf("got %v, after %d deletions", err, sent)
 		}

@@ -1,4 +1,4 @@
-package address
+package parking
 
 import (
 	"fmt"
@@ -28,13 +28,14 @@ func Record(w *controller.Work, what names.Reason, twin *corev1.Service, why str
 	if w.ToInfra.DryRun || len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
-	logAddresses(w.Tenant.Logger(), what, twin, why)
+	Log(w.Tenant.Logger(), what, twin, why)
 	w.InfraEvents.Record(events.Event{
 		About: Reference(twin), Type: corev1.EventTypeNormal, Reason: what, Message: Describe(what, twin, why),
 	})
 }
 
-func logAddresses(log logr.Logger, what names.Reason, twin *corev1.Service, why string) {
+// Log is Record without the Event.
+func Log(log logr.Logger, what names.Reason, twin *corev1.Service, why string) {
 	if len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
