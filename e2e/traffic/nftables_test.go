@@ -19,7 +19,8 @@ func nftablesBehindMasquerade(s *site) {
 	tenant := s.newTenant(lab.TenantOptions{})
 	v := tenant.launchVM(s.infra.hosts[0])
 	launcher := v.net
-	v.net = network.NewNode(s.t, s.Lab.Unique("guest"), []netip.Addr{netip.MustParseAddr("10.0.2.2")})
+	inner := []netip.Addr{netip.MustParseAddr("10.0.2.2"), netip.MustParseAddr("fd10:0:2::2")}
+	v.net = network.NewNode(s.t, s.Lab.Unique("guest"), inner)
 	launcher.Masquerade(s.t, v.net)
 	v.join()
 	v.startKubeProxy(nftables)
@@ -30,10 +31,12 @@ func nftablesBehindMasquerade(s *site) {
 
 	s.Eventually(service.RoutesTo(v.VM), v.forwardsClusterIP(service), v.answers(lab.ProxyHealthPort, "200"))
 	s.Must(lab.All(v.answers(nodePort, "refused"), v.answers(healthPort, "refused"), web.isDark)())
+	s.Eventually(service.HasCondition("kvfleet.io/Degraded", "NodePortsClosed"),
+		service.HasEvent("NodePortsClosed", "nodePortAddresses"))
 
 	v.proxy.Kill()
 	v.startKubeProxy(nftables, "--nodeport-addresses=0.0.0.0/0,::/0")
-	s.Eventually(v.answers(healthPort, "200"), web.reaches(pod))
+	s.Eventually(v.answers(healthPort, "200"), web.reaches(pod), service.HasCondition("kvfleet.io/Degraded", ""))
 
 	// A migration changes the Node's address. The guest's rules must go on forwarding.
 	v.EditNodeStatus(func(node *corev1.Node) { node.Status.Addresses[0].Address = "10.1.255.1" })
