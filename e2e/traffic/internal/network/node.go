@@ -124,10 +124,10 @@ func (n *Node) Masquerade(t testing.TB, guest *Node) {
 	Link(t, n, guest)
 	guest.Route(t, n, netip.MustParsePrefix("0.0.0.0/0"))
 	for _, rule := range [][]string{
-		{"--append=PREROUTING", "--destination=" + outer, "--jump=DNAT", "--to-destination", inner},
-		{"--append=POSTROUTING", "--source=" + inner, "--jump=MASQUERADE"},
+		{"-A", "PREROUTING", "-d", outer, "-j", "DNAT", "--to-destination", inner},
+		{"-A", "POSTROUTING", "-s", inner, "-j", "MASQUERADE"},
 	} {
-		run(t, n.Command("iptables", append([]string{"--wait", "--table=nat"}, rule...)...))
+		run(t, n.Command("iptables", append([]string{"--wait", "-t", "nat"}, rule...)...))
 	}
 }
 
