@@ -15,32 +15,76 @@ import (
 
 const drainedPerTenant = 2
 
-// drain is the migration, all at once, of the two VMs that each of 100 tenants has on one host.
-type drain struct {
-	*fleet
-	vms        []*lab.VM
-	migrations []*lab.Migration
-	// moved are the workloads on those VMs.
-	moved []*workload
+// BenchmarkDrain migrates, all at once, the two VMs that each of 100 tenants has on one host. Each tenant has a
+// Local and a Cluster Service.
+func BenchmarkDrain(b *testing.B) {
+	const tenants = 100
+	d := &drain{world: newWorld(b, kvfleet, lab.Options{DefaultControllerRates: true})}
+	for range tenants {
+		tenant := d.addTenant(nil, 3)
+		cluster := deploy(tenant, "cluster", tenant.VMs, lab.ClusterPolicy)
+		d.vms = append(d.vms, tenant.VMs[:drainedPerTenant]...)
+		d.moved = append(d.moved, deploy(tenant, "local", tenant.VMs), cluster)
+		d.clusterTwins = append(d.clusterTwins, cluster)
+	}
+	d.coldStart(d.moved...)
+	d.stage(b, "bare", d.againstBareWrites)
+	d.stage(b, "selectors", d.againstSelectors)
 }
 
-// drain times the last slice, from the reports that the guests have resumed. The writes are counted
+type drain struct {
+	*world
+	vms        []*lab.VM
+	migrations []*lab.Migration
+	// moved are the workloads on those VMs, and clusterTwins those of them whose policy is Cluster.
+	moved, clusterTwins []*workload
+}
+
+// againstSelectors times the last Cluster twin while KubeVirt makes all its remaining writes: first with
+// kvfleet's slices, and then with selectors.
+func (d *drain) againstSelectors(b *testing.B) figures {
+	measure := func() figures {
+		d.start()
+		defer d.stop()
+		d.awaitEngaged()
+		return inRounds(b, func(int) figures {
+			d.begin()
+			d.awaitQuietSlices()
+			return figures{"s": d.timeUntilServed(d.clusterTwins, d.completeAtOnce).Seconds()}
+		})
+	}
+	d.stop()
+	own := measure()["s"]
+	d.policy += `  - {namespace: "*", policy: {endpoints: {cluster: Selector}}}`
+	selected := measure()["s"]
+	return figures{"slices-s": own, "selectors-s": selected, "x-selectors": own / selected}
+}
+
+// awaitQuietSlices waits until nobody has written a slice for so long that kube-controller-manager has its whole
+// burst of requests again.
+func (d *drain) awaitQuietSlices() {
+	const quiet = 3 * time.Second
+	d.Within(limit, func() error {
+		return lab.Equal("whether the slices are quiet", time.Since(d.lastChange()) > quiet, true)
+	})
+}
+
+func (d *drain) completeAtOnce() {
+	d.each(len(d.vms), len(d.vms), func(i int) { d.migrations[i].Complete() })
+}
+
+// againstBareWrites times the last slice, from the reports that the guests have resumed. The writes are counted
 // over all of KubeVirt's steps. It then stops kvfleet, and times the same reports with each slice
 // written once: by hand, and by a relay.
-func (f *fleet) drain(b *testing.B) figures {
-	tenants := f.tenants[:min(100, len(f.tenants))]
-	d := &drain{fleet: f, moved: f.workloads[:len(tenants)*servicesPerTenant]}
-	for _, tenant := range tenants {
-		d.vms = append(d.vms, tenant.VMs[:drainedPerTenant]...)
-	}
+func (d *drain) againstBareWrites(b *testing.B) figures {
 	served := make([]figures, rounds(b))
 	for round := range served {
 		served[round] = d.byController()
 	}
 
-	f.stop()
+	d.stop()
 	d.begin()
-	relay := f.newRelay()
+	relay := d.newRelay()
 	result := inRounds(b, func(round int) figures {
 		measured, bare, relayed := served[round], d.byHand().Seconds(), d.byRelay(relay).Seconds()
 		measured["bare-s"], measured["x-bare"] = bare, measured["drain-s"]/bare

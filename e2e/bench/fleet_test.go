@@ -43,8 +43,9 @@ func BenchmarkFleet(b *testing.B) {
 					f.stage(b, "restart", func(b *testing.B) figures { return f.restart(b, &smallerRestarts) })
 				}
 				if allStages {
-					f.stage(b, "drain", f.drain)
 					f.stage(b, "replicas", f.threeReplicas)
+					f.stage(b, "rolling", f.rollingRestart)
+					f.stage(b, "crash", f.crash)
 				}
 			})
 		}

@@ -107,6 +107,18 @@ func (o *observer) twin(name string) *twinState {
 	return o.twins[name]
 }
 
+// lastChange returns when any slice or address last changed.
+func (o *observer) lastChange() (last time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, twin := range o.twins {
+		if twin.changed.After(last) {
+			last = twin.changed
+		}
+	}
+	return last
+}
+
 // slicesOf returns copies of the twin's slices.
 func (o *observer) slicesOf(w *workload) (found []*discoveryv1.EndpointSlice) {
 	o.mu.Lock()

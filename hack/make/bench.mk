@@ -1,6 +1,6 @@
 # Settings of `make bench` and `make simulate`, on the command line or in the environment:
 #
-#   BENCH         a pattern for `go test -bench`, such as Fleet/kvfleet/=1000/drain; all by default
+#   BENCH         a pattern for `go test -bench`, such as Fleet/kvfleet/=1000/rest; all by default
 #   KCCM          the path of cloud-provider-kubevirt's binary, to measure it too
 #   TENANTS       sizes of Fleet (20,100,1000); the largest also goes through the later stages, and
 #                 is the larger size of SimulatedStart

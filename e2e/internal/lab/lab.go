@@ -36,6 +36,8 @@ type Options struct {
 	// InfraControllers replaces the garbage and endpoint controllers of the infra cluster's
 	// kube-controller-manager. An empty list that is not nil leaves that program off.
 	InfraControllers []string
+	// DefaultControllerRates leaves each kube-controller-manager its default limit on requests a second.
+	DefaultControllerRates bool
 	// TenantControllers run in a kube-controller-manager for each tenant server.
 	TenantControllers []string
 	// NoAllocator leaves LoadBalancer Services of the infra cluster without addresses, until StartAllocator.

@@ -150,10 +150,14 @@ func (s *Server) Start() (err error) {
 }
 
 func (s *Server) startControllers(controllers []string) (err error) {
-	s.controllers, err = s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"),
-		"--kubeconfig="+s.Kubeconfig,
-		"--controllers="+strings.Join(controllers, ","), "--leader-elect=false", "--secure-port=0",
-		"--kube-api-qps=1000", "--kube-api-burst=1000")
+	flags := []string{
+		"--kubeconfig=" + s.Kubeconfig,
+		"--controllers=" + strings.Join(controllers, ","), "--leader-elect=false", "--secure-port=0",
+	}
+	if !s.lab.options.DefaultControllerRates {
+		flags = append(flags, "--kube-api-qps=1000", "--kube-api-burst=1000")
+	}
+	s.controllers, err = s.lab.Spawn(s.name+"-controllers", s.lab.Binary("kube-controller-manager"), flags...)
 	return err
 }
 
