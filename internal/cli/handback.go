@@ -32,8 +32,9 @@ func newHandback(shared *sharedFlags) *cobra.Command {
 		Use:   "handback" + moveArgs,
 		Short: "Stop serving tenants, and leave them as cloud-provider-kubevirt needs them",
 		Long: "Stop serving tenants, restore selectors or slices in cloud-provider-kubevirt's shape, and remove\n" +
-			"kvfleet's marks. No traffic is cut, and it is safe to run again. If served or reserved addresses\n" +
-			"would be lost, it names them, writes nothing and exits with 2. Parked addresses are released.",
+			"kvfleet's marks. No twin is ever without endpoints, and it is safe to run again. If served or\n" +
+			"reserved addresses would be lost, it names them, writes nothing and exits with 2. Parked\n" +
+			"addresses are released.",
 		Example: "  kvfleet handback team-a/shop --dry-run\n  kvfleet handback --all -n team-a",
 	})
 	cmd.registerTenant()
