@@ -24,9 +24,8 @@ func TestGuestOutage(t *testing.T) {
 	tenant := s.startTenant(t)
 	s.newRelease(t).install(t)
 	tr := newTrial(t, tenant, kubevirtv1.DefaultMasqueradeNetworkInterface(), "failing", "staying")
-	if t.Run("Restart", tr.restart) {
-		t.Run("FrozenGuest", tr.freeze)
-	}
+	t.Run("Restart", tr.restart)
+	t.Run("FrozenGuest", tr.freeze)
 }
 
 // restart deletes the first VM's VMI, which KubeVirt then starts again. No connection may fail.
@@ -70,10 +69,25 @@ func (tr *trial) freeze(t *testing.T) {
 	tr.logFailures(t, began)
 }
 
-// logFailures prints and returns the number of failed connections to the twin since a time.
+// logFailures prints and returns the number of failed connections to the twin since a time. The times
+// of the failures and of the twin's writes show whether kvfleet or kube-proxy was late.
 func (tr *trial) logFailures(t *testing.T, since time.Time) int {
+	for _, w := range tr.journal.slicesOf(tr.twin) {
+		if w.at.After(since) {
+			t.Logf("after %.2f s the ready endpoints were %v", w.at.Sub(since).Seconds(), readyPlaces(w.object))
+		}
+	}
 	sent := tr.prober.sent(since, tr.twin.Spec.ClusterIP)
-	failed := len(sent) - len(sent.answered())
-	t.Logf("figure: %d of %d connections to the twin failed", failed, len(sent))
-	return failed
+	var failed []time.Duration
+	for _, request := range sent {
+		if request.Answer == "" {
+			failed = append(failed, request.Start.Sub(since))
+		}
+	}
+	t.Logf("figure: %d of %d connections to the twin failed", len(failed), len(sent))
+	if len(failed) > 0 {
+		t.Logf("the first began after %.2f s, and the last after %.2f s",
+			failed[0].Seconds(), failed[len(failed)-1].Seconds())
+	}
+	return len(failed)
 }
