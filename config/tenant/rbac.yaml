@@ -1,5 +1,20 @@
 # The least that kvfleet's credential needs in a tenant cluster. Apply this there, and give kvfleet
-# a kubeconfig whose client certificate or token is for the user "kvfleet".
+# a kubeconfig with the token below, or with a client certificate for the user "kvfleet".
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kvfleet
+  namespace: kube-system
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: kvfleet-token
+  namespace: kube-system
+  annotations:
+    kubernetes.io/service-account.name: kvfleet
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,6 +60,9 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: kvfleet
+  - kind: ServiceAccount
+    name: kvfleet
+    namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -59,3 +77,6 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: kvfleet
+  - kind: ServiceAccount
+    name: kvfleet
+    namespace: kube-system

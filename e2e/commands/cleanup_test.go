@@ -39,9 +39,10 @@ func TestCleanupLeavesNoLeaseAndNoFinalizer(t *testing.T) {
 	blog := lost.NewService("blog").RunOn(lost.VMs...)
 	replica := f.Run()
 	f.Eventually(web.HasAddress, blog.HasAddress, web.RoutesTo(tenant.VMs...), f.says("status", 0, "2 tenants"))
+	stopKCCM(tenant) // a Lease that nobody renews must not keep the finalizer
 	uninterrupted := web.Uninterrupted()
 
-	f.expect("cleanup --dry-run", 0, "Cleaned 2 Services", "2 reports", "Kept 2 twins")
+	f.expect("cleanup --dry-run", 0, "Would clean 2 Services", "2 reports", "Would keep 2 twins")
 	f.expect("cleanup --timeout=5s", 1, "kvfleet still runs as "+replica.ID)
 	f.expect("cleanup --instance=other", 1, "no kvfleet found")
 	f.Must(hasFinalizers(blog, cleanupFinalizer)())

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -177,4 +178,21 @@ func TestSlicesCanBeLeftToAnotherController(t *testing.T) {
 		sliceManagers(s.web),
 		sliceManagers(cluster),
 	)
+}
+
+func TestMigrationsAreFollowedAfterARestartUnderAPolicyThatIsInvalidForTheTenant(t *testing.T) {
+	f := newFleet(t)
+	tenant := f.BuildTenant(lab.TenantOptions{Name: f.Lab.Unique(strings.Repeat("long", 11))}).AnnounceByCluster()
+	vm := tenant.NewVM(func(vmi *lab.VMI) { vmi.Labels = map[string]string{"guest": tenant.Name} }).Join()
+	web := tenant.NewService("web").RunOn(vm)
+	const vms = `vms: {labels: {guest: "{{.Name}}"}}`
+	replica := f.Run(defaults(f, vms))
+	f.Eventually(web.HasAddress, web.RoutesTo(vm))
+	replica.Stop()
+
+	// With this tenant's name the label's value is longer than Kubernetes allows.
+	replica = f.Run(defaults(f, vms+`, services: {labels: {owner: "{{.Name}}-and-a-suffix-of-30-letters"}}`))
+	f.Eventually(replica.HasTenants(1, "refused"))
+	vm.Migrate()
+	f.Eventually(web.RoutesTo(vm))
 }

@@ -186,8 +186,12 @@ func addressesOf(e addressbook.Entry) string { return cmp.Or(strings.Join(e.Addr
 func (p printer) addressList(entries []addressbook.Entry) {
 	rows := []row{{bold, []string{"ADDRESS", "TENANT", "SERVICE", "STATE", "UNTIL", "NOTES"}}}
 	byState := map[twinplan.AddressState]int{}
+	servedReservations := 0
 	for _, e := range entries {
 		byState[e.State]++
+		if e.State == twinplan.AddressServed && e.ReservedFor != "" {
+			servedReservations++
+		}
 		rows = append(rows, addressRow(e))
 	}
 	if len(entries) > 0 {
@@ -197,6 +201,9 @@ func (p printer) addressList(entries []addressbook.Entry) {
 	}
 	p.linef(normal, "%d served, %d parked, %d reserved",
 		byState[twinplan.AddressServed], byState[twinplan.AddressParked], byState[twinplan.AddressReserved])
+	if servedReservations > 0 {
+		p.linef(normal, "The served ones include %s.", count(servedReservations, "reservation"))
+	}
 }
 
 func addressRow(e addressbook.Entry) row {

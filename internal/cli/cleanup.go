@@ -55,14 +55,17 @@ func newCleanup(shared *sharedFlags) *cobra.Command {
 }
 
 func (p printer) cleaned(done cleanup.Result, dryRun, unfinished bool) {
+	cleaned := "Cleaned %s in the tenants. Deleted %s, %s and %s."
+	kept := "Kept %s with address and last endpoints. Nothing follows their pods or migrations any more."
 	if dryRun {
 		p.linef(warning, "Dry run: nothing is written.")
+		cleaned = "Would clean %s in the tenants. Would delete %s, %s and %s."
+		kept = "Would keep %s with address and last endpoints. Nothing would follow their pods or migrations."
 	}
-	p.linef(normal, "Cleaned %s in the tenants. Deleted %s, %s and %s.", count(done.Services, "Service"),
+	p.linef(normal, cleaned, count(done.Services, "Service"),
 		count(done.TwinsDeleted, "twin"), count(done.Reports, "report"), count(done.Leases, "Lease"))
 	if done.TwinsKept > 0 {
-		p.linef(warning, "Kept %s with address and last endpoints. Nothing follows their pods or migrations any more.",
-			count(done.TwinsKept, "twin"))
+		p.linef(warning, kept, count(done.TwinsKept, "twin"))
 	}
 	p.skipped(done.Skipped)
 	if unfinished {

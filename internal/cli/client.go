@@ -15,6 +15,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -128,6 +129,9 @@ func (cmd *clientCommand) open() (*fleetclient.Client, error) {
 		Named:          cmd.namedTenants(env.namespace),
 		LeaseNamespace: cmd.leaseNamespace,
 		TenantTimeout:  cmd.timeout / 3,
+	}
+	if options.InfraCluster, err = kube.ClusterID(env.infra); err != nil {
+		return nil, fmt.Errorf("the infra cluster: %w", err)
 	}
 	if cmd.tenantKubeconfig != "" {
 		if options.TenantConfig, err = loadTenantKubeconfig(cmd.tenantKubeconfig); err != nil {

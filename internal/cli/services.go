@@ -89,7 +89,7 @@ func (p printer) services(list servicelist.List, filter servicelist.Filter) {
 	case filter.Problems:
 		p.linef(normal, "%s with a problem", total)
 	default:
-		p.linef(normal, "%s, %d with a problem", total, troubled)
+		p.linef(normal, "%s, %d with a problem; --problems also lists those that were refused", total, troubled)
 	}
 	p.list("Not seen", normal, list.Unseen)
 }

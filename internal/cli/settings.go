@@ -55,7 +55,9 @@ func (cmd *clientCommand) usePublished(c *fleetclient.Client) {
 	if cmd.Flags().Changed("controllers") {
 		controllers = cmd.controllers
 	}
-	c.Config, c.Installation = &config, cmd.installation(&config, controllers)
+	installation := cmd.installation(&config, controllers)
+	installation.InfraCluster = c.InfraCluster
+	c.Config, c.Installation = &config, installation
 }
 
 func (cmd *clientCommand) noteMissingParts() {

@@ -68,6 +68,9 @@ func newStatus(shared *sharedFlags) *cobra.Command {
 			denied := apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
 			return denied || errors.Is(err, fleetclient.ErrNoReportCRD)
 		}
+		if *untilSettled && errors.Is(err, fleetclient.ErrNoFleet) {
+			cmd.logf("Waiting for kvfleet to start")
+		}
 		for *untilSettled && !waitIsOver() && kube.Sleep(ctx, waitInterval) == nil {
 			next, failure := read(ctx)
 			if ctx.Err() == nil { // or the last whole answer stands
@@ -140,6 +143,10 @@ func (p printer) fleet(f *fleetstatus.Fleet) {
 	}
 	p.linef(normal, "%s, %s, %s; Leases in %s", count(len(f.Tenants), "tenant"), count(len(f.Shards), "shard"),
 		count(len(f.Replicas), "live replica"), f.LeaseNamespace)
+	hasBrokenServices := func(t fleetstatus.Tenant) bool { return t.Dark+t.Refused > 0 && !t.Deleting }
+	if slices.ContainsFunc(f.Tenants, hasBrokenServices) {
+		p.linef(warning, "Some Services are dark or refused; `kvfleet services --problems` says why.")
+	}
 	p.shardWarnings(f)
 	p.configProblems(f.ConfigProblems)
 }

@@ -130,7 +130,6 @@ func TestNoChangeOfPolicyTakesASelectorsWorkers(t *testing.T) {
 			plan := w.writeTwin()
 			check(t, "selector", w.Twin.Spec.Selector, test.want)
 			check(t, "note", firstReason(plan.Notes), test.note)
-			check(t, "awaits VMs", plan.AwaitsVMs(), test.note != "")
 			check(t, "writes to slices", w.settle(), nil)
 		})
 	}

@@ -109,6 +109,18 @@ func byPolicy(backends policy.Backends) action {
 	return func(w *holdingWorld) { w.Policy.Endpoints.Cluster = backends }
 }
 
+func TestATakeoverKeepsTheEndpointsWhileNoKubeletReports(t *testing.T) {
+	w := selectorWorld()
+	before := w.listedAddresses()
+	for _, node := range w.nodes {
+		node.Ready = corev1.ConditionUnknown
+	}
+	w.Policy.Endpoints.Cluster = policy.ByNodes
+	w.settle()
+	check(t, "selector", w.Twin.Spec.Selector, nil)
+	check(t, "addresses", w.listedAddresses(), before)
+}
+
 func TestNoHandoverLeavesADataPlaneDark(t *testing.T) {
 	second := func(manager string) action {
 		return func(w *holdingWorld) { w.addSlice("second", manager, names.ServiceNameLabel) }

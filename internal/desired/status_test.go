@@ -308,3 +308,30 @@ func TestARefusalBehindNoEndpointsIsToldOnce(t *testing.T) {
 	w.place(ready("a"))
 	write("a pod", "")
 }
+
+func TestARecoveryAndWithheldAnnotationsEachGetOneNormalEvent(t *testing.T) {
+	w := newWorld()
+	w.run("a", "host-1", "10.0.0.1")
+	w.settle()
+	w.assignAddress()
+	write := func(what string, want ...names.Reason) {
+		t.Helper()
+		status, news := w.judge(desired.Cause{}).Apply(w.Service)
+		w.Service.Conditions = status.Conditions
+		var got []names.Reason
+		for _, cause := range news {
+			got = append(got, cause.Reason)
+		}
+		check(t, what, got, want)
+	}
+	w.EmptySince = w.Now.Add(-time.Minute)
+	write("no pod", names.Served, names.NoEndpoints)
+	w.place(ready("a"))
+	write("a pod", names.Recovered)
+	w.Service.Balancer.Annotations = map[string]string{"example.com/dns": "shop"}
+	write("an annotation", names.AnnotationsWithheld)
+	write("no change")
+	for _, reason := range []names.Reason{names.Recovered, names.AnnotationsWithheld} {
+		check(t, string(reason), servicestatus.EventType(reason), corev1.EventTypeNormal)
+	}
+}

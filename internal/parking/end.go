@@ -45,7 +45,11 @@ func release(ctx context.Context, w *controller.Work, ending twinplan.Ending) er
 		return err
 	}
 	w.Listers.Infra.Services.MarkStale(key, twin.ResourceVersion)
-	Record(w, names.AddressReleased, twin, ending.Why)
+	if ending.Early {
+		record(w, corev1.EventTypeWarning, names.AddressReleased, twin, ending.Why)
+	} else {
+		Record(w, names.AddressReleased, twin, ending.Why)
+	}
 
 	for _, slice := range w.Listers.Infra.SlicesOf(key) {
 		if !w.Listers.Manages(slice) {

@@ -25,12 +25,16 @@ var logMessages = map[names.Reason]string{
 // Record leaves one log line about the twin's addresses and one Event on the twin.
 // why may be empty.
 func Record(w *controller.Work, what names.Reason, twin *corev1.Service, why string) {
+	record(w, corev1.EventTypeNormal, what, twin, why)
+}
+
+func record(w *controller.Work, eventType string, what names.Reason, twin *corev1.Service, why string) {
 	if w.ToInfra.DryRun || len(twin.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
 	Log(w.Tenant.Logger(), what, twin, why)
 	w.InfraEvents.Record(events.Event{
-		About: Reference(twin), Type: corev1.EventTypeNormal, Reason: what, Message: Describe(what, twin, why),
+		About: Reference(twin), Type: eventType, Reason: what, Message: Describe(what, twin, why),
 	})
 }
 

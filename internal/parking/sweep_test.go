@@ -45,6 +45,14 @@ func (f fixture) expectRelease() {
 	f.ExpectWrites("DELETE "+twin+" at 7", "DELETE "+twin+"-ipv4-0 at any version", "Normal AddressReleased")
 }
 
+func TestAnAddressThatGivesWayEarlyIsAWarning(t *testing.T) {
+	withFixture(t, func(f fixture) {
+		f.Must(parking.End(f.Context(), f.Work(), twinplan.Ending{Twin: f.parked, Early: true}))
+		twin := f.parked.Name
+		f.ExpectWrites("DELETE "+twin+" at 7", "DELETE "+twin+"-ipv4-0 at any version", "Warning AddressReleased")
+	})
+}
+
 func TestAParkedTwinIsReleasedOnceWhenItsTimeIsUp(t *testing.T) {
 	withFixture(t, func(f fixture) {
 		if recheck := f.sweepAfter(59 * time.Minute); recheck != time.Minute {

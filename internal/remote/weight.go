@@ -15,8 +15,8 @@ import (
 const (
 	// mapEntryBytes is the memory of one entry in a map or index, apart from its text.
 	mapEntryBytes = 96
-	// balancerBytes includes what the controllers keep for each LoadBalancer Service.
-	balancerBytes = 1024
+	// balancerBytes includes what the controllers keep for each LoadBalancer Service, and a share of its twin.
+	balancerBytes = 3072
 )
 
 func weighService(s *model.Service) int {
@@ -32,9 +32,9 @@ func weighBalancer(b *model.Balancer) int {
 	weighIngress := func(ingress *corev1.LoadBalancerIngress) int {
 		return ingress.Size() + mapEntryBytes*len(ingress.Ports)
 	}
-	return balancerBytes + len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) +
-		weighMap(b.Annotations) +
-		weighSlice(b.Ports, (*corev1.ServicePort).Size) +
+	// These count twice, because the twin has them too.
+	copied := weighMap(b.Annotations) + weighSlice(b.Ports, (*corev1.ServicePort).Size)
+	return balancerBytes + 2*copied + len(b.Class) + len(b.Affinity) + len(b.RequestedIP) + len(b.Selector) +
 		weighSlice(b.SourceRanges, weighString) +
 		weighSlice(b.Families, weighString) +
 		weighSlice(b.Ingress, weighIngress)

@@ -1,6 +1,8 @@
 package report
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/events"
@@ -24,7 +26,8 @@ type event struct {
 // eventFor returns the Event that describes a tenant's present state.
 func eventFor(t status.Tenant) event {
 	newEvent := func(eventType string, reason names.Reason, message string) event {
-		return event{t.Object, eventType, reason, message, string(reason) + "/" + string(t.Reason)}
+		id := strings.TrimSuffix(string(reason)+"/"+string(t.Reason), "/")
+		return event{t.Object, eventType, reason, message, id}
 	}
 	if t.Deleting { // its API server and its kubeconfig are expected to go away
 		return event{}

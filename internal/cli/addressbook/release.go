@@ -29,7 +29,7 @@ func Release(ctx context.Context, c *fleetclient.Client, target Target) (Outcome
 		return done, err
 	}
 	if len(parked) == 0 {
-		return done, target.errServed(served[0], "only a parked address can be released")
+		return done, target.errServed(served[0], "an address can be released only while no Service uses it")
 	}
 	for _, twin := range parked {
 		if err := ReleaseTwin(ctx, c, twin, "the operator has run `kvfleet addresses release`"); err != nil {

@@ -42,7 +42,7 @@ func (c *cleaner) cleanTenant(ctx context.Context, t *fleetclient.Tenant, twinsG
 		return 0, err
 	}
 	defer conn.Close()
-	lease := conn.KCCMLease()
+	lease := conn.ObserveKCCMLease(ctx)
 	kccmRuns := lease != nil && time.Now().Before(lease.Expiry)
 	handedToNobody := t.Takeover == names.HandBack && !kccmRuns
 

@@ -96,7 +96,8 @@ func (c *Client) whyNoFleet(otherInstances []string) error {
 		return fmt.Errorf("%w in the namespace %s of the cluster at %s; check --lease-namespace and --context",
 			ErrNoFleet, c.LeaseNamespace, c.host)
 	default:
-		return fmt.Errorf("%w in the cluster at %s: it has never run there, or only with --dry-run; check --context",
+		return fmt.Errorf("%w in the cluster at %s: it has been cleaned up, has never run there, "+
+			"or runs with --dry-run; check --context",
 			ErrNoFleet, c.host)
 	}
 }

@@ -84,15 +84,15 @@ func ReadPlan(ctx context.Context, c *fleetclient.Client, id tenant.ID) (Plan, e
 	if err != nil {
 		return Plan{}, err
 	}
-	return planOf(r)
+	return planOf(ctx, r)
 }
 
-func planOf(r *fleetclient.Reading) (Plan, error) {
+func planOf(ctx context.Context, r *fleetclient.Reading) (Plan, error) {
 	if r.Conn == nil {
 		return Plan{}, fmt.Errorf("a plan needs the tenant %s (--tenant-kubeconfig gives another way in): %w",
 			r.ID, r.Unreached)
 	}
-	namespace, lease := r.InfraID().Namespace, r.Conn.KCCMLease()
+	namespace, lease := r.InfraID().Namespace, r.Conn.ObserveKCCMLease(ctx)
 	candidate := Candidate{
 		Tenant:         r.Tenant,
 		NamespaceTwins: r.Infra.TwinsIn(namespace),

@@ -72,7 +72,7 @@ func planEach(ctx context.Context, s *selection.Selection, tenants fleetclient.T
 			defer cancel()
 			r := &fleetclient.Reading{Found: tenants[i], Others: s.Known}
 			s.Reach(ctx, r, cache)
-			results[i].Plan, results[i].err = planOf(r)
+			results[i].Plan, results[i].err = planOf(ctx, r)
 			return nil
 		})
 		return nil

@@ -13,7 +13,7 @@ import (
 )
 
 // endpointProblems counts the endpoints that get no traffic, and words what the tenant should know of them.
-func (s *Status) endpointProblems(endpoints sliceplan.Plan) (problems []desired.Cause) {
+func (s *Status) endpointProblems(v desired.View, endpoints sliceplan.Plan) (problems []desired.Cause) {
 	var skipped, kept []string
 	var closed, notApplied desired.Cause
 	for _, family := range endpoints.Families {
@@ -35,10 +35,14 @@ func (s *Status) endpointProblems(endpoints sliceplan.Plan) (problems []desired.
 			notApplied = desired.FormerEndpoints()
 		}
 	}
+	heading := "some pods get no traffic"
+	if !v.Service.Balancer.Local {
+		heading = "traffic does not enter through some VMs" // the others pass it on to every pod
+	}
 	return existing(
 		closed,
 		notApplied,
-		listing(names.EndpointsSkipped, "some pods get no traffic", skipped),
+		listing(names.EndpointsSkipped, heading, skipped),
 		listing(names.EndpointsKept, "some endpoints stay as last written", kept),
 	)
 }

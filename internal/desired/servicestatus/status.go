@@ -77,7 +77,7 @@ func Compute(v desired.View, twin twinplan.Plan, endpoints sliceplan.Plan, failu
 
 	problems = append(problems, twin.Notes...)
 	firstOfTwin := cmp.Or(problems...)
-	problems = append(problems, s.endpointProblems(endpoints)...)
+	problems = append(problems, s.endpointProblems(v, endpoints)...)
 	empty := NoEndpoints(v, endpoints)
 	if empty.Exists() && len(s.Ingress) > 0 {
 		s.EmptySince = cmp.Or(v.EmptySince, v.Now)

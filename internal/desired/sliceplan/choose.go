@@ -212,7 +212,8 @@ func (s *endpointSet) keepLastOnUnknownNodes(unready map[string]portSet) {
 		if node == nil || node.Ready != corev1.ConditionUnknown || vmi == nil {
 			continue
 		}
-		if last := s.written[vmi.Key.Name]; last.UID == vmi.UID {
+		last := s.written[vmi.Key.Name]
+		if last.UID == vmi.UID || s.hasTrafficFromAnotherManager(vmi, node) {
 			s.add(candidate{vmi: vmi, node: node, nodeName: name, ports: ports, draining: last.Draining})
 			kept[name] = true
 		}
@@ -220,6 +221,12 @@ func (s *endpointSet) keepLastOnUnknownNodes(unready map[string]portSet) {
 	s.plan.Skips = slices.DeleteFunc(s.plan.Skips, func(skip Skip) bool {
 		return kept[skip.Node] && skip.VM == ""
 	})
+}
+
+// hasTrafficFromAnotherManager reports whether a slice that kvfleet takes over has the VM as a ready endpoint.
+func (s *endpointSet) hasTrafficFromAnotherManager(vmi *model.VMI, node *model.Node) bool {
+	at, _ := location.Locate(s.Tenant, vmi, s.family, node, location.Location{})
+	return at.Exists() && s.isReadyElsewhere(at.Address)
 }
 
 // candidate is a VM that should be an endpoint, if it runs and has an address.

@@ -69,11 +69,6 @@ func Compute(v desired.View) Plan {
 	return plan
 }
 
-// AwaitsVMs reports whether the plan changes once a VM with the policy's labels appears.
-func (p Plan) AwaitsVMs() bool {
-	return p.Refusal.Reason == names.NoVMs || slices.Contains(p.Notes, desired.FormerEndpoints())
-}
-
 // endOwnTwin parks or releases the Service's twin, so that the next plan gives the Service another one.
 func endOwnTwin(v desired.View, why string) Plan {
 	if v.Twin.DeletionTimestamp != nil {

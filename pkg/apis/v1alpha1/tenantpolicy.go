@@ -38,6 +38,7 @@ const (
 // +kubebuilder:printcolumn:name=Matched,type=string,JSONPath=`.status.conditions[?(@.type=="Matched")].status`
 // +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].reason`
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Accepted")].message`
+// +kubebuilder:printcolumn:name=Matches,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Matched")].message`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type TenantPolicy struct {
 	metav1.TypeMeta   `json:",inline"`

@@ -34,6 +34,10 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Matched")].message
+      name: Matches
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
