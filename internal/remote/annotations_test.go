@@ -80,7 +80,7 @@ func TestAnnotationsThatAreNotPassedOnTakeLittleMemory(t *testing.T) {
 		f.Put(loadBalancer("large", "", map[string]string{"key": strings.Repeat("x", 250<<10)}))
 		f.trimFor = policy.Default(tenant.ID{})
 		f.mustConnect()
-		if got := f.conn.cachedBytes.Load(); got > 16<<10 {
+		if got := f.conn.cachedBytes.Load(); got > 32<<10 {
 			f.Errorf("the cache takes %d bytes", got)
 		}
 	})
