@@ -28,7 +28,7 @@ const mebibyte, memoryCap = 1 << 20, 512 << 20
 // what Go has taken from the system, which never falls either.
 func runCapped(t *testing.T, f *lab.Fleet) *lab.Replica {
 	t.Setenv("GOMEMLIMIT", strconv.FormatUint(memoryCap/10*9, 10))
-	replica := f.Run()
+	replica := f.Run("--allow-annotation=example.com/*") // only then do large annotations take memory
 	process, err := procfs.NewProc(replica.PID())
 	f.Must(err)
 	var peak atomic.Uint64
