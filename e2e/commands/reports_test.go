@@ -109,7 +109,7 @@ func TestTrafficIsServedWithoutTheReportsCRD(t *testing.T) {
 	f.expect("handback "+tenant.ID()+blind, 1, advice)
 	f.expect("services --problems"+blind, 0, advice)
 	f.Eventually(f.says("explain "+nameOf(web)+blind, 0, advice))
-	f.expect("cleanup --dry-run"+blind, 0, "Cleaned 1 Service", "0 reports")
+	f.expect("cleanup --dry-run"+blind, 0, "Would clean 1 Service", "0 reports")
 
 	f.Infra.Up()
 	f.Eventually(f.reportSays(tenant, "True Served"), f.says("status", 0, tenant.ID()))

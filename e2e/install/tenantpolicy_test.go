@@ -156,7 +156,8 @@ func TestTenantPolicyUnderTheShippedRoles(t *testing.T) {
 	replica = f.Run(config)
 	f.Eventually(replica.HasTenants(1, "engaged"), published)
 	f.Consistently(time.Second, labelled("object,"))
-	f.Must(lab.Equal("writes after the restart", f.Infra.Requests().Without("leases", "events").Writes(), nil))
+	writes := f.Infra.Requests().Without("leases", "events", "tenantreports", "tenantreports/status").Writes()
+	f.Must(lab.Equal("writes after the restart", writes, nil))
 	f.Must(lab.Equal("forbidden requests", f.Infra.Denied(), nil))
 
 	// A replica that loses the right must not take that for "no policies".

@@ -18,8 +18,8 @@ func TestOrphansCountAgainstTheByteLimit(t *testing.T) {
 	f.Eventually(s.served)
 	s.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "services"))
 	var orphan *lab.Service
-	for i := range 3 {
-		orphan = s.NewService(fmt.Sprint("orphan-", i), withAnnotationOf(50<<10))
+	for i := range 4 {
+		orphan = s.NewService(fmt.Sprint("orphan-", i), withAnnotationOf(40<<10))
 		f.Eventually(func() error { _, err := orphan.Twin(); return err })
 		orphan.Delete()
 	}
