@@ -131,6 +131,7 @@ func TestRetriesKeepTheEventsNameAndEndAfterTwoMinutes(t *testing.T) {
 		})
 		f.sink.Record(problem)
 		time.Sleep(10 * time.Minute)
+		synctest.Wait()
 		sent := f.server.Requests(http.MethodPost)
 		last := sent[len(sent)-1].Time.Sub(start)
 		if eventNames.Len() != 1 || last < time.Minute || last > 2*time.Minute {

@@ -112,6 +112,7 @@ func TestNoTimerKeepsADepartedTenant(t *testing.T) {
 					t.Error("the tenant is still in memory")
 				}
 				time.Sleep(2 * time.Hour)
+				synctest.Wait()
 				if runs != 1 || len(q.lanes) > 0 {
 					t.Errorf("%d keys ran and %d lanes are left, want 1 and 0", runs, len(q.lanes))
 				}

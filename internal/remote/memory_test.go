@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -160,6 +161,7 @@ func TestTheLargestTenantsConnectionIsClosedNearTheMemoryLimit(t *testing.T) {
 		small.mustConnect()
 		grow(small, 8)
 		time.Sleep(time.Second)
+		synctest.Wait()
 		if !errors.Is(large.conn.Err(), ErrLimit) || small.conn.Err() != nil {
 			small.Fatalf("the large tenant's error is %v, and the small one's %v", large.conn.Err(), small.conn.Err())
 		}

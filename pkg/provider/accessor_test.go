@@ -217,9 +217,11 @@ func TestAPanicIsReportedAndTheTenantIsTriedAgain(t *testing.T) {
 		}
 		f.start()
 		f.expect(0, []bool{open}, nil)
-		if !errors.Is(f.lastStatus.KubeconfigError, ErrKubeconfigRefused) {
-			t.Errorf("the Connector was last told %+v", f.lastStatus)
-		}
+		f.locked(func() {
+			if !errors.Is(f.lastStatus.KubeconfigError, ErrKubeconfigRefused) {
+				t.Errorf("the Connector was last told %+v", f.lastStatus)
+			}
+		})
 		f.expect(retryAfterPanic, []bool{open}, []bool{open})
 	})
 }

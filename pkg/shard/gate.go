@@ -222,8 +222,13 @@ func (g *Gate) serve(owned *Ownership) {
 // counts at least one sees the other. It returns false if ctx ends first.
 func (g *Gate) waitForOtherShardCounts(ctx context.Context) bool {
 	acquiredAt := time.Now()
-	g.requestRebalance()
-	return wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
+	requested := false
+	return wait.PollUntilContextCancel(ctx, pollPeriod, false, func(context.Context) (bool, error) {
+		// The request waits for the first poll, so that the list's time is later on a coarse clock too.
+		if !requested {
+			g.requestRebalance()
+			requested = true
+		}
 		observed := g.observed.Load()
 		return observed.listedAt.After(acquiredAt) && !observed.hasOtherShardCount(g.layout.Count), nil
 	}) == nil
