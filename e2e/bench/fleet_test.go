@@ -163,6 +163,9 @@ func (f *fleet) restart(b *testing.B, smaller *restarts) figures {
 	})
 	*smaller = own
 	f.settleRestart()
+	if late := f.requests().Writes(); len(late) > 0 {
+		b.Logf("the last restart wrote: %v", slices.Compact(slices.Sorted(slices.Values(late.Summary()))))
+	}
 	result["writes"], result["PSS-MiB"] = float64(writes+len(f.requests().Writes())), f.restarted.pss
 	return result
 }

@@ -221,6 +221,9 @@ func (vm *VM) Silence() (end func()) {
 func (vm *VM) ReportLocalPod(service *Service) {
 	f := vm.Tenant.Fleet
 	f.T.Helper()
+	if service.Spec.HealthCheckNodePort == ProxyHealthPort { // the lab's range of node ports includes it
+		return
+	}
 	listener, err := net.Listen("tcp", fmt.Sprint(vm.IPv4, ":", service.Spec.HealthCheckNodePort))
 	f.Must(err)
 	f.T.Cleanup(func() { _ = listener.Close() })
