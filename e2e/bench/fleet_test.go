@@ -37,6 +37,7 @@ func BenchmarkFleet(b *testing.B) {
 				f.stage(b, "start", func(*testing.B) figures { return started })
 				if allStages {
 					f.stage(b, "rest", f.rest)
+					f.stage(b, "silent", f.silentGuests)
 					f.stage(b, "status", f.status)
 				}
 				if c == kvfleet {
@@ -102,20 +103,38 @@ func (f *fleet) rest(b *testing.B) figures {
 	f.awaitRest()
 	f.resetRequests()
 	defer f.profile("rest")()
-	before := f.usage()
+	before, connections := f.usage(), lab.AllGuestsConnections.Load()
 	time.Sleep(window)
-	cpu := f.usage().cpuSeconds - before.cpuSeconds
+	after := f.usage()
+	connections = lab.AllGuestsConnections.Load() - connections
 	toInfra, toTenants := f.Infra.Requests(), 0
 	for _, tenant := range f.tenants {
 		toTenants += len(tenant.Proxy.Requests())
 	}
 	f.awaitEngaged()
 	return figures{
-		"millicores":               1000 * cpu / window.Seconds(),
+		"millicores":               1000 * (after.cpuSeconds - before.cpuSeconds) / window.Seconds(),
+		"PSS-MiB":                  after.pss,
+		"guests-checked":           f.scrape(f.replicas[0])("kvfleet_vms_checked"),
+		"guest-connections/s":      float64(connections) / window.Seconds(),
 		"infra-requests/min":       float64(len(toInfra)) / window.Minutes(),
 		"infra-non-lease-reqs/min": float64(len(toInfra.Without("leases"))) / window.Minutes(),
 		"requests/tenant/min":      float64(toTenants) / float64(len(f.tenants)) / window.Minutes(),
 	}
+}
+
+// silentGuests has one guest after another stop answering, and times each until its slice no longer has it ready.
+func (f *fleet) silentGuests(*testing.B) figures {
+	var took samples
+	for i := range min(5, len(f.tenants)) {
+		w := f.workloads[i*servicesPerTenant]
+		var end func()
+		took = append(took, f.timeUntilServed([]*workload{w}, func() { w.on, end = w.all[1:], w.all[0].Silence() }))
+		end()
+		w.on = w.all
+	}
+	f.awaitServed(f.workloads...)
+	return figures{"p50-ms": took.ms(50), "max-ms": took.ms(100)}
 }
 
 // status times a `kvfleet status` that finds nothing wrong and names every tenant.

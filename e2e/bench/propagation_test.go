@@ -14,11 +14,12 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
-// BenchmarkPropagation times a pod leaving or joining a VM until the infra slice shows it. Samples
-// of the floor and the relay alternate with the controller's, which gets a change every 200 ms.
+// BenchmarkPropagation times a pod leaving a VM, and then joining it again, until the infra slice shows it. The
+// two are reported apart, because a VM's first pod waits for a health check and takes a second write. Samples of the
+// floor and the relay alternate with the controller's, which gets a change every 200 ms.
 func BenchmarkPropagation(b *testing.B) {
 	const pause, budget = 200 * time.Millisecond / 3, 15 * time.Second
-	most := setting(b, "SAMPLES", "40")
+	most := setting(b, "SAMPLES", "30")
 	sideBySide(b, func(b *testing.B, c controller) {
 		for _, vms := range sizes(b, "VMS", "3,100", 2) {
 			b.Run(fmt.Sprint("vms=", vms), func(b *testing.B) {
@@ -32,12 +33,18 @@ func BenchmarkPropagation(b *testing.B) {
 
 				var all series
 				result := inRounds(b, func(int) figures {
-					var round series
-					for began := time.Now(); len(round.took) < most && time.Since(began) < budget; {
-						p.sample(&round, pause)
+					var leaves, joins series
+					for began := time.Now(); len(joins.took) < most && time.Since(began) < budget; {
+						p.sample(&leaves, pause)
+						p.sample(&joins, pause)
 					}
-					all.add(round)
-					return round.medians()
+					all.add(leaves)
+					all.add(joins)
+					measured := leaves.medians()
+					for unit, value := range joins.medians() {
+						measured[unit+"-join"] = value
+					}
+					return measured
 				})
 				requests, n := w.requests().Without("events"), float64(len(all.took))
 				result["reads/change"] = float64(len(requests.Reads())) / n

@@ -3,12 +3,15 @@
 package bench
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
@@ -122,11 +125,15 @@ type workload struct {
 }
 
 // deploy creates a Service with a pod on each VM. The last VM's kube-proxy reports a pod at all times, so
-// a pod that toggle puts back waits for one health check, and not for the warm-up.
+// a pod that toggle puts back waits for one health check, and not for the warm-up. So does that of the VM with
+// the first name, which kvfleet asks whether the node ports are open.
 func deploy(tenant *lab.Tenant, name string, vms []*lab.VM, edits ...func(*corev1.Service)) *workload {
 	service := tenant.NewService(name, edits...).RunOn(vms...)
 	if service.Spec.HealthCheckNodePort != 0 {
-		vms[len(vms)-1].ReportLocalPod(service)
+		first := slices.MinFunc(vms, func(a, b *lab.VM) int { return cmp.Compare(a.Name, b.Name) })
+		for vm := range sets.New(first, vms[len(vms)-1]) {
+			vm.ReportLocalPod(service)
+		}
 	}
 	return &workload{Service: service, on: vms, all: vms}
 }

@@ -9,7 +9,7 @@
 #   NODES         sizes of LargeTenant (100,1000)
 #   SERVICES      the smaller size of ClusterServices and Edit (80); Edit/vmi-label has an eighth
 #   ROUNDS        rounds of which a ratio is the median (3)
-#   SAMPLES       changes in one round (Edit 15, Resumption 25, Propagation 40, the others 100)
+#   SAMPLES       changes in one round (Edit 15, Resumption 25, Propagation 30 of each kind, the others 100)
 #   FLOOD         changes a second by the tenant that floods (200)
 #   SETTLE        seconds between serving a fleet and reading memory (10)
 #   REST          seconds for which a fleet at rest is watched (30)

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -400,6 +401,12 @@ func TestOnlyHealthPortsOfEndpointsAreAsked(t *testing.T) {
 
 func TestClosedNodePortsAreReported(t *testing.T) {
 	closed := all(behindPods, proxy("a", model.OK), answer("a", healthPort, model.Refused))
+	toldBeforeARestart := func(w *holdingWorld) {
+		all(closed, wait(time.Minute))(w)
+		told := sliceplan.Compute(w.View).Families[0].NodePortsClosed
+		w.Service.Conditions = []metav1.Condition{{Type: names.DegradedCondition, Message: told.Message}}
+		all(proxy("a", model.Pending), answer("a", healthPort, model.Pending))(w)
+	}
 	for name, test := range map[string]struct {
 		do   action
 		want bool
@@ -410,7 +417,10 @@ func TestClosedNodePortsAreReported(t *testing.T) {
 			do:   all(closed, answer("a", healthPort, model.OK), wait(time.Minute)),
 			want: false,
 		},
-		"kube-proxy does not run": {all(closed, proxy("a", model.Refused), wait(time.Minute)), false},
+		"kube-proxy does not run":               {all(closed, proxy("a", model.Refused), wait(time.Minute)), false},
+		"after a restart, before any answer":    {toldBeforeARestart, true},
+		"after a restart, at the first refusal": {all(toldBeforeARestart, closed), true},
+		"after a restart, with the port open":   {all(toldBeforeARestart, answer("a", healthPort, model.OK)), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newHoldingWorld()

@@ -97,8 +97,25 @@ func TestWhatAServiceIsToldOfItsAddresses(t *testing.T) {
 		{
 			name:     "an address that is announced from a host without endpoints stays",
 			assigned: one, shown: one,
-			change: func(w *world) { w.AnnouncedWithoutEndpoint = true },
+			change: func(w *world) { w.AnnouncedWithoutEndpoint, w.AnnouncementHasSettled = true, true },
 			ready:  names.HostWithoutEndpoint, says: "externalTrafficPolicy Cluster",
+		},
+		{
+			name:     "an announcement gets time to follow a pod",
+			assigned: one, shown: one,
+			change: func(w *world) { w.AnnouncedWithoutEndpoint = true },
+			ready:  names.Served,
+		},
+		{
+			name:     "but not again after a restart",
+			assigned: one, shown: one,
+			change: func(w *world) {
+				w.AnnouncedWithoutEndpoint = true
+				w.Service.Conditions = []metav1.Condition{
+					{Type: names.ReadyCondition, Reason: string(names.HostWithoutEndpoint)},
+				}
+			},
+			ready: names.HostWithoutEndpoint,
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -94,8 +94,8 @@ type View struct {
 	// TakenAddresses are those of the twin's addresses that another tenant's twin had first.
 	TakenAddresses []string
 	// AnnouncedWithoutEndpoint is true if Cilium announces the twin's address from a host that has none of
-	// its ready endpoints.
-	AnnouncedWithoutEndpoint bool
+	// its ready endpoints. AnnouncementHasSettled says that it has had the time to move, and has not.
+	AnnouncedWithoutEndpoint, AnnouncementHasSettled bool
 	// AllocationEvent is the message of the allocator's latest AllocationFailed Event on the twin.
 	AllocationEvent string
 	// HasSelectorPeers says that the twin is Local, has a selector, and shares its address.

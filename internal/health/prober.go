@@ -13,6 +13,9 @@ const (
 	interval = time.Second
 	// startupInterval is the time between the requests of a Startup probe, for its first startupPeriod.
 	startupInterval, startupPeriod = 200 * time.Millisecond, 15 * time.Second
+	// closedInterval is the time between the attempts of an Open probe after its first startupPeriod. A port that has
+	// stayed closed so long waits for an operator.
+	closedInterval = 10 * time.Second
 	// attemptTimeout bounds a dial, and separately a request.
 	attemptTimeout = 500 * time.Millisecond
 	// silentAfter is the number of failed attempts in a row that make a guest silent: one interval and then two
@@ -83,6 +86,8 @@ func (p *prober) delay(started time.Time, everAnswered bool, failures int) time.
 	switch {
 	case p.Kind == model.Startup && time.Since(started) < startupPeriod:
 		return startupInterval
+	case failures == 0 && p.Kind == model.Open && time.Since(started) > startupPeriod:
+		return closedInterval
 	case failures == 0:
 		return interval
 	case !everAnswered && p.Kind != model.Startup:

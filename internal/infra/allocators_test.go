@@ -100,21 +100,25 @@ func TestAHostThatAnnouncesWithoutAnEndpointIsReportedAtTheSecondPoll(t *testing
 			c.Slices.Set(store.Key{Namespace: slice.Namespace, Name: slice.Name},
 				store.Entry[discoveryv1.EndpointSlice]{Value: slice})
 		}
-		var got []bool
+		var got []string
+		look := func() {
+			now, lasting := c.AnnouncedWithoutEndpoint(twin)
+			got = append(got, map[[2]bool]string{{}: "no", {true}: "now", {true, true}: "lasting"}[[2]bool{now, lasting}])
+		}
 		poll := func(announcer string) {
 			poller.update([]coordinationv1.Lease{{
 				ObjectMeta: metav1.ObjectMeta{Name: "cilium-l2announce-" + twin.Namespace + separator + twin.Name},
 				Spec:       coordinationv1.LeaseSpec{HolderIdentity: &announcer},
 			}})
-			got = append(got, c.AnnouncedWithoutEndpoint(twin))
+			look()
 		}
 		runOn("host-1")
 		for _, announcer := range []string{"host-1", "host-1", "host-2", "host-3", "host-3"} {
 			poll(announcer)
 		}
 		runOn("host-3")
-		got = append(got, c.AnnouncedWithoutEndpoint(twin))
-		if want := []bool{false, false, false, false, true, false}; !slices.Equal(got, want) {
+		look()
+		if want := []string{"no", "no", "now", "now", "lasting", "no"}; !slices.Equal(got, want) {
 			t.Errorf("with %q: got %v, want %v", separator, got, want)
 		}
 	}

@@ -31,25 +31,28 @@ const announcerLeasePrefix = "cilium-l2announce-"
 // ciliumNamespaces are where Cilium is usually installed. A Lease in any other namespace could be a tenant's.
 var ciliumNamespaces = []string{metav1.NamespaceSystem, "cilium", "cilium-system"}
 
-// Misannouncement is a Local twin whose address is announced from a host that has none of its ready endpoints.
-type Misannouncement struct {
+// Announcer is the host that announces a twin's address.
+type Announcer struct {
 	Twin store.Key
 	Host string
+	// PollsWithoutEndpoint counts the latest polls at which the host dropped the twin's traffic, up to pollsToConfirm.
+	PollsWithoutEndpoint int
 }
 
-// AnnouncerPoller fills the cache's Misannouncements.
+// pollsToConfirm is more than one, since an announcement takes a moment to follow a pod.
+const pollsToConfirm = 2
+
+// AnnouncerPoller fills the cache's Announcers.
 type AnnouncerPoller struct {
 	Cache  *Cache
 	Client client.Reader
-	// suspects are the hosts that had no endpoint at the last poll, by twin. Only a host that still has none at
-	// the next poll is reported, since an announcement takes a moment to follow a pod.
-	suspects map[store.Key]string
 }
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=list
 
 // Start polls until ctx ends.
 func (p *AnnouncerPoller) Start(ctx context.Context) error {
+	_ = p.Cache.Wait(ctx, time.Time{}) // the first poll needs the pools; the reflectors report their own failures
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		leases, err := p.listLeases(ctx)
 		if err != nil {
@@ -77,20 +80,22 @@ func (p *AnnouncerPoller) listLeases(ctx context.Context) (leases []coordination
 }
 
 func (p *AnnouncerPoller) update(leases []coordinationv1.Lease) {
-	suspects, confirmed := map[store.Key]string{}, map[store.Key]store.Entry[Misannouncement]{}
+	announcers := map[store.Key]store.Entry[Announcer]{}
 	for i := range leases {
 		twin, found := announcedTwin(leases[i].Name)
-		host := ptr.Deref(leases[i].Spec.HolderIdentity, "")
-		if !found || host == "" || !p.Cache.dropsTraffic(host, twin) {
+		announcer := &Announcer{Twin: twin, Host: ptr.Deref(leases[i].Spec.HolderIdentity, "")}
+		if !found || announcer.Host == "" {
 			continue
 		}
-		suspects[twin] = host
-		if p.suspects[twin] == host {
-			confirmed[twin] = store.Entry[Misannouncement]{Value: &Misannouncement{Twin: twin, Host: host}}
+		if p.Cache.dropsTraffic(announcer.Host, twin) {
+			announcer.PollsWithoutEndpoint = 1
+			if last := p.Cache.Announcers.Get(twin); last != nil && last.Host == announcer.Host {
+				announcer.PollsWithoutEndpoint = min(last.PollsWithoutEndpoint+1, pollsToConfirm)
+			}
 		}
+		announcers[twin] = store.Entry[Announcer]{Value: announcer}
 	}
-	p.suspects = suspects
-	p.Cache.Misannouncements.Replace(metav1.NamespaceAll, confirmed, "")
+	p.Cache.Announcers.Replace(metav1.NamespaceAll, announcers, "")
 }
 
 // announcedTwin reads the name of a Lease. Cilium puts a dash or, in later versions, a dot between the Service's
@@ -105,10 +110,12 @@ func announcedTwin(lease string) (twin store.Key, found bool) {
 	return twin, names.TwinPrefix(twin.Name) != ""
 }
 
-// AnnouncedWithoutEndpoint reports whether Cilium announces the twin's address from a host that drops its traffic.
-func (c *Cache) AnnouncedWithoutEndpoint(twin store.Key) bool {
-	known := c.Misannouncements.Get(twin)
-	return known != nil && c.dropsTraffic(known.Host, twin)
+// AnnouncedWithoutEndpoint reports whether Cilium announces the twin's address from a host that drops its traffic,
+// and whether that has lasted.
+func (c *Cache) AnnouncedWithoutEndpoint(twin store.Key) (now, lasting bool) {
+	announcer := c.Announcers.Get(twin)
+	now = announcer != nil && c.dropsTraffic(announcer.Host, twin)
+	return now, now && announcer.PollsWithoutEndpoint == pollsToConfirm
 }
 
 // dropsTraffic reports whether the twin is Local and has ready endpoints, but none on the host.

@@ -40,8 +40,8 @@ type Cache struct {
 	Hosts                     *store.Store[model.Host]
 	AllocationFailures        *store.Store[AllocationFailure]
 	CiliumPools, MetalLBPools PoolStore
-	// Misannouncements are filled by an AnnouncerPoller, if one runs.
-	Misannouncements *store.Store[Misannouncement]
+	// Announcers are filled by an AnnouncerPoller, if one runs.
+	Announcers *store.Store[Announcer]
 	// TwinAddresses and published hold a little of the twins and slices of every shard.
 	TwinAddresses *store.Store[TwinAddresses]
 	published     *store.Store[publishedSlice]
@@ -81,7 +81,7 @@ func NewCache(c client.WithWatch, namespaces []string) *Cache {
 		),
 		Hosts:              store.New(hostsByAddress, hostsByPodBlock, hostsOnOVN),
 		AllocationFailures: store.New(failuresByTwin),
-		Misannouncements:   store.New[Misannouncement](),
+		Announcers:         store.New[Announcer](),
 		TwinAddresses:      store.New(twinsByIP),
 		published:          store.New(publishedByAddress),
 		serviceRanges:      store.New[serviceRanges](),

@@ -77,7 +77,7 @@ func (t Listers) View(twin string) desired.View {
 		view.AllocationEvent = t.Infra.AllocationEvent(view.Twin)
 		view.HasSelectorPeers = len(t.Infra.SelectorPeers(view.Twin)) > 0
 		view.TakenAddresses = t.Infra.TakenAddresses(key)
-		view.AnnouncedWithoutEndpoint = t.Infra.AnnouncedWithoutEndpoint(key)
+		view.AnnouncedWithoutEndpoint, view.AnnouncementHasSettled = t.Infra.AnnouncedWithoutEndpoint(key)
 	}
 	view.Pods = t.Remote.PodsOf(view.Service.Key)
 	return view

@@ -135,13 +135,17 @@ func (g *Guest) listen(port int32, connections *atomic.Int64, handler http.Handl
 	// Like kube-proxy's, this listener turns on the kernel's keep-alive.
 	listener, err := net.Listen("tcp", g.hostPort(port))
 	g.fleet.Must(err)
-	server := &http.Server{Handler: handler, ConnState: func(_ net.Conn, state http.ConnState) {
+	server := &http.Server{Handler: handler, ConnState: countNew(connections)}
+	g.servers = append(g.servers, server)
+	go func() { _ = server.Serve(listener) }()
+}
+
+func countNew(connections *atomic.Int64) func(net.Conn, http.ConnState) {
+	return func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
 			connections.Add(1)
 		}
-	}}
-	g.servers = append(g.servers, server)
-	go func() { _ = server.Serve(listener) }()
+	}
 }
 
 func (g *Guest) healthHandler(port int32) http.HandlerFunc {
@@ -193,43 +197,4 @@ func answerRaw(w http.ResponseWriter, head, filler string, interval time.Duratio
 		time.Sleep(interval)
 		_, err = io.WriteString(conn, filler)
 	}
-}
-
-// BootAllGuests makes a healthy kube-proxy answer at every IPv4 address that a lab gives to VMs, until
-// the program ends. It is for fleets that are too large for Boot, and cannot be used beside it.
-func BootAllGuests() error {
-	if errNoGuests != nil {
-		return errNoGuests
-	}
-	listener, err := net.Listen("tcp4", fmt.Sprint(":", ProxyHealthPort))
-	if err != nil {
-		return err
-	}
-	go serveHealthy(listener)
-	return runIP("route replace local 10.128.0.0/9 dev lo src 127.0.0.1")
-}
-
-// Silence drops every packet for the VM's present address until end is called, after BootAllGuests.
-func (vm *VM) Silence() (end func()) {
-	f, route := vm.Tenant.Fleet, "blackhole "+vm.IPv4+" table local"
-	f.T.Helper()
-	f.Must(runIP("route add " + route))
-	return func() { f.Must(runIP("route delete " + route)) }
-}
-
-// ReportLocalPod makes the VM answer 200 at a Local Service's healthCheckNodePort, after BootAllGuests.
-func (vm *VM) ReportLocalPod(service *Service) {
-	f := vm.Tenant.Fleet
-	f.T.Helper()
-	if service.Spec.HealthCheckNodePort == ProxyHealthPort { // the lab's range of node ports includes it
-		return
-	}
-	listener, err := net.Listen("tcp", fmt.Sprint(vm.IPv4, ":", service.Spec.HealthCheckNodePort))
-	f.Must(err)
-	f.T.Cleanup(func() { _ = listener.Close() })
-	go serveHealthy(listener)
-}
-
-func serveHealthy(listener net.Listener) {
-	_ = http.Serve(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 }

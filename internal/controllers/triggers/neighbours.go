@@ -21,7 +21,7 @@ func (tr *Triggers) watchAllocators(ctx context.Context) {
 		}
 	}
 	cache.AllocationFailures.Subscribe(ctx, store.Both(func(f *infra.AllocationFailure) { twinChanged(f.Twin) }))
-	cache.Misannouncements.Subscribe(ctx, store.Both(func(m *infra.Misannouncement) { twinChanged(m.Twin) }))
+	cache.Announcers.Subscribe(ctx, store.Both(func(announcer *infra.Announcer) { twinChanged(announcer.Twin) }))
 	cache.TwinAddresses.Subscribe(ctx, store.Both(func(twin *infra.TwinAddresses) {
 		for _, rival := range cache.RivalsOf(twin) {
 			twinChanged(rival)

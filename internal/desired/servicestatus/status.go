@@ -94,7 +94,9 @@ func Compute(v desired.View, twin twinplan.Plan, endpoints sliceplan.Plan, failu
 // setServed is for a Service that has an address.
 func (s *Status) setServed(v desired.View, twin twinplan.Plan) {
 	s.Ready = desired.Causef(names.Served, "the load balancer has its address")
-	if v.AnnouncedWithoutEndpoint {
+	// A replica that has just taken the tenant over must not withdraw what the last one found.
+	ready := meta.FindStatusCondition(v.Service.Conditions, names.ReadyCondition)
+	if v.AnnouncedWithoutEndpoint && (v.AnnouncementHasSettled || hasReason(ready, names.HostWithoutEndpoint)) {
 		s.Ready = desired.Causef(names.HostWithoutEndpoint, "the infra cluster announces the address from a host that "+
 			"has none of the Service's VMs, and drops its traffic there; use externalTrafficPolicy Cluster, or ask "+
 			"the operator to upgrade Cilium to 1.20.2 or later")
