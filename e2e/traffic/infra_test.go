@@ -36,17 +36,21 @@ type infra struct {
 	nodesMade, poolsMade atomic.Int32
 }
 
-func startInfra(t *testing.T) *infra {
+func startInfra(t *testing.T, edits ...func(*lab.Options)) *infra {
 	network.Sandbox(t)
-	l, err := lab.Start(t.Context(), lab.Options{
+	options := lab.Options{
 		TenantServers: 2, TenantControllers: []string{"endpointslice"}, NoAllocator: true, NoClusterAPI: true,
 		// kube-proxy binds health check ports, so keep them apart from the lab's and the ephemeral ones.
 		ServerFlags: []string{"--service-node-port-range=10300-11999"},
-	})
+	}
+	for _, edit := range edits {
+		edit(&options)
+	}
+	l, err := lab.Start(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	i := &infra{Lab: l, hasIPv6: network.HasIPv6()}
+	i := &infra{Lab: l, hasIPv6: network.HasIPv6() && !options.SingleStack}
 	i.kvfleet = network.SandboxNode(t, "kvfleet", i.newAddresses())
 	i.lan = network.NewLAN(t)
 	t.Cleanup(func() {
