@@ -15,6 +15,7 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
@@ -84,7 +85,7 @@ func (c *Cluster) serve(w http.ResponseWriter, r *http.Request) error {
 	plural, _, _ := strings.Cut(request.Resource, "/")
 	k := kindsByPlural[plural]
 	if k == nil {
-		return fmt.Errorf("the stand-in does not serve %s", r.URL.Path)
+		return apierrors.NewNotFound(schema.GroupResource{Resource: plural}, request.Name)
 	}
 	as := formatOf(k, r)
 	wanted, err := parseSelection(request.Namespace, r.URL.Query())
