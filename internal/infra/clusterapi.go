@@ -16,6 +16,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
+// deleteForMove is on a Machine that `clusterctl move` deletes after copying it. Its VM stays.
+const deleteForMove = "clusterctl.cluster.x-k8s.io/delete-for-move"
+
 // DeletingMachine is a Cluster API Machine that is being deleted. Its Node is being drained.
 type DeletingMachine struct {
 	Tenant tenant.ID
@@ -67,7 +70,8 @@ func NewMachines(management client.WithWatch, namespaces []string) *Machines {
 }
 
 func readMachine(machine *partial[machineBody]) *DeletingMachine {
-	if machine.DeletionTimestamp == nil || machine.body == nil {
+	_, moving := machine.Annotations[deleteForMove]
+	if machine.DeletionTimestamp == nil || moving || machine.body == nil {
 		return nil
 	}
 	spec := machine.body.Spec

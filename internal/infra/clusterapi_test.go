@@ -29,12 +29,14 @@ func TestADeletingMachineNamesItsVM(t *testing.T) {
 	const (
 		byProviderID = `"providerID": "kubevirt://vm"`
 		byReference  = `"infrastructureRef": {"kind": "KubevirtMachine", "name": "referred"}`
+		forMove      = `"metadata": {"annotations": {"clusterctl.cluster.x-k8s.io/delete-for-move": ""}, `
 	)
 	for _, test := range []struct{ name, machine, want string }{
 		{"it stays", machineJSON(false, byProviderID), ""},
 		{"by its providerID", machineJSON(true, byProviderID+", "+byReference), "vm"},
 		{"by its KubevirtMachine, before it has one", machineJSON(true, byReference), "referred"},
 		{"another provider's", machineJSON(true, `"infrastructureRef": {"kind": "AWSMachine", "name": "x"}`), ""},
+		{"clusterctl moves it", strings.Replace(machineJSON(true, byProviderID), `"metadata": {`, forMove, 1), ""},
 		{"a spec that does not decode", machineJSON(true, `"providerID": 7`), ""},
 	} {
 		var machine partial[machineBody]
