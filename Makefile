@@ -6,7 +6,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 KVFLEET := bin/kvfleet
 CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 # Suites that `go test ./...` leaves out are behind these build tags.
-SUITE_TAGS := traffic,soak,bench,cluster,upgrade,image,cilium,conformance
+SUITE_TAGS := traffic,soak,bench,cluster,upgrade,image,cilium,conformance,clusterapi,kubevip
 PACKAGES ?= ./...
 # Under the race detector each program would sleep a second before it exits, and the tests run hundreds.
 export GORACE ?= atexit_sleep_ms=0

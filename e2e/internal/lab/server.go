@@ -132,6 +132,14 @@ func (l *Lab) startServer(name string, storage *etcd, flags ...string) (*Server,
 // Kill ends the API server as a crash would. Its data stays in etcd.
 func (s *Server) Kill() { s.process.Kill() }
 
+// Stop ends the API server and its kube-controller-manager for good.
+func (s *Server) Stop() {
+	if s.controllers != nil {
+		s.controllers.Kill()
+	}
+	s.Kill()
+}
+
 // Start runs the API server again after Kill, on the same address, and waits until it is ready.
 func (s *Server) Start() (err error) {
 	if s.process, err = s.lab.Spawn(s.name, s.lab.Binary("kube-apiserver"), s.flags...); err != nil {
