@@ -10,7 +10,10 @@ func TestReasonForAnExhaustedPoolReachesTheTenant(t *testing.T) {
 	s.Eventually(servedAt(first, s.pool[0]))
 
 	web := newService(s.tenant, "web")
-	s.Eventually(web.HasCondition(ready, "AllocationFailed"), web.HasEvent("AllocationFailed", "no addresses available"))
+	s.Eventually(
+		web.HasCondition(ready, "AllocationFailed"),
+		web.HasEvent("AllocationFailed", "no addresses available"),
+	)
 
 	first.Delete()
 	s.Eventually(first.NoTwin, servedAt(web, s.pool[0]))

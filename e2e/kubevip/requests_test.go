@@ -13,7 +13,9 @@ import (
 func TestRequestedAddressIsNotGivenToAnotherTenant(t *testing.T) {
 	for name, request := range map[string]func(address string) func(*corev1.Service){
 		"loadBalancerIP": requesting,
-		"MetalLB's key":  func(address string) func(*corev1.Service) { return annotated("metallb.io/loadBalancerIPs", address) },
+		"MetalLB's key": func(address string) func(*corev1.Service) {
+			return annotated("metallb.io/loadBalancerIPs", address)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, 2)

@@ -96,7 +96,8 @@ func (c *managedCluster) machineTemplate() map[string]any {
 func (c *managedCluster) reportControlPlane() {
 	const status = `{"status": {"ready": true, "initialized": true, "externalManagedControlPlane": true}}`
 	controlPlane := provider.Object(controlPlaneKind, c.Namespace, c.tenant.Name)
-	c.Must(c.Management.Status().Patch(c.Context(), controlPlane, client.RawPatch(types.MergePatchType, []byte(status))))
+	patch := client.RawPatch(types.MergePatchType, []byte(status))
+	c.Must(c.Management.Status().Patch(c.Context(), controlPlane, patch))
 }
 
 // await plays KubeVirt and the guests until the checks hold. Between calls, nothing boots or shuts down.

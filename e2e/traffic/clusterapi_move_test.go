@@ -98,7 +98,8 @@ func (c *managedCluster) recreate(objects []unstructured.Unstructured) {
 		oldUID := object.GetUID()
 		object.SetOwnerReferences(owners)
 		object.SetResourceVersion("")
-		c.Create(c.Management, &object)
+		// The provider makes its Secret of SSH keys again while the Cluster is paused.
+		c.Must(client.IgnoreAlreadyExists(c.Management.Create(c.Context(), &object)))
 		newUIDs[oldUID] = object.GetUID()
 	}
 }

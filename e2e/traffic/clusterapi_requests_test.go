@@ -3,6 +3,7 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -46,14 +47,16 @@ func (c *servedCluster) isServed() error {
 	for _, g := range c.guests {
 		vms = append(vms, g.VM)
 	}
-	if err := lab.All(c.runsAllPods, c.local.service.RoutesTo(vms...), c.cluster.service.RoutesTo(vms...))(); err != nil {
+	isRouted := lab.All(c.runsAllPods, c.local.service.RoutesTo(vms...), c.cluster.service.RoutesTo(vms...))
+	if err := isRouted(); err != nil {
 		return err
 	}
 	hosts, err := c.local.announcers()
 	if err != nil || len(hosts) != 1 {
-		return fmt.Errorf("the Local Service is announced by %v: %w", hosts, err)
+		return cmp.Or(err, fmt.Errorf("the Local Service is announced by %v", hosts))
 	}
-	return lab.All(c.local.reaches(c.podsOf(daemonApp, hosts[0])...), c.cluster.reaches(c.podsOf(deploymentApp, nil)...))()
+	localPods, clusterPods := c.podsOf(daemonApp, hosts[0]), c.podsOf(deploymentApp, nil)
+	return lab.All(c.local.reaches(localPods...), c.cluster.reaches(clusterPods...))()
 }
 
 // addWorker adds a third worker on the announcing host. It has only the DaemonSet's pod.

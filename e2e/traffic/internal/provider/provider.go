@@ -35,7 +35,7 @@ var (
 	TemplateKind = groupVersion.WithKind("KubevirtMachineTemplate")
 )
 
-// pollInterval is how often an object is reconciled. The provider watches no VMI either, and waits 10 to 60 s.
+// pollInterval is how often an object is reconciled. The provider watches no VMI either, and waits up to 60 s.
 const pollInterval = time.Second
 
 // Run reconciles KubevirtClusters and KubevirtMachines until ctx ends. The client c must not have a cache.
