@@ -21,10 +21,11 @@ type move struct {
 type cost struct {
 	outage time.Duration
 	// lag runs from the guest's first answer after its pause until a slice has the target as ready.
-	lag  time.Duration
-	sent int
-	// failed has, for each request that failed, the time from that answer to its start.
-	failed []time.Duration
+	lag          time.Duration
+	sent, failed int
+	// avoidable has the time from that answer to the start of each failed request, unless a running guest was
+	// failing direct requests just then.
+	avoidable []time.Duration
 }
 
 func (m move) String() string {
@@ -32,7 +33,7 @@ func (m move) String() string {
 }
 
 func (c cost) String() string {
-	return fmt.Sprintf("out %.2f s, slice %+.2f s, %d failed", c.outage.Seconds(), c.lag.Seconds(), len(c.failed))
+	return fmt.Sprintf("out %.2f s, slice %+.2f s, %d failed", c.outage.Seconds(), c.lag.Seconds(), c.failed)
 }
 
 func twinOutage(m move) time.Duration     { return m.twin.outage }
@@ -59,8 +60,8 @@ func logFigures(t *testing.T, moves []move) {
 	}
 	var twin, selector cost
 	for _, m := range moves {
-		twin.sent, twin.failed = twin.sent+m.twin.sent, append(twin.failed, m.twin.failed...)
-		selector.sent, selector.failed = selector.sent+m.selector.sent, append(selector.failed, m.selector.failed...)
+		twin.sent, twin.failed = twin.sent+m.twin.sent, twin.failed+m.twin.failed
+		selector.sent, selector.failed = selector.sent+m.selector.sent, selector.failed+m.selector.failed
 	}
 	t.Logf("figure: over %d migrations the guest paused for %s",
 		len(moves), spread(func(m move) time.Duration { return m.pause }))
@@ -69,5 +70,5 @@ func logFigures(t *testing.T, moves []move) {
 		spread(func(m move) time.Duration { return m.twin.lag }),
 		spread(func(m move) time.Duration { return m.selector.lag }))
 	t.Logf("figure: failed connections: twin %d of %d, selector %d of %d",
-		len(twin.failed), twin.sent, len(selector.failed), selector.sent)
+		twin.failed, twin.sent, selector.failed, selector.sent)
 }

@@ -95,13 +95,13 @@ func (p *prober) receive(results io.ReadCloser) {
 	}
 }
 
-// aim probes, from now on, the Services and each address that the VM's launchers have.
-func (p *prober) aim(vm *vm, services ...*corev1.Service) {
+// aim probes, from now on, the addresses and each address that the VM's launchers have.
+func (p *prober) aim(vm *vm, addresses ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.targets = func() (targets probe.Targets) {
-		for _, service := range services {
-			targets.Services = append(targets.Services, target(service.Spec.ClusterIP))
+		for _, address := range addresses {
+			targets.Fixed = append(targets.Fixed, target(address))
 		}
 		for _, launcher := range vm.launchers() {
 			address := placeOf(launcher).address
@@ -156,6 +156,13 @@ func (p *prober) steady(address string) lab.Check {
 
 func (r requests) answered() requests {
 	return slices.DeleteFunc(slices.Clone(r), func(request probe.Request) bool { return request.Answer == "" })
+}
+
+// failedAround reports whether a request failed that began within two intervals of the moment.
+func (r requests) failedAround(moment time.Time) bool {
+	return slices.ContainsFunc(r, func(request probe.Request) bool {
+		return request.Answer == "" && request.Start.Sub(moment).Abs() <= 2*probe.Interval
+	})
 }
 
 // outage returns the longest time with no answer while the requests were sent, and when it ended.

@@ -28,7 +28,8 @@ type Request struct {
 
 // Targets are what to probe, each as host:port.
 type Targets struct {
-	Services []string
+	// Fixed get a request at every interval.
+	Fixed []string
 	// Launchers lead straight to one guest. While one of them answers the others get no requests,
 	// which would queue there and slow the guest down when it arrives.
 	Launchers []string
@@ -69,9 +70,9 @@ func (p *prober) due() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.direct.End) < 2*Interval && slices.Contains(p.targets.Launchers, p.direct.Target) {
-		return slices.Concat(p.targets.Services, []string{p.direct.Target})
+		return slices.Concat(p.targets.Fixed, []string{p.direct.Target})
 	}
-	return slices.Concat(p.targets.Services, p.targets.Launchers)
+	return slices.Concat(p.targets.Fixed, p.targets.Launchers)
 }
 
 func (p *prober) send(target string) {
