@@ -181,7 +181,9 @@ func (e *elector) acquireOrRenew(ctx context.Context, send func(context.Context)
 	if owned == nil && !e.wanted.Load() {
 		return errNotOurs
 	}
-	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
+	// The end of the round must not abandon this write. The server would still carry it out, the release that
+	// follows would fail with a conflict, and the next owner would have to wait for the Lease to expire.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leases.RequestTimeout)
 	defer cancel()
 	sent := time.Now()
 	if err := send(ctx); err != nil {

@@ -21,6 +21,8 @@ type sharedRecord struct {
 	mu      sync.Mutex
 	record  *resourcelock.LeaderElectionRecord
 	version int
+	// writeTime is how long a write takes.
+	writeTime time.Duration
 }
 
 // replica is an elector with its own connection to a sharedRecord, which can be cut.
@@ -57,10 +59,28 @@ func (l replicaLock) Create(ctx context.Context, record resourcelock.LeaderElect
 	return l.Update(ctx, record)
 }
 
-func (l replicaLock) Update(_ context.Context, record resourcelock.LeaderElectionRecord) error {
+// Update is carried out even if the caller stops waiting for it, as by an API server.
+func (l replicaLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	l.lease.mu.Lock()
+	read, writeTime := l.read, l.lease.writeTime
+	l.lease.mu.Unlock()
+	if writeTime == 0 {
+		return l.store(record, read)
+	}
+	answer := make(chan error, 1)
+	time.AfterFunc(writeTime, func() { answer <- l.store(record, read) })
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l replicaLock) store(record resourcelock.LeaderElectionRecord, read int) error {
 	l.lease.mu.Lock()
 	defer l.lease.mu.Unlock()
-	if l.cut.Load() || l.read != l.lease.version {
+	if l.cut.Load() || read != l.lease.version {
 		return errors.New("cut off, or too late")
 	}
 	l.lease.version++
@@ -104,6 +124,24 @@ func TestAShardThatIsGivenUpPassesOnAtOnce(t *testing.T) {
 				a.serves(), b.serves(), a.lapses.Load())
 		}
 	})
+}
+
+func TestAShardThatIsGivenUpDuringARenewalIsReleased(t *testing.T) {
+	const writeTime = 500 * time.Millisecond
+	for after := 5 * time.Second; after < 5*time.Second+2*renewPeriod; after += writeTime / 3 {
+		synctest.Test(t, func(t *testing.T) {
+			lease := &sharedRecord{writeTime: writeTime}
+			a := startReplica(t, lease, "a", true)
+			time.Sleep(after)
+			a.resign()
+			time.Sleep(3 * writeTime)
+			lease.mu.Lock()
+			defer lease.mu.Unlock()
+			if holder := lease.record.HolderIdentity; holder != "" {
+				t.Errorf("given up after %v, the Lease is still held by %q", after, holder)
+			}
+		})
+	}
 }
 
 func TestAReplicaThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
