@@ -103,7 +103,14 @@ func TestAHostThatAnnouncesWithoutAnEndpointIsReportedAtTheSecondPoll(t *testing
 		var got []string
 		look := func() {
 			now, lasting := c.AnnouncedWithoutEndpoint(twin)
-			got = append(got, map[[2]bool]string{{}: "no", {true}: "now", {true, true}: "lasting"}[[2]bool{now, lasting}])
+			switch {
+			case lasting:
+				got = append(got, "lasting")
+			case now:
+				got = append(got, "now")
+			default:
+				got = append(got, "no")
+			}
 		}
 		poll := func(announcer string) {
 			poller.update([]coordinationv1.Lease{{
