@@ -103,10 +103,12 @@ func (r *reconciler) decide(
 	if departure.WithoutVMsSince.IsZero() {
 		departure.WithoutVMsSince = time.Now()
 	}
-	if end := departure.WithoutVMsSince.Add(r.grace); time.Now().Before(end) {
+	// The clock is read once. A second reading could be past the end, and the tenant would never be checked again.
+	end := departure.WithoutVMsSince.Add(r.grace)
+	if left := time.Until(end); left > 0 {
 		departure.Why = desired.Causef(names.InGrace,
 			"its load balancers are released or parked at %s", end.UTC().Format(time.RFC3339))
-		return false, time.Until(end) + time.Millisecond, nil
+		return false, left + time.Millisecond, nil
 	}
 
 	gone, err := r.fleet.Directory.Gone(ctx, w.Tenant.ID, l.FoundBy)
