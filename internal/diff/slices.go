@@ -44,7 +44,7 @@ func (c Change) IsFinal() bool {
 // failed: endpoints are added before others are taken away, so the twin is never left without.
 //
 // It writes each slice at most once. Moving endpoints between slices and deleting a slice take several rounds
-// (see order.go), so the plan is carried out only when no change is returned.
+// (see order.go), so call it again after the writes, until it returns no change.
 func Slices(v desired.View, plan sliceplan.Plan) []Change {
 	var drafts []*draft
 	for _, family := range plan.Families {

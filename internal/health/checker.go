@@ -41,7 +41,7 @@ func (c *Checker) Result(probe model.Probe) model.ProbeResult {
 
 // Set replaces the probes of a twin. A probe runs for as long as any twin has it.
 func (c *Checker) Set(twin string, probes []model.Probe) {
-	// Another twin's probe may have got a new result after the caller read it. The twin was not told of that.
+	// A probe that already runs for another twin may have a result that is newer than the caller's plan.
 	if joinedRunningProbe := c.replace(twin, probes); joinedRunningProbe {
 		c.changed(twin)
 	}

@@ -133,7 +133,7 @@ func unlessContested(
 		return w.Write(object, nil, send)
 	}
 	w.Tenant.Contests.Forget(emptying) // kvfleet fills the slice itself, which undoes nothing
-	// The state is the whole plan: a contested slice holds up the writes after it, so any change must end that.
+	// A contested slice blocks the writes after it. The state is the whole plan, so that any change lifts the block.
 	state := append(plan.Digest(), change.Slice.Annotations[names.PendingWritesAnnotation]...)
 	return w.Write(object, state, send)
 }

@@ -62,7 +62,7 @@ func servicesRoutedBy(l listers.Listers, before, after *model.Node) sets.Set[sto
 
 // servicesOn returns the Services that have a pod on one of the Nodes, and those that use every Node.
 func servicesOn(l listers.Listers, nodes ...string) sets.Set[store.Key] {
-	const noNode = "" // a Service with such a placeholder uses every Node
+	const noNode = "" // an endpoint that names no Node is a placeholder, and its Service uses every Node
 	services := sets.New[store.Key]()
 	for _, node := range append(nodes, noNode) {
 		for _, pods := range l.Remote.PodsOn(node) {

@@ -80,8 +80,8 @@ func (q *quota) uncachedUsage(l listers.Listers, except string) (usage twinplan.
 // settle records how a plan ended, and returns the waiting twins that the caller must queue. freed says that the
 // twin takes fewer node ports than it did.
 //
-// All twins that wait for a place need the same, so it returns one of them, whose own settle returns the next.
-// Those that wait for node ports need different numbers, so it returns them all when some were freed.
+// Each twin that waits at the limit of twins needs one place, so one is returned, and its own settle returns the
+// next. Twins that wait for node ports need different numbers of them, so all are returned when any were freed.
 func (q *quota) settle(name string, plan twinplan.Plan, freed bool, err error) (wake []string) {
 	_, contested := errors.AsType[*writer.Contested](err)
 	neverSent := contested || errors.Is(err, controller.ErrCacheFull)

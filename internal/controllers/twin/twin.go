@@ -32,7 +32,8 @@ const (
 	inheritRecheck = time.Second
 	// releaseRecheck is how soon a Service checks whether the twins that were in its way have left the cache.
 	releaseRecheck = 50 * time.Millisecond
-	// quotaCatchUpRetries is how many retries, about six seconds' worth, follow a release before the next one.
+	// quotaCatchUpRetries is how often a write is retried after a parked twin's release, before another twin is
+	// released. That gives the ResourceQuota about six seconds to catch up.
 	quotaCatchUpRetries = 8
 	// cacheLimit is the multiple of limits.cacheBytes at which twins stop growing. It is lower than that of
 	// slices, which leaves room for the endpoints of the twins that are served.

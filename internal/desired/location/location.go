@@ -150,7 +150,7 @@ func (s *search) fromStatus() (Location, desired.Cause) {
 		if !s.last.Exists() {
 			return Location{}, s.noAddress()
 		}
-		// The family was already missing from the status when kvfleet started.
+		// The status has had no address of this family since kvfleet started, so the one in use is kept.
 		candidates = []netip.Addr{s.last.Address}
 	}
 	if slices.ContainsFunc(candidates, s.stayedBehind) {
@@ -166,7 +166,8 @@ func (s *search) stayedBehind(ip netip.Addr) bool {
 	if !s.network.BehindPod {
 		return false
 	}
-	// A slice that names a host which the VM has not just left was edited by someone, and is repaired.
+	// The slice's address is outdated only if the slice names the host that the VM has just left. Any other
+	// wrong host is someone's edit, and is repaired.
 	justLeft := s.vmi.PreviousHost != "" && s.vmi.PreviousHost != s.vmi.Host
 	if justLeft && s.last == (Location{Host: s.vmi.PreviousHost, Address: ip}) {
 		return true

@@ -88,8 +88,8 @@ func (s *endpointSet) applyHolds(chosen []*choice) {
 	}
 	s.holdSilent(chosen)
 
-	// A VM that is ready never warms up again, so a warm-up that is needed for traffic ends for good. The
-	// VM's other holds are then weighed again.
+	// If a warming VM is needed for traffic, its warm-up ends for good, because a ready VM never warms up again.
+	// That changes the ranks, so which VMs are needed is then worked out a second time.
 	isNeeded := s.needed(chosen)
 	for _, c := range chosen {
 		if isNeeded(c) {
