@@ -42,6 +42,8 @@ type elector struct {
 	endRound context.CancelFunc
 	// triedAtOnce says that a round has been restarted since the Lease became available.
 	triedAtOnce bool
+	// acquiring says that a write which would acquire the Lease is under way.
+	acquiring bool
 	owned       *Ownership
 }
 
@@ -81,6 +83,9 @@ func (e *elector) compete(available bool) {
 	e.wanted.Store(true)
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.acquiring {
+		return // the end of the round would release the Lease again, and that would count as a lapse
+	}
 	waiting := e.owned == nil && e.endRound != nil
 	if waiting && available && !e.triedAtOnce {
 		e.endRound()
@@ -178,8 +183,11 @@ func (e *elector) release(ctx context.Context, send func(context.Context) error)
 
 func (e *elector) acquireOrRenew(ctx context.Context, send func(context.Context) error) error {
 	owned := e.ownership()
-	if owned == nil && !e.wanted.Load() {
-		return errNotOurs
+	if owned == nil {
+		if err := e.beginAcquiring(ctx); err != nil {
+			return err
+		}
+		defer e.endAcquiring()
 	}
 	// The end of the round must not abandon this write. The server would still carry it out, the release that
 	// follows would fail with a conflict, and the next owner would have to wait for the Lease to expire.
@@ -202,4 +210,21 @@ func (e *elector) acquireOrRenew(ctx context.Context, send func(context.Context)
 	e.mu.Unlock()
 	go e.serve(owned)
 	return nil
+}
+
+// beginAcquiring fails if the shard is not wanted, or the round has ended.
+func (e *elector) beginAcquiring(round context.Context) error {
+	if !e.wanted.Load() {
+		return errNotOurs
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.acquiring = round.Err() == nil
+	return round.Err()
+}
+
+func (e *elector) endAcquiring() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.acquiring = false
 }

@@ -144,6 +144,22 @@ func TestAShardThatIsGivenUpDuringARenewalIsReleased(t *testing.T) {
 	}
 }
 
+func TestAShardThatIsFoundAvailableDuringItsAcquisitionIsKept(t *testing.T) {
+	const writeTime = 500 * time.Millisecond
+	synctest.Test(t, func(t *testing.T) {
+		a := startReplica(t, &sharedRecord{writeTime: writeTime}, "a", true)
+		time.Sleep(writeTime / 2)
+		a.compete(true)
+		time.Sleep(writeTime)
+		first := a.owned.Load()
+		time.Sleep(time.Minute)
+		if !a.serves() || a.owned.Load() != first || a.lapses.Load() > 0 {
+			t.Errorf("serves: %v, under its first Ownership: %v, with %d lapses; want true, true and none",
+				a.serves(), a.owned.Load() == first, a.lapses.Load())
+		}
+	})
+}
+
 func TestAReplicaThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease := &sharedRecord{}
