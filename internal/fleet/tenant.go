@@ -94,7 +94,8 @@ func newTenant(ctx context.Context, f *Fleet, spec *tenantspec.Spec, control pro
 	if t.shard == nil {
 		t.stop() // the shard has just been lost
 	}
-	t.Health = health.NewChecker(t.ctx, func(twin string) {
+	cacheBytes := func() int64 { return t.Spec().Policy.Limits.CacheBytes }
+	t.Health = health.NewChecker(t.ctx, cacheBytes, func(twin string) {
 		for _, changed := range f.onHealth {
 			changed(t, twin)
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -13,20 +14,33 @@ import (
 	"github.com/kvfleet/kvfleet/internal/model"
 )
 
+// probeBytes is how much of limits.cacheBytes allows one more probe of a Service's port. During an attempt, a probe
+// takes about half of that for its goroutine.
+const probeBytes = 16 << 10
+
 // Checker runs the probes of one tenant's twins. Twins that name the same probe share it.
 type Checker struct {
-	ctx     context.Context
-	changed func(twin string)
+	ctx        context.Context
+	cacheBytes func() int64
+	changed    func(twin string)
+	// limited counts the running probes that do not watch liveness. Unlike the others they are not bounded by the
+	// number of VMs: a tenant can keep each VM of each twin waiting for its kube-proxy.
+	limited atomic.Int64
 
 	mu      sync.RWMutex
 	probers map[model.Probe]*prober
 	byTwin  map[string][]*prober
 }
 
-// NewChecker returns a Checker whose probes end with ctx. It calls changed, which must not block, with the name of
-// each twin for which a result has changed.
-func NewChecker(ctx context.Context, changed func(twin string)) *Checker {
-	return &Checker{ctx: ctx, changed: changed, probers: map[model.Probe]*prober{}, byTwin: map[string][]*prober{}}
+// NewChecker returns a Checker whose probes end with ctx. cacheBytes returns the tenant's limits.cacheBytes. changed
+// is called with the name of each twin for which a result has changed. Neither may block.
+func NewChecker(ctx context.Context, cacheBytes func() int64, changed func(twin string)) *Checker {
+	c := &Checker{
+		ctx: ctx, cacheBytes: cacheBytes, changed: changed,
+		probers: map[model.Probe]*prober{}, byTwin: map[string][]*prober{},
+	}
+	context.AfterFunc(ctx, c.Clear)
+	return c
 }
 
 // Result implements desired.Guests.
@@ -50,6 +64,9 @@ func (c *Checker) Set(twin string, probes []model.Probe) {
 func (c *Checker) replace(twin string, probes []model.Probe) (joinedRunningProbe bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.ctx.Err() != nil { // nothing would stop a probe that started now
+		return false
+	}
 	earlier := c.byTwin[twin]
 	if slices.EqualFunc(earlier, probes, func(p *prober, probe model.Probe) bool { return p.Probe == probe }) {
 		return false
@@ -109,12 +126,21 @@ func (c *Checker) Checked() (checked []model.Probe) {
 	return checked
 }
 
+// start runs a probe. One that is past the limit gets the result of a guest that is out of reach, so its VM
+// becomes ready when its warm-up has passed.
 func (c *Checker) start(probe model.Probe) *prober {
-	ctx, stop := context.WithCancel(c.ctx)
-	p := &prober{Probe: probe, stop: stop}
+	p := &prober{Probe: probe, ended: func() {}}
 	p.report = func(answer model.Answer, asked bool) { c.record(p, answer, asked) }
 	c.probers[probe] = p
-	go p.run(ctx)
+	if !probe.Kind.WatchesLiveness() {
+		if c.limited.Load() >= c.cacheBytes()/probeBytes {
+			p.result.Answer = model.NoAnswer
+			return p
+		}
+		c.limited.Add(1)
+		p.ended = func() { c.limited.Add(-1) }
+	}
+	p.start()
 	return p
 }
 

@@ -1,12 +1,15 @@
 package health
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"runtime"
+	"runtime/pprof"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,6 +47,8 @@ func newGuest(t *testing.T, handler http.HandlerFunc) *guest {
 	g.target = netip.MustParseAddrPort(g.Listener.Addr().String())
 	return g
 }
+
+func roomy() int64 { return 64 << 20 }
 
 func healthy(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"healthy": true}`) }
 
@@ -88,7 +93,7 @@ func TestAnswers(t *testing.T) {
 			c := &connection{target: newGuest(t, test.handler).target}
 			defer c.close()
 			// On a busy machine the first check may time out.
-			eventually(t, "the expected answer", func() bool { return c.ask(t.Context()) == test.want })
+			eventually(t, "the expected answer", func() bool { return c.ask() == test.want })
 			if c.isOpen() != test.open {
 				t.Errorf("the connection is open: %v, want %v", c.isOpen(), test.open)
 			}
@@ -103,7 +108,7 @@ func TestTwinsShareOneConnectionUntilTheLastLetsGo(t *testing.T) {
 	g := newGuest(t, healthy)
 	probe := model.Probe{Target: g.target}
 	var woken atomic.Int32
-	checker := NewChecker(t.Context(), func(string) { woken.Add(1) })
+	checker := NewChecker(t.Context(), roomy, func(string) { woken.Add(1) })
 	checker.Set("first", []model.Probe{probe})
 	eventually(t, "an answer", func() bool { return checker.Result(probe).Answer == model.OK && woken.Load() > 0 })
 	connections := g.connections.Load()
@@ -120,7 +125,7 @@ func TestTwinsShareOneConnectionUntilTheLastLetsGo(t *testing.T) {
 func TestATwinThatJoinsAProbeIsToldOfItsResult(t *testing.T) {
 	probes := []model.Probe{{Target: newGuest(t, healthy).target}}
 	var woken atomic.Int32
-	checker := NewChecker(t.Context(), func(twin string) {
+	checker := NewChecker(t.Context(), roomy, func(twin string) {
 		if twin == "second" {
 			woken.Add(1)
 		}
@@ -143,7 +148,7 @@ func TestAGuestThatFallsSilentHasTheOthersAsked(t *testing.T) {
 	})
 	silent := model.Probe{Target: freezing.target, Kind: model.Proxied}
 	witness := model.Probe{Target: newGuest(t, healthy).target}
-	checker := NewChecker(t.Context(), func(string) {})
+	checker := NewChecker(t.Context(), roomy, func(string) {})
 	checker.Set("twin", []model.Probe{silent, witness})
 	defer checker.Set("twin", nil)
 	eventually(t, "both answer", func() bool { return len(checker.Checked()) == 2 })
@@ -160,7 +165,7 @@ func TestAGuestThatFallsSilentHasTheOthersAsked(t *testing.T) {
 func TestAClosedPortIsAnAnswer(t *testing.T) {
 	g := newGuest(t, healthy)
 	probe := model.Probe{Target: g.target}
-	checker := NewChecker(t.Context(), func(string) {})
+	checker := NewChecker(t.Context(), roomy, func(string) {})
 	checker.Set("twin", []model.Probe{probe})
 	eventually(t, "an answer", func() bool { return checker.Result(probe).Answer == model.OK })
 	g.Close()
@@ -177,5 +182,72 @@ func TestALesserAnswerBecomesTheUsualOne(t *testing.T) {
 		if got := advance(refusing, model.NoAnswer, start.Add(after)); got.Usual != want || !got.Silent() {
 			t.Errorf("silent after %v of refusals: got %+v, want the usual answer %v", after, got, want)
 		}
+	}
+}
+
+func TestProbesOfServicePortsAreLimited(t *testing.T) {
+	notReady := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
+	first, second, third := newGuest(t, notReady), newGuest(t, notReady), newGuest(t, notReady)
+	startup := func(g *guest) model.Probe { return model.Probe{Target: g.target, Kind: model.Startup} }
+	liveness := model.Probe{Target: newGuest(t, healthy).target, Kind: model.KeepAlive}
+	var woken atomic.Bool
+	checker := NewChecker(t.Context(), func() int64 { return 2 * probeBytes }, func(twin string) {
+		woken.CompareAndSwap(false, twin == "late")
+	})
+	answers := func(probe model.Probe, want model.Answer) func() bool {
+		return func() bool { return checker.Result(probe).Answer == want }
+	}
+
+	checker.Set("early", []model.Probe{startup(first), startup(second)})
+	checker.Set("late", []model.Probe{startup(third)})
+	if got := checker.Result(startup(third)).Answer; got != model.NoAnswer || !woken.Load() {
+		t.Errorf("past the limit: answer %v and twin woken %v, want NoAnswer and true", got, woken.Load())
+	}
+	checker.Set("late", []model.Probe{startup(third), liveness})
+	eventually(t, "a liveness probe runs despite the limit", answers(liveness, model.OK))
+	eventually(t, "a probe within the limit runs", answers(startup(second), model.Unavailable))
+	if got := third.connections.Load(); got != 0 {
+		t.Errorf("the guest past the limit got %d connections, want none", got)
+	}
+
+	checker.Set("early", nil)
+	eventually(t, "ended probes make room", func() bool { return checker.limited.Load() == 0 })
+	checker.Set("late", nil)
+	checker.Set("late", []model.Probe{startup(third)})
+	eventually(t, "the probe runs once there is room", answers(startup(third), model.Unavailable))
+}
+
+func TestIdleConnectionsTakeNoGoroutineAndEndWithTheTenant(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("other systems ask again every second")
+	}
+	g := newGuest(t, healthy)
+	probe := model.Probe{Target: g.target}
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	checker := NewChecker(ctx, roomy, func(string) {})
+	checker.Set("twin", []model.Probe{probe})
+	isIdle := func(after time.Time) func() bool {
+		return func() bool {
+			var stacks strings.Builder
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder never fails
+			result := checker.Result(probe)
+			answered := result.Answer == model.OK && result.LastAnswered.After(after)
+			return answered && !strings.Contains(stacks.String(), "(*prober)")
+		}
+	}
+	eventually(t, "an answer, and no goroutine", isIdle(time.Time{}))
+
+	// A connection that was asked on must be waited for again.
+	for _, disturb := range []func(){checker.probers[probe].askNow, g.CloseClientConnections} {
+		before := time.Now()
+		disturb()
+		eventually(t, "a fresh answer, and no goroutine", isIdle(before))
+	}
+	leave()
+	eventually(t, "the connection is closed", func() bool { return g.closed.Load() == g.connections.Load() })
+	checker.Set("twin", []model.Probe{probe})
+	if len(checker.probers) > 0 {
+		t.Error("a probe was started for a tenant that has left")
 	}
 }

@@ -2,7 +2,6 @@ package health
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -48,10 +47,10 @@ func (c *connection) close() {
 }
 
 // ask makes one attempt. It returns Pending if kvfleet itself lacked the means for it.
-func (c *connection) ask(ctx context.Context) model.Answer {
+func (c *connection) ask() model.Answer {
 	reused := c.isOpen()
 	if !reused {
-		conn, err := dialer.DialContext(ctx, "tcp", c.target.String())
+		conn, err := dialer.Dial("tcp", c.target.String())
 		if err != nil {
 			return answerToDial(err)
 		}
@@ -61,7 +60,7 @@ func (c *connection) ask(ctx context.Context) model.Answer {
 	timedOut := errors.Is(err, os.ErrDeadlineExceeded)
 	switch {
 	case err != nil && reused && !timedOut: // the guest may have closed the connection in the meantime
-		return c.ask(ctx)
+		return c.ask()
 	case timedOut && (reused || c.proxied):
 		return model.NoAnswer
 	case status == http.StatusOK:
@@ -111,22 +110,12 @@ func (c *connection) get() (status int, err error) {
 	return response.StatusCode, nil
 }
 
-// idle waits until the connection or ctx ends, and reports whether the guest has stopped answering the kernel's
-// probes. Only the end of ctx leaves the connection open.
-func (c *connection) idle(ctx context.Context) (timedOut bool) {
-	conn := c.conn
-	if err := conn.SetDeadline(time.Time{}); err != nil {
-		c.close()
-		return false
-	}
-	interrupted := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		_ = conn.SetReadDeadline(time.Now()) // it fails only if the read has ended anyway
-		close(interrupted)
-	})
-	_, err := conn.Read(make([]byte, 1))
-	if !stop() {
-		<-interrupted
+// readIdle reads from a connection on which no request is under way, and reports whether the guest has stopped
+// answering the kernel's probes. The connection stays open only if there is nothing to read.
+func (c *connection) readIdle() (timedOut bool) {
+	err := c.conn.SetReadDeadline(time.Now().Add(attemptTimeout))
+	if err == nil {
+		_, err = c.conn.Read(make([]byte, 1))
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return false

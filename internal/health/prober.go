@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -25,118 +24,144 @@ const (
 	longestRetry = 30 * time.Second
 )
 
-// prober runs one probe.
+// prober runs one probe. It has a goroutine only during an attempt: each attempt ends by arranging for the next.
 type prober struct {
 	model.Probe
-	stop   context.CancelFunc
 	report func(answer model.Answer, asked bool)
+	// ended is called once, when the prober has closed its connection for good.
+	ended func()
 	// result and twins, the number of twins that have the probe, are guarded by the Checker's lock.
 	result model.ProbeResult
 	twins  int
 
+	// These belong to the attempt that is under way.
+	guest              connection
+	started, attempted time.Time
+	everAnswered       bool
+	failures           int
+
 	mu sync.Mutex
-	// asked says that a fresh answer is wanted, and endWait ends the wait that is under way.
-	asked   bool
-	endWait context.CancelFunc
+	// asked says that a fresh answer is wanted, and stopped that no more are.
+	asked, stopped bool
+	// cancelWait keeps the next attempt from starting, and reports whether it has. It is nil before the first wait.
+	cancelWait func() bool
+	// retrying says that the wait follows a failure. Asking for an answer does not shorten such a wait.
+	retrying bool
 }
 
-func (p *prober) run(ctx context.Context) {
-	guest := &connection{target: p.Target, proxied: p.Kind == model.Proxied}
-	defer guest.close()
-	started, everAnswered, failures := time.Now(), false, 0
-	for {
-		attempted, asked := time.Now(), p.takeAsked()
-		answer := guest.ask(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		switch answer {
-		case model.Pending:
-		case model.NoAnswer:
-			failures++
-			if !everAnswered || failures >= silentAfter {
-				p.report(answer, false)
-			} else if asked {
-				p.askNow()
-			}
-		default:
-			everAnswered, failures = true, 0
-			p.report(answer, asked)
-		}
+func (p *prober) start() {
+	p.guest, p.started = connection{target: p.Target, proxied: p.Kind == model.Proxied}, time.Now()
+	go p.attempt()
+}
 
-		if p.Kind == model.Open && answer > model.Refused {
-			return
+func (p *prober) attempt() {
+	p.mu.Lock()
+	asked, stopped := p.asked, p.stopped
+	p.asked = false
+	p.mu.Unlock()
+	if stopped {
+		p.end()
+		return
+	}
+
+	p.attempted = time.Now()
+	answer := p.guest.ask()
+	switch answer {
+	case model.Pending:
+	case model.NoAnswer:
+		p.failures++
+		if !p.everAnswered || p.failures >= silentAfter {
+			p.report(answer, false)
+		} else if asked {
+			p.askNow()
 		}
-		if p.Kind == model.KeepAlive && guest.isOpen() {
-			waiting, done := p.beginWait(ctx)
-			timedOut := guest.idle(waiting)
-			done()
-			if timedOut {
-				// One new dial tells a silent guest from a connection that a host has forgotten.
-				failures = silentAfter - 1
-				continue
-			}
-		}
-		p.sleep(ctx, time.Until(attempted.Add(p.delay(started, everAnswered, failures))), failures == 0)
+	default:
+		p.everAnswered, p.failures = true, 0
+		p.report(answer, asked)
+	}
+
+	switch {
+	case p.Kind == model.Open && answer > model.Refused:
+		p.end()
+	case p.Kind == model.KeepAlive && p.guest.isOpen():
+		p.wait(func() func() bool { return whenReadable(p.guest.conn, p.endIdling) })
+	default:
+		p.sleep()
 	}
 }
 
+// endIdling goes on after something has happened on the idle connection.
+func (p *prober) endIdling() {
+	if timedOut := p.guest.readIdle(); timedOut {
+		// One new dial tells a silent guest from a connection that a host has forgotten.
+		p.failures = silentAfter - 1
+		p.attempt()
+		return
+	}
+	p.sleep()
+}
+
+func (p *prober) end() {
+	p.guest.close()
+	p.ended()
+}
+
+// sleep starts the next attempt when it is due.
+func (p *prober) sleep() {
+	due := p.attempted.Add(p.delay())
+	p.wait(func() func() bool { return time.AfterFunc(time.Until(due), p.attempt).Stop })
+}
+
 // delay returns the time from the start of one attempt to the start of the next.
-func (p *prober) delay(started time.Time, everAnswered bool, failures int) time.Duration {
+func (p *prober) delay() time.Duration {
+	age := time.Since(p.started)
 	switch {
-	case p.Kind == model.Startup && time.Since(started) < startupPeriod:
+	case p.Kind == model.Startup && age < startupPeriod:
 		return startupInterval
-	case failures == 0 && p.Kind == model.Open && time.Since(started) > startupPeriod:
+	case p.failures == 0 && p.Kind == model.Open && age > startupPeriod:
 		return closedInterval
-	case failures == 0:
+	case p.failures == 0:
 		return interval
-	case !everAnswered && p.Kind != model.Startup:
-		return min(interval*time.Duration(failures), longestRetry)
-	case failures < silentAfter:
+	case !p.everAnswered && p.Kind != model.Startup:
+		return min(interval*time.Duration(p.failures), longestRetry)
+	case p.failures < silentAfter:
 		return attemptTimeout
 	default:
 		return interval
 	}
 }
 
-// sleep waits for the delay. If interruptible, it ends when a fresh answer is asked for.
-func (p *prober) sleep(ctx context.Context, delay time.Duration, interruptible bool) {
-	if interruptible {
-		waiting, done := p.beginWait(ctx)
-		defer done()
-		ctx = waiting
-	}
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-}
-
-// beginWait returns a context that also ends when a fresh answer is asked for.
-func (p *prober) beginWait(ctx context.Context) (context.Context, context.CancelFunc) {
+// wait calls begin, which arranges for the prober to go on later. It must be the last step of an attempt.
+func (p *prober) wait(begin func() (cancel func() bool)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	ctx, p.endWait = context.WithCancel(ctx)
-	if p.asked {
-		p.endWait()
+	p.retrying = p.failures > 0
+	p.cancelWait = begin()
+	p.hurry()
+}
+
+// hurry ends the wait if there is a reason to. It needs the lock.
+func (p *prober) hurry() {
+	wanted := p.stopped || p.asked && !p.retrying
+	if wanted && p.cancelWait != nil && p.cancelWait() {
+		go p.attempt()
 	}
-	return ctx, p.endWait
 }
 
 func (p *prober) askNow() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.asked = true
-	if p.endWait != nil {
-		p.endWait()
-	}
+	p.hurry()
 }
 
-func (p *prober) takeAsked() (asked bool) {
+// stop has the prober end after the attempt that is under way, or at once if there is none.
+func (p *prober) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	asked, p.asked = p.asked, false
-	return asked
+	p.stopped = true
+	p.hurry()
 }
+
+// afterInterval stands in for whenReadable where a connection cannot be waited for.
+func afterInterval(f func()) (stop func() bool) { return time.AfterFunc(interval, f).Stop }
