@@ -7,27 +7,23 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/go-logr/logr"
-	"github.com/go-logr/zapr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"github.com/kvfleet/kvfleet/internal/app"
+	"github.com/kvfleet/kvfleet/internal/headroom"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/metrics"
 	"github.com/kvfleet/kvfleet/internal/policy"
@@ -66,7 +62,7 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 				return err
 			}
 			metrics.BuildInfo.WithLabelValues(version).Set(1)
-			tuneGarbageCollector()
+			tuneGarbageCollector(ctx)
 			return app.Run(ctx, f.Options)
 		},
 	}
@@ -75,11 +71,9 @@ func newRun(shared *sharedFlags, version string) *cobra.Command {
 }
 
 // tuneGarbageCollector leaves GOGC and GOMEMLIMIT as they are if the environment sets them.
-func tuneGarbageCollector() {
-	// The heap is mostly caches that last, and a replica is mostly idle. Half of Go's usual headroom saves
-	// a fifth of the memory, and costs a fifth more CPU time while the replica is busy.
+func tuneGarbageCollector(ctx context.Context) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
+		go headroom.Adjust(ctx)
 	}
 	// This fails if the container has no memory limit, and then none is needed.
 	_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(0.9))
@@ -111,18 +105,6 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	zapFlags := flag.NewFlagSet("zap", flag.ContinueOnError)
 	f.logging.BindFlags(zapFlags)
 	flags.AddGoFlagSet(zapFlags)
-}
-
-func setUpLogging(options zap.Options, out io.Writer) logr.Logger {
-	// From verbosity 8 on, client-go logs response bodies, including Secrets.
-	const mostVerbose = zapcore.Level(-7)
-	if options.Level != nil && options.Level.Enabled(mostVerbose) {
-		options.Level = mostVerbose
-	}
-	log := zapr.NewLogger(zap.NewRaw(zap.UseFlagOptions(&options), zap.WriteTo(out)))
-	ctrllog.SetLogger(log)
-	klog.SetLogger(log)
-	return log
 }
 
 // check validates the flags, and parses the cluster selector.
