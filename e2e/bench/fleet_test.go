@@ -97,9 +97,10 @@ func (f *fleet) firstStart(smaller *growth) figures {
 	return result
 }
 
-// rest counts every request, Leases and watches included, while nothing changes.
+// rest counts every request, Leases and watches included, while nothing changes. By default it lasts until
+// each watch has been renewed.
 func (f *fleet) rest(b *testing.B) figures {
-	window := period(b, "REST", "30")
+	window := period(b, "REST", "150")
 	f.awaitRest()
 	f.resetRequests()
 	defer f.profile("rest")()

@@ -43,25 +43,28 @@ func (f *fleet) runThreeReplicas() {
 }
 
 // rollingRestart replaces three replicas as a Deployment does, while one guest after another resumes on another
-// host. It times each from that report to its slice. The same with no restart is the baseline.
+// host. It times each from that report to its slice, and also from the API server's answer to the report, since
+// the restart slows the server too. The same with no restart is the baseline.
 func (f *fleet) rollingRestart(*testing.B) figures {
 	const baselineMoves, interval = 20, 100 * time.Millisecond
 	f.runThreeReplicas()
 	moves := f.beginMoves(400)
-	resumeInTurn := func(moves []pendingMove, done <-chan struct{}) (took samples) {
-		var resumed []time.Time
+	resumeInTurn := func(moves []pendingMove, done <-chan struct{}) (took, afterAnswer samples) {
+		var resumed, answered []time.Time
 		for i := 0; i < len(moves) && !isClosed(done); i++ {
 			resumed = append(resumed, time.Now())
 			moves[i].Resume()
+			answered = append(answered, time.Now())
 			time.Sleep(interval)
 		}
 		for i, at := range resumed {
-			took = append(took, f.awaitServed(moves[i].workload).Sub(at))
+			served := f.awaitServed(moves[i].workload)
+			took, afterAnswer = append(took, served.Sub(at)), append(afterAnswer, served.Sub(answered[i]))
 		}
-		return took
+		return took, afterAnswer
 	}
 	first := min(baselineMoves, len(moves)/2)
-	baseline := resumeInTurn(moves[:first], nil)
+	baseline, _ := resumeInTurn(moves[:first], nil)
 
 	rolled, began := make(chan struct{}), time.Now()
 	old := f.replicas
@@ -76,13 +79,13 @@ func (f *fleet) rollingRestart(*testing.B) figures {
 		}
 		rolling = time.Since(began)
 	}()
-	during := resumeInTurn(moves[first:], rolled)
+	during, afterAnswer := resumeInTurn(moves[first:], rolled)
 	<-rolled
 	f.awaitEngaged()
 	f.completeMoves(moves)
 	return figures{
 		"p50-ms": during.ms(50), "p99-ms": during.ms(99), "max-ms": during.ms(100), "moves": float64(len(during)),
-		"baseline-max-ms": baseline.ms(100), "rolling-s": rolling.Seconds(),
+		"after-answer-max-ms": afterAnswer.ms(100), "baseline-max-ms": baseline.ms(100), "rolling-s": rolling.Seconds(),
 	}
 }
 

@@ -208,11 +208,16 @@ func (w *world) resetRequests() {
 	}
 }
 
-// awaitRest waits for a second in which the controller makes no request.
+// awaitRest waits for a second in which the controller neither reads nor writes. Watches do not count: a large
+// fleet renews some in every second.
 func (w *world) awaitRest() {
+	count := func() int {
+		requests := w.requests()
+		return len(requests.Reads()) + len(requests.Writes())
+	}
 	w.Within(limit, func() error {
-		before := len(w.requests())
+		before := count()
 		time.Sleep(time.Second)
-		return lab.Equal("requests in a second", len(w.requests())-before, 0)
+		return lab.Equal("requests in a second", count()-before, 0)
 	})
 }

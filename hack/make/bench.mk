@@ -12,7 +12,7 @@
 #   SAMPLES       changes in one round (Edit 15, Resumption 25, Propagation 30 of each kind, the others 100)
 #   FLOOD         changes a second by the tenant that floods (200)
 #   SETTLE        seconds between serving a fleet and reading memory (10)
-#   REST          seconds for which a fleet at rest is watched (30)
+#   REST          seconds for which a fleet at rest is watched (150)
 #   SIM_TENANTS   tenants in the simulation (10000)
 #   SIM_REPLICAS  replicas that share them (10)
 #   SIM_RUNS      how many of those are run, one after the other (all)
