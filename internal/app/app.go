@@ -18,6 +18,7 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	mcmanager "sigs.k8s.io/multicluster-runtime/pkg/manager"
 
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired"
 	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/fleet"
@@ -84,14 +85,15 @@ func Run(ctx context.Context, o Options) error {
 	})
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var f *fleet.Fleet
-	var slicesBusy func() bool
+	var sliceLoad controller.Load
+	slicesBusy := func() bool { return sliceLoad != nil && sliceLoad.Busy() }
 	recorder := events.NewRecorder(o.DryRun)
 	reports := report.NewPublisher(report.Options{
 		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
 		Namespaces: o.Namespaces, LeaseNamespace: o.LeaseNamespace, Infra: infraClient, Management: managementClient,
 		Events:     recorder,
 		Tenants:    func(owned *shard.Ownership) []status.Tenant { return f.Statuses(owned) },
-		SlicesBusy: func() bool { return slicesBusy != nil && slicesBusy() },
+		SlicesBusy: slicesBusy,
 	})
 	gate := shard.New(shard.Options{
 		Annotations: reports.Annotations,
@@ -114,7 +116,7 @@ func Run(ctx context.Context, o Options) error {
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate,
-		NewConnector: f.NewConnector,
+		NewConnector: f.NewConnector, Busy: slicesBusy,
 	}, policies, o.Namespaces)
 	directory = tenants.Directory()
 
@@ -125,7 +127,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := f.SetupWithManager(ctx, mgr, directory); err != nil {
 		return err
 	}
-	slicesBusy, err = setUpControllers(ctx, f, o)
+	sliceLoad, err = setUpControllers(ctx, f, o)
 	if err != nil {
 		return err
 	}

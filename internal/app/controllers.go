@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 
+	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/controllers/address"
 	"github.com/kvfleet/kvfleet/internal/controllers/endpoints"
 	"github.com/kvfleet/kvfleet/internal/controllers/finalizer"
@@ -16,24 +17,24 @@ import (
 	"github.com/kvfleet/kvfleet/internal/fleet"
 )
 
-// setUpControllers adds the controllers that --controllers asks for. slicesBusy reports whether slices are
-// being written. It is nil if the installation writes none.
-func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (slicesBusy func() bool, err error) {
+// setUpControllers adds the controllers that --controllers asks for. It returns the load of the slice
+// controller, or nil if the installation writes no slices.
+func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (slices controller.Load, err error) {
 	on := triggers.Setup(ctx, f)
 	if o.Twins || o.Slices {
-		slicesBusy = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
-		endpoints.Setup(ctx, f)
-		service.Setup(ctx, f, on)
+		slices = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
+		endpoints.Setup(ctx, f, slices)
+		service.Setup(ctx, f, on, slices)
 	}
 	if o.Nodes {
 		node.Setup(f, on)
 	}
 	if !o.Twins {
-		return slicesBusy, nil
+		return slices, nil
 	}
 	twin.Setup(f, on)
 	finalizer.Setup(ctx, f, on, o.Grace)
 	release.Setup(f, on, o.Grace)
 	offboard.Setup(ctx, f, o.Grace)
-	return slicesBusy, address.Setup(ctx, f)
+	return slices, address.Setup(ctx, f)
 }

@@ -81,8 +81,16 @@ func (c *Controller[K]) AddBacklog(t *fleet.Tenant, key K) {
 	}
 }
 
-// Busy reports whether the Controller is reconciling. Requests that hang do not count.
-func (c *Controller[K]) Busy() bool { return c.queue.Busy() }
+// Load is what less urgent work may know of a Controller, in order to let it go first.
+type Load interface {
+	// Busy reports whether it is reconciling. Requests that hang do not count.
+	Busy() bool
+	// Crowded reports whether it is reconciling changes of several namespaces at once, as in a drain.
+	Crowded() bool
+}
+
+// Load returns the Controller's load.
+func (c *Controller[K]) Load() Load { return c.queue }
 
 // refuseIfPilingUp disconnects a tenant that creates and deletes objects faster than they are reconciled.
 // Its caches stay small, so no other limit would keep the queue from growing.

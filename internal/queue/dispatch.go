@@ -46,7 +46,7 @@ func (q *Queue[T, K]) nextPriority() (p priority, found bool) {
 func (q *Queue[T, K]) start(l *lane[T, K], it *item[K]) {
 	it.stopTimer()
 	it.attemptedChange, it.unhandledChange = earliest(it.attemptedChange, it.unhandledChange), time.Time{}
-	it.running = true
+	it.running, it.postponeUntil = true, time.Time{}
 	l.running++
 	q.metrics.latency.Observe(time.Since(it.waitingSince).Seconds())
 

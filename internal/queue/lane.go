@@ -21,6 +21,9 @@ const (
 
 var retryBackoff = wait.Backoff{Duration: 25 * time.Millisecond, Factor: 2, Cap: 10 * time.Second, Steps: math.MaxInt}
 
+// A postponed key is looked at again every postponeStep, for at most maxPostponement.
+const postponeStep, maxPostponement = 100 * time.Millisecond, 2 * time.Second
+
 // item is the state of one key. It can be waiting, running and due later, all at once.
 type item[K comparable] struct {
 	key              K
@@ -39,6 +42,8 @@ type item[K comparable] struct {
 	// timer queues the item at the time due.
 	timer *time.Timer
 	due   time.Time
+	// postponeUntil is the time until which Options.PostponeWhile may keep the item waiting.
+	postponeUntil time.Time
 }
 
 func (it *item[K]) stopTimer() {
@@ -108,9 +113,12 @@ func (q *Queue[T, K]) enqueueAt(l *lane[T, K], it *item[K], due time.Time) {
 				return // the timer was stopped while this function waited for the lock
 			}
 			it.stopTimer()
-			if it.failures > 0 && it.unhandledChange.IsZero() {
+			switch now := time.Now(); {
+			case now.Before(it.postponeUntil) && q.options.PostponeWhile():
+				q.enqueueAt(l, it, now.Add(postponeStep))
+			case it.failures > 0 && it.unhandledChange.IsZero():
 				q.enqueue(l, it, retry)
-			} else {
+			default:
 				q.enqueue(l, it, change)
 			}
 		})

@@ -37,6 +37,9 @@ type Options struct {
 	MaxBacklog int
 	// ChangeTimeout, unless zero, replaces the 50 ms of Workers for the first attempt at a change.
 	ChangeTimeout time.Duration
+	// PostponeWhile, if set, keeps the keys from AddAfter waiting past their delay for as long as it returns true,
+	// but for at most 2 s. It must not use this queue.
+	PostponeWhile func() bool
 }
 
 // Attempt describes one run of a key.
@@ -97,7 +100,13 @@ func (q *Queue[T, K]) AddBacklog(tenant T, key K) {
 
 // AddAfter queues a key after a delay, unless it starts to run before then.
 func (q *Queue[T, K]) AddAfter(tenant T, key K, delay time.Duration) {
-	q.update(tenant, key, func(l *lane[T, K], it *item[K]) { q.enqueueAt(l, it, time.Now().Add(delay)) })
+	q.update(tenant, key, func(l *lane[T, K], it *item[K]) {
+		due := time.Now().Add(delay)
+		if it.timer == nil && q.options.PostponeWhile != nil {
+			it.postponeUntil = due.Add(maxPostponement)
+		}
+		q.enqueueAt(l, it, due)
+	})
 }
 
 // Len returns how many keys the tenant has in the queue, whether they wait or run.
@@ -115,6 +124,15 @@ func (q *Queue[T, K]) Busy() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.busyWorkers > 0
+}
+
+// Crowded reports whether changes of several namespaces are running, as in a drain. It takes several, so that no
+// single tenant can make it true. It needs Options.ChangeTimeout.
+func (q *Queue[T, K]) Crowded() bool {
+	const namespaces = 3
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.runningChanges.byNamespace) >= namespaces
 }
 
 // update calls edit with the key's item, which it creates if needed, and returns the length of the lane.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -260,6 +261,45 @@ func TestTheEarliestDelayCountsAndARunEndsIt(t *testing.T) {
 		f.finish("a1", Result{})
 		time.Sleep(2 * time.Hour)
 		f.expect("")
+	})
+}
+
+func TestADelayedKeyIsPostponedForALimitedTime(t *testing.T) {
+	var crowded atomic.Bool
+	withFixture(t, Options{Workers: 4, PerTenant: 4, PostponeWhile: crowded.Load}, func(f *fixture) {
+		crowded.Store(true)
+		f.queue.AddAfter(f.tenant("a"), "a1", time.Second)
+		time.Sleep(time.Second + postponeStep/2)
+		f.queue.AddAfter(f.tenant("a"), "a1", time.Second) // a further change does not extend the limit
+		f.add("a2")
+		f.expect("a2")
+		f.expectAfter(maxPostponement-postponeStep/2, "a1")
+		f.finish("a1", Result{RequeueAfter: time.Second}) // only AddAfter is postponed
+		f.expectAfter(time.Second, "a1")
+		f.finish("a1", Result{})
+
+		f.queue.AddAfter(f.tenant("a"), "a1", time.Second)
+		time.Sleep(time.Second + postponeStep/2)
+		crowded.Store(false)
+		f.expectAfter(postponeStep/2, "a1")
+	})
+}
+
+func TestOnlyChangesOfSeveralNamespacesCrowdAQueue(t *testing.T) {
+	withFixture(t, Options{Workers: 16, PerTenant: 4, ChangeTimeout: time.Second}, func(f *fixture) {
+		expectCrowded := func(when string, want bool) {
+			synctest.Wait()
+			if got := f.queue.Crowded(); got != want {
+				f.Errorf("%s: crowded is %v, want %v", when, got, want)
+			}
+		}
+		f.add("xa1 xa2 xb1 ya1")
+		f.addBacklog("za1")
+		expectCrowded("with changes of two namespaces", false)
+		f.add("wa1")
+		expectCrowded("with changes of three", true)
+		time.Sleep(time.Second)
+		expectCrowded("once they hang", false)
 	})
 }
 

@@ -59,7 +59,7 @@ func startAccessor(parent context.Context, p *Provider, discovered *DiscoveredTe
 		a.Wake() // run stops the timer
 	})
 	go func() {
-		_ = p.connectLimiter.Wait(a.ctx) // it fails only if ctx has ended, which run checks
+		p.connects.wait(a.ctx) // run checks whether ctx has ended
 		a.run()
 	}()
 	return a

@@ -29,14 +29,9 @@ import (
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
 
-const (
-	// connectsPerSecond paces the first connection to each tenant. With a limit on the number of attempts
-	// under way instead, tenants that hang would delay the others.
-	connectsPerSecond = 200
-	// retriesPerSecond paces later attempts separately, so that a thousand dead tenants neither delay a
-	// new one nor take so much CPU for handshakes that the Leases expire.
-	retriesPerSecond = 100
-)
+// retriesPerSecond paces later attempts apart from the first, so that a thousand dead tenants neither delay a
+// new one nor take so much CPU for handshakes that the Leases expire.
+const retriesPerSecond = 100
 
 // Options configure a Provider. The zero value finds the tenants of every namespace in the manager's
 // own cluster, and engages each as an ordinary controller-runtime cluster.
@@ -49,6 +44,9 @@ type Options struct {
 	Client client.WithWatch
 	// Gate, if set, limits the replica to the tenants of its shards. It is asked before connecting.
 	Gate *shard.Gate
+	// Busy, if set, reports whether the program has work that is more urgent than connecting. Meanwhile 20 tenants
+	// a second get their first connection, and not 200. It must not block.
+	Busy func() bool
 	// ClusterOptions apply to each ordinary cluster. Its scheme is the manager's, unless they set one.
 	ClusterOptions []cluster.Option
 
@@ -61,12 +59,18 @@ type Options struct {
 	NewConnector func(ctx context.Context, discovered *DiscoveredTenant, control Control) Connector
 }
 
+// busy is also true during a handover, since nobody serves a shard between its release and its acquisition.
+func (o Options) busy() bool {
+	return o.Busy != nil && o.Busy() || o.Gate != nil && o.Gate.InHandover()
+}
+
 // Provider implements multicluster.Provider and multicluster.ProviderRunnable.
 type Provider struct {
-	options                      Options
-	sources                      []Source
-	directory                    *Directory
-	connectLimiter, retryLimiter *rate.Limiter
+	options      Options
+	sources      []Source
+	directory    *Directory
+	connects     *connectPacer
+	retryLimiter *rate.Limiter
 	// watched holds the kinds that the manager's controllers watch or index in ordinary clusters.
 	watched sync.Map
 
@@ -87,11 +91,11 @@ type fieldIndex struct {
 // New returns a Provider of the tenants that source finds.
 func New(source Source, options Options) *Provider {
 	return &Provider{
-		options:        options,
-		sources:        []Source{source},
-		accessors:      map[tenant.ID]*clusterAccessor{},
-		connectLimiter: rate.NewLimiter(connectsPerSecond, connectsPerSecond/2),
-		retryLimiter:   rate.NewLimiter(retriesPerSecond, retriesPerSecond),
+		options:      options,
+		sources:      []Source{source},
+		accessors:    map[tenant.ID]*clusterAccessor{},
+		connects:     newConnectPacer(options.busy),
+		retryLimiter: rate.NewLimiter(retriesPerSecond, retriesPerSecond),
 	}
 }
 

@@ -44,7 +44,7 @@ type elector struct {
 	triedAtOnce bool
 	// acquiring says that a write which would acquire the Lease is under way.
 	acquiring bool
-	owned       *Ownership
+	owned     *Ownership
 }
 
 // run holds one election round after another until ctx ends, and then drains and releases the shard.

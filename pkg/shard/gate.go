@@ -81,6 +81,8 @@ type Gate struct {
 	rebalanceRequests chan struct{}
 	// leaving says that the replica is shutting down, and is to be assigned no shard.
 	leaving atomic.Bool
+	// inHandover is the last result of anyShardIsMoving.
+	inHandover atomic.Bool
 	// lastLapse is when the replica last found that it had been frozen or cut off.
 	lastLapse atomic.Pointer[time.Time]
 

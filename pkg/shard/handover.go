@@ -72,7 +72,8 @@ func (g *Gate) keepBalanced(ctx context.Context) {
 		}
 		failing = err != nil
 		period := rebalancePeriod
-		if !failing && g.inHandover() {
+		g.inHandover.Store(!failing && g.anyShardIsMoving())
+		if g.InHandover() {
 			period = handoverPeriod
 		}
 		select {
@@ -174,7 +175,10 @@ func (g *Gate) preloadedShards() (indexes []int) {
 	return indexes
 }
 
-func (g *Gate) inHandover() bool {
+// InHandover reports whether a shard is moving to or from this replica. A move counts for at most ten seconds.
+func (g *Gate) InHandover() bool { return g.inHandover.Load() }
+
+func (g *Gate) anyShardIsMoving() bool {
 	for index := range g.shards {
 		if time.Since(g.shards[index].movingSince) < maxHandoverTime {
 			return true

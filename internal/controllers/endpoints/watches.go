@@ -18,11 +18,14 @@ import (
 // delay lets a burst of slice writes go first, and merges those of one twin.
 const delay = 200 * time.Millisecond
 
-// Setup adds the controller, which watches until ctx ends.
-func Setup(ctx context.Context, f *fleet.Fleet) {
+// Setup adds the controller, which watches until ctx ends. It waits for the slice controller during a drain.
+func Setup(ctx context.Context, f *fleet.Fleet, slices controller.Load) {
 	twins := controller.New(controller.Options{
-		// With few workers these writes take little of the API server from the slices during a drain.
-		Queue:  queue.Options{Name: "endpoints", Workers: 2, PerTenant: 1, ChangeTimeout: 250 * time.Millisecond},
+		// With few workers these writes take little of the API server from the slices.
+		Queue: queue.Options{
+			Name: "endpoints", Workers: 2, PerTenant: 1, ChangeTimeout: 250 * time.Millisecond,
+			PostponeWhile: slices.Crowded,
+		},
 		LogKey: "twin", IgnoresPolicy: true,
 	}, reconcile)
 	add := func(namespace, twin string) { twins.AddAfter(f.TenantOfTwinNamed(namespace, twin), twin, delay) }

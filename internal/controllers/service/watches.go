@@ -20,10 +20,12 @@ import (
 // the write that follows it then cost one reconcile here.
 const endpointsDelay = 250 * time.Millisecond
 
-// Setup adds the controller, which watches until ctx ends.
-func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) {
+// Setup adds the controller, which watches until ctx ends. It waits for the slice controller during a drain.
+func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers, slices controller.Load) {
 	services := controller.New(controller.Options{
-		Queue:  queue.Options{Name: "service", Workers: 32, PerTenant: 2, MaxBacklog: 64},
+		Queue: queue.Options{
+			Name: "service", Workers: 32, PerTenant: 2, MaxBacklog: 64, PostponeWhile: slices.Crowded,
+		},
 		LogKey: "service", MaxObjects: controller.MaxServices,
 	}, reconcile)
 	twinChanged := func(t *fleet.Tenant, twin string) {

@@ -14,13 +14,13 @@ import (
 	"github.com/kvfleet/kvfleet/internal/queue"
 )
 
-// Setup adds the controller, which watches until ctx ends. busy reports whether it is writing slices.
-func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) (busy func() bool) {
+// Setup adds the controller, which watches until ctx ends.
+func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) controller.Load {
 	r := &reconciler{}
 	twins := controller.New(controller.Options{
 		// While the infra cluster is slow, as in a drain, changes should wait in the queue and not at the API
 		// server: in the queue, all changes of one twin merge into one write.
-		Queue:  queue.Options{Name: "slice", Workers: 32, PerTenant: 4, ChangeTimeout: 250 * time.Millisecond},
+		Queue:  queue.Options{Name: "slice", Workers: 8, PerTenant: 4, ChangeTimeout: 250 * time.Millisecond},
 		LogKey: "twin", MaxObjects: controller.MaxServices, IgnoresPolicy: true,
 	}, r.reconcile)
 	addIfExists := func(namespace, twin string) { twins.Add(f.TenantOfTwinNamed(namespace, twin), twin) }
@@ -37,5 +37,5 @@ func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) (busy fun
 			twins.AddBacklog(t, twin.Name)
 		}
 	})
-	return twins.Busy
+	return twins.Load()
 }
