@@ -15,8 +15,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/queue"
 )
 
-// delay lets a burst of slice writes go first, and merges those of one twin.
-const delay = 200 * time.Millisecond
+// delay merges the slice writes that one change causes. It is short, because some data planes read only Endpoints.
+const delay = 25 * time.Millisecond
 
 // Setup adds the controller, which watches until ctx ends. It waits for the slice controller during a drain.
 func Setup(ctx context.Context, f *fleet.Fleet, slices controller.Load) {
