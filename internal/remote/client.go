@@ -16,8 +16,8 @@ import (
 	"github.com/kvfleet/kvfleet/internal/kube"
 )
 
-// connectionKey is the context key of the Connection that a request is for.
-type connectionKey struct{}
+// linkKey is the context key of the link that a request is for.
+type linkKey struct{}
 
 // sharedCluster is the one cluster.Cluster that all connections use. One with its codecs and REST clients
 // takes 15 KiB, and tenants differ only in where a request goes, which the request's context says.
@@ -35,111 +35,111 @@ var sharedCluster = sync.OnceValues(func() (cluster.Cluster, error) {
 	})
 })
 
-// sendToTenant sends a request of sharedCluster through the Connection in its context.
+// sendToTenant sends a request of sharedCluster through the link in its context.
 func sendToTenant(request *http.Request) (*http.Response, error) {
-	c, named := request.Context().Value(connectionKey{}).(*Connection)
+	l, named := request.Context().Value(linkKey{}).(*link)
 	if !named {
 		return nil, errors.New("a tenant is reached only through its connection's GetClient")
 	}
-	target, err := url.Parse(c.server + request.URL.RequestURI())
+	target, err := url.Parse(l.server + request.URL.RequestURI())
 	if err != nil {
 		return nil, err
 	}
 	request = request.Clone(request.Context())
 	request.URL, request.Host = target, ""
 	request.Header.Set("User-Agent", userAgent)
-	request.Header["Authorization"] = c.header["Authorization"]
-	return c.send(request)
+	request.Header["Authorization"] = l.header["Authorization"]
+	return l.send(request)
 }
 
 // GetClient returns a client that reads from the server, not from the cache.
-func (c *Connection) GetClient() client.Client { return tenantClient{c.Cluster.GetClient(), c} }
+func (c *Connection) GetClient() client.Client { return tenantClient{c.Cluster.GetClient(), c.link} }
 
 // GetAPIReader is GetClient.
 func (c *Connection) GetAPIReader() client.Reader { return c.GetClient() }
 
 // bind returns a context whose requests go to this tenant.
-func (c *Connection) bind(ctx context.Context) context.Context {
-	return context.WithValue(ctx, connectionKey{}, c)
+func (l *link) bind(ctx context.Context) context.Context {
+	return context.WithValue(ctx, linkKey{}, l)
 }
 
 // tenantClient sends each request of the shared client to one tenant.
 type tenantClient struct {
 	client.Client
-	conn *Connection
+	link *link
 }
 
 func (t tenantClient) Get(
 	ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption,
 ) error {
-	return t.Client.Get(t.conn.bind(ctx), key, obj, opts...)
+	return t.Client.Get(t.link.bind(ctx), key, obj, opts...)
 }
 
 func (t tenantClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	return t.Client.List(t.conn.bind(ctx), list, opts...)
+	return t.Client.List(t.link.bind(ctx), list, opts...)
 }
 
 func (t tenantClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
-	return t.Client.Apply(t.conn.bind(ctx), obj, opts...)
+	return t.Client.Apply(t.link.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
-	return t.Client.Create(t.conn.bind(ctx), obj, opts...)
+	return t.Client.Create(t.link.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
-	return t.Client.Update(t.conn.bind(ctx), obj, opts...)
+	return t.Client.Update(t.link.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Patch(
 	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption,
 ) error {
-	return t.Client.Patch(t.conn.bind(ctx), obj, patch, opts...)
+	return t.Client.Patch(t.link.bind(ctx), obj, patch, opts...)
 }
 
 func (t tenantClient) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	return t.Client.Delete(t.conn.bind(ctx), obj, opts...)
+	return t.Client.Delete(t.link.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	return t.Client.DeleteAllOf(t.conn.bind(ctx), obj, opts...)
+	return t.Client.DeleteAllOf(t.link.bind(ctx), obj, opts...)
 }
 
 func (t tenantClient) Status() client.SubResourceWriter { return t.SubResource("status") }
 
 func (t tenantClient) SubResource(name string) client.SubResourceClient {
-	return subResourceClient{t.Client.SubResource(name), t.conn}
+	return subResourceClient{t.Client.SubResource(name), t.link}
 }
 
 type subResourceClient struct {
 	shared client.SubResourceClient
-	conn   *Connection
+	link   *link
 }
 
 func (s subResourceClient) Get(ctx context.Context, obj, sub client.Object, opts ...client.SubResourceGetOption) error {
-	return s.shared.Get(s.conn.bind(ctx), obj, sub, opts...)
+	return s.shared.Get(s.link.bind(ctx), obj, sub, opts...)
 }
 
 func (s subResourceClient) Apply(
 	ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption,
 ) error {
-	return s.shared.Apply(s.conn.bind(ctx), obj, opts...)
+	return s.shared.Apply(s.link.bind(ctx), obj, opts...)
 }
 
 func (s subResourceClient) Create(
 	ctx context.Context, obj, sub client.Object, opts ...client.SubResourceCreateOption,
 ) error {
-	return s.shared.Create(s.conn.bind(ctx), obj, sub, opts...)
+	return s.shared.Create(s.link.bind(ctx), obj, sub, opts...)
 }
 
 func (s subResourceClient) Update(
 	ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption,
 ) error {
-	return s.shared.Update(s.conn.bind(ctx), obj, opts...)
+	return s.shared.Update(s.link.bind(ctx), obj, opts...)
 }
 
 func (s subResourceClient) Patch(
 	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption,
 ) error {
-	return s.shared.Patch(s.conn.bind(ctx), obj, patch, opts...)
+	return s.shared.Patch(s.link.bind(ctx), obj, patch, opts...)
 }

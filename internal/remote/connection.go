@@ -49,6 +49,7 @@ var (
 	// ErrRestored says that the tenant's resource versions went back, so that it must be read again.
 	ErrRestored = reflector.ErrRestored
 
+	errNotSynced    = fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled)
 	errClosed       = errors.New("closed")
 	errUnauthorized = apierrors.NewUnauthorized(
 		"401 Unauthorized: the server does not accept the kubeconfig's credential")
@@ -84,28 +85,17 @@ var (
 type Connection struct {
 	cluster.Cluster
 	Cache
+	*link
 	Tenant   tenant.ID
 	Settings Settings
 
-	server    string
-	transport http.RoundTripper
-	// header has the credential. All lists and watches share it, so it is never modified.
-	header      http.Header
-	readLimiter *rate.Limiter
-	// answered is set once a list or watch request has succeeded.
-	answered atomic.Bool
-
 	// cachedBytes estimates the memory that Cache takes.
 	cachedBytes atomic.Int64
-	memory      *memoryAccount
 	// reflectors fill Cache, and serviceReflector is one of them.
 	reflectors       []*reflector.Reflector
 	serviceReflector *reflector.Reflector
 	// trimRules say which annotations of Services are cached. It is nil if all are.
 	trimRules atomic.Pointer[policy.Services]
-
-	ctx   context.Context
-	close context.CancelCauseFunc
 }
 
 // Options say what a connection caches.
@@ -126,13 +116,11 @@ func Connect(
 	if err != nil {
 		return nil, err
 	}
-	c := &Connection{
-		Tenant:    id,
-		Settings:  settings,
+	c := &Connection{Tenant: id, Settings: settings, link: &link{
 		server:    strings.TrimSuffix(config.Host, "/"),
 		transport: transport,
 		header:    http.Header{"Accept": {runtime.ContentTypeProtobuf}, "User-Agent": {userAgent}},
-	}
+	}}
 	if config.BearerToken != "" {
 		c.header.Set("Authorization", "Bearer "+config.BearerToken)
 	}
@@ -154,10 +142,7 @@ func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransp
 		closeTransport()
 	})
 
-	deadline := time.AfterFunc(syncTimeout, func() {
-		c.close(fmt.Errorf("not synced within %v: %w", syncTimeout, errStalled))
-	})
-	defer deadline.Stop()
+	defer c.closeAfter(syncTimeout, errNotSynced).Stop()
 	err := metrics.Contain(func() error { return c.sync(watchLease) })
 	if err == nil {
 		c.memory.synced()
@@ -217,12 +202,6 @@ func (c *Connection) readNode(node *corev1.Node) *model.Node {
 	return model.NewNode(node, c.Settings.nodeLabels)
 }
 
-// Context ends when the connection does.
-func (c *Connection) Context() context.Context { return c.ctx }
-
-// Err returns why the connection ended, or nil.
-func (c *Connection) Err() error { return context.Cause(c.ctx) }
-
 // Silent returns the resources whose watch has gone silent, while no later watch has been seen to work.
 // They are listed again every half minute meanwhile.
 func (c *Connection) Silent() (resources []string) {
@@ -244,21 +223,6 @@ func (c *Connection) Version() (latest string) {
 		}
 	}
 	return latest
-}
-
-// send closes the connection at any 401. A server checks the credential only when a request begins, so
-// the open watches would hide that it has expired.
-func (c *Connection) send(request *http.Request) (*http.Response, error) {
-	if err := c.Err(); err != nil {
-		return nil, err // the transport would dial again, and nothing would close the new socket
-	}
-	response, err := c.transport.RoundTrip(request)
-	if err != nil || response.StatusCode != http.StatusUnauthorized {
-		return response, err
-	}
-	_ = response.Body.Close()
-	c.close(errUnauthorized)
-	return nil, errUnauthorized
 }
 
 // Close ends the watches and frees everything.

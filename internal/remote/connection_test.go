@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	goruntime "runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,7 +45,8 @@ func withFixture(t *testing.T, test func(*fixture)) {
 
 func (f *fixture) connect() error {
 	f.conn = &Connection{
-		Settings: SettingsOf(policy.Default(tenant.ID{})), server: "https://server.invalid", transport: &f.Server,
+		Settings: SettingsOf(policy.Default(tenant.ID{})),
+		link:     &link{server: "https://server.invalid", transport: &f.Server},
 	}
 	f.conn.header = http.Header{"Accept": {runtime.ContentTypeProtobuf}}
 	if f.trimFor != nil {
@@ -176,6 +179,29 @@ func TestRetryAfterOnAReadIsWaitedOutOrHandedOn(t *testing.T) {
 		err := f.connect()
 		if kube.Delay(err) != time.Minute || time.Since(began) > 0 {
 			f.Errorf("after %v: %v, with a delay of %v", time.Since(began), err, kube.Delay(err))
+		}
+	})
+}
+
+// The runtime keeps a stopped timer, with all that it refers to, while most timers of the process are live.
+func TestAClosedConnectionsCacheIsFreedAtOnceInAFleet(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		for range 100 {
+			defer time.AfterFunc(time.Second, func() {}).Stop()
+			defer time.AfterFunc(time.Hour, func() {}).Stop()
+		}
+		f.mustConnect()
+		f.Inject(apitest.Status(http.StatusForbidden, 0))
+		if err := f.conn.GetClient().Delete(f.Context(), node("first")); !apierrors.IsForbidden(err) {
+			f.Fatalf("the write ended with %v, want Forbidden", err)
+		}
+		cache := weak.Make(f.conn.Nodes)
+		f.conn.Close()
+		f.conn = nil
+		synctest.Wait()
+		goruntime.GC()
+		if cache.Value() != nil {
+			f.Error("the cache is still in memory")
 		}
 	})
 }

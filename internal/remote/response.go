@@ -23,22 +23,22 @@ const maxStatusMessage = 300
 var errNoResponse = errors.New("timeout awaiting the server's answer")
 
 // get sends a list or watch request, and returns the body of a successful response.
-func (c *Connection) get(ctx context.Context, pathAndQuery string) (*responseBody, error) {
-	if err := c.readLimiter.WaitN(ctx, requestCost); err != nil {
+func (l *link) get(ctx context.Context, pathAndQuery string) (*responseBody, error) {
+	if err := l.readLimiter.WaitN(ctx, requestCost); err != nil {
 		return nil, err
 	}
-	body := &responseBody{conn: c}
+	body := &responseBody{link: l}
 	body.ctx, body.cancel = context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(body.ctx, http.MethodGet, c.server+pathAndQuery, nil)
+	request, err := http.NewRequestWithContext(body.ctx, http.MethodGet, l.server+pathAndQuery, nil)
 	if err != nil {
 		body.cancel(err)
 		return nil, err
 	}
-	request.Header = c.header
+	request.Header = l.header
 	body.timeoutError.Store(errNoResponse)
 	body.timer = time.AfterFunc(responseTimeout, func() { body.cancel(body.timeoutError.Load().(error)) })
 
-	response, err := c.send(request) //nolint:bodyclose // responseBody.Close does
+	response, err := l.send(request) //nolint:bodyclose // responseBody.Close does
 	if err != nil {
 		defer body.Close()
 		// A dropped connection must not look like the normal end of a watch.
@@ -46,7 +46,7 @@ func (c *Connection) get(ctx context.Context, pathAndQuery string) (*responseBod
 	}
 	body.raw = response.Body
 	if response.StatusCode == http.StatusOK {
-		c.answered.Store(true)
+		l.answered.Store(true)
 		response.Header = nil // the transport keeps the response for as long as a watch lasts
 		return body, nil
 	}
@@ -61,7 +61,7 @@ func (c *Connection) get(ctx context.Context, pathAndQuery string) (*responseBod
 
 // responseBody reads a response within a timeout, and no faster than the tenant's read rate.
 type responseBody struct {
-	conn   *Connection
+	link   *link
 	raw    io.ReadCloser
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -85,12 +85,12 @@ func (b *responseBody) Read(into []byte) (int, error) {
 		return n, cmp.Or(context.Cause(b.ctx), err)
 	}
 	b.buffered.Add(int64(n))
-	b.conn.memory.add(int64(n))
-	return n, b.conn.readLimiter.WaitN(b.conn.ctx, n)
+	b.link.memory.add(int64(n))
+	return n, b.link.readLimiter.WaitN(b.link.ctx, n)
 }
 
 // releaseBuffer says that the bytes read so far have been decoded and can be freed.
-func (b *responseBody) releaseBuffer() { b.conn.memory.add(-b.buffered.Swap(0)) }
+func (b *responseBody) releaseBuffer() { b.link.memory.add(-b.buffered.Swap(0)) }
 
 // Close may be called during Read.
 func (b *responseBody) Close() error {

@@ -94,8 +94,14 @@ func (a *clusterAccessor) run() {
 // the process.
 func (a *clusterAccessor) reconcileSafely() (next time.Time) {
 	discovered := a.provider.directory.Lookup(a.name)
-	if a.ctx.Err() != nil || discovered == nil || discovered.ID != a.id {
-		return time.Time{} // the Provider has stopped this accessor, or is about to
+	if a.ctx.Err() != nil {
+		// A stopped timer may keep the accessor in memory for a while, but not its connection.
+		a.engaged.Store(nil)
+		a.dialer.conn, a.dialer.attempt = nil, nil
+		return time.Time{}
+	}
+	if discovered == nil || discovered.ID != a.id {
+		return time.Time{} // the Provider is about to stop this accessor
 	}
 	panicked := metrics.Contain(func() error {
 		next = a.reconcile(discovered)
@@ -144,7 +150,8 @@ func (a *clusterAccessor) engage(conn *connection) error {
 	}
 	var engagement context.Context
 	engagement, a.disengage = context.WithCancel(conn.Context())
-	deadline := time.AfterFunc(engageTimeout, func() { conn.close(errors.New("the watches did not sync in time")) })
+	closeConn := conn.close // a stopped timer may linger, and must not keep the connection's caches in memory
+	deadline := time.AfterFunc(engageTimeout, func() { closeConn(errors.New("the watches did not sync in time")) })
 	defer deadline.Stop()
 	if err := a.provider.index(engagement, conn); err != nil {
 		return err
