@@ -23,7 +23,8 @@ const limitedPolicy = `defaults:
 // BenchmarkByteLimit has a tenant add Services of one shape until it, or its newest Services, are
 // refused. It gives the most heap that this caused, as a multiple of limits.cacheBytes.
 func BenchmarkByteLimit(b *testing.B) {
-	const limitKiB, mostSteps = 512, 40
+	const mostSteps = 40
+	limitKiB := setting(b, "LIMIT_KIB", "2048")
 	annotated := func(s *corev1.Service) {
 		s.Annotations = map[string]string{"example.com/note": strings.Repeat("x", 16<<10)}
 	}
@@ -33,7 +34,8 @@ func BenchmarkByteLimit(b *testing.B) {
 		}
 	}
 	for _, shape := range []struct {
-		name      string
+		name string
+		// step is how many Services are added at a time, for each 512 KiB of the limit.
 		vms, step int
 		edit      func(*corev1.Service)
 		// orphaned Services are deleted with no finalizer on them, so that their twins stay for the grace.
@@ -48,6 +50,7 @@ func BenchmarkByteLimit(b *testing.B) {
 		{"orphans", 3, 5, annotated, true},
 	} {
 		b.Run("shape="+shape.name, func(b *testing.B) {
+			shape.step *= max(1, limitKiB/512)
 			w := newWorld(b, kvfleet, lab.Options{})
 			w.policy = fmt.Sprintf(limitedPolicy, limitKiB)
 			tenant := w.addTenant(nil, shape.vms)
@@ -77,7 +80,7 @@ func BenchmarkByteLimit(b *testing.B) {
 					w.each(shape.step, builders, func(i int) { added[i].Delete() })
 				}
 			}
-			figures{"services": float64(made), "x-limit": most * 1024 / limitKiB}.report(b)
+			figures{"services": float64(made), "x-limit": most * 1024 / float64(limitKiB)}.report(b)
 		})
 	}
 }

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -97,11 +98,15 @@ func (w *world) gcPercent(r replica) float64 {
 // liveHeap forces a collection, so it must come after any reading of usage that it goes with.
 func (w *world) liveHeap(r replica) float64 {
 	var profile []byte
-	for range 2 { // what a sync.Pool holds survives one
+	var seen []float64
+	// What a sync.Pool holds survives one collection, and so does all that is allocated during one.
+	for range 3 {
+		w.fetchProfile(r, "heap?gc=1")
 		profile = w.fetchProfile(r, "heap?gc=1")
+		seen = append(seen, w.scrape(r)("go_gc_heap_live_bytes"))
 	}
 	w.saveProfile(r, "live.heap", profile)
-	return w.scrape(r)("go_gc_heap_live_bytes") / mebibyte
+	return slices.Min(seen) / mebibyte
 }
 
 // footprint is the memory of one replica.

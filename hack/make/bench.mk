@@ -11,6 +11,7 @@
 #   ROUNDS        rounds of which a ratio is the median (3)
 #   SAMPLES       changes in one round (Edit 15, Resumption 25, Propagation 30 of each kind, the others 100)
 #   FLOOD         changes a second by the tenant that floods (200)
+#   LIMIT_KIB     limits.cacheBytes in ByteLimit (2048)
 #   SETTLE        seconds between serving a fleet and reading memory (10)
 #   REST          seconds for which a fleet at rest is watched (150)
 #   SIM_TENANTS   tenants in the simulation (10000)
