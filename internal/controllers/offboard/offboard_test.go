@@ -21,8 +21,9 @@ func TestAReleaseNeedsNoVMTheWholeGraceAndProof(t *testing.T) {
 		r.Twin.ResourceVersion = "7"
 		r.CacheTwin(r.Twin)
 		offboard := &reconciler{fleet: r.Fleet, grace: time.Minute}
-		reconcile := func() error {
-			_, err := offboard.reconcile(r.Context(), r.Work(), struct{}{})
+		var recheck time.Duration
+		reconcile := func() (err error) {
+			recheck, err = offboard.reconcile(r.Context(), r.Work(), struct{}{})
 			return err
 		}
 		waitsAfter := func(wait time.Duration, want names.Reason) {
@@ -45,7 +46,10 @@ func TestAReleaseNeedsNoVMTheWholeGraceAndProof(t *testing.T) {
 		waitsAfter(time.Hour, names.VMsRemain)
 		cache.VMs.Set(stopped.Key, store.Entry[model.VM]{})
 		waitsAfter(0, names.InGrace)
-		waitsAfter(59*time.Second, names.InGrace)
+		waitsAfter(time.Minute-time.Nanosecond, names.InGrace)
+		if recheck <= 0 || recheck > time.Second { // nothing else would wake a tenant that is gone
+			r.Fatalf("just before the end of the grace it checks again after %v, want soon", recheck)
+		}
 
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "infra", Name: "shop", Labels: map[string]string{kubeconfig.Label: "true"},
