@@ -95,7 +95,7 @@ func newTenant(ctx context.Context, f *Fleet, spec *tenantspec.Spec, control pro
 		t.stop() // the shard has just been lost
 	}
 	cacheBytes := func() int64 { return t.Spec().Policy.Limits.CacheBytes }
-	t.Health = health.NewChecker(t.ctx, cacheBytes, func(twin string) {
+	t.Health = health.NewChecker(logr.NewContext(t.ctx, t.Logger()), cacheBytes, func(twin string) {
 		for _, changed := range f.onHealth {
 			changed(t, twin)
 		}

@@ -6,9 +6,9 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kvfleet/kvfleet/internal/model"
@@ -23,13 +23,14 @@ type Checker struct {
 	ctx        context.Context
 	cacheBytes func() int64
 	changed    func(twin string)
-	// limited counts the running probes that do not watch liveness. Unlike the others they are not bounded by the
-	// number of VMs: a tenant can keep each VM of each twin waiting for its kube-proxy.
-	limited atomic.Int64
 
 	mu      sync.RWMutex
 	probers map[model.Probe]*prober
 	byTwin  map[string][]*prober
+	// servicePortProbes counts the running probes that do not watch liveness, and waiting has those that the limit
+	// keeps from running. They need a limit because a tenant can keep each VM of each twin warming up.
+	servicePortProbes int64
+	waiting           sets.Set[*prober]
 }
 
 // NewChecker returns a Checker whose probes end with ctx. cacheBytes returns the tenant's limits.cacheBytes. changed
@@ -64,7 +65,7 @@ func (c *Checker) Set(twin string, probes []model.Probe) {
 func (c *Checker) replace(twin string, probes []model.Probe) (joinedRunningProbe bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil { // nothing would stop a probe that started now
+	if c.ctx.Err() != nil { // Clear may have run already, and a new probe would never end
 		return false
 	}
 	earlier := c.byTwin[twin]
@@ -91,6 +92,7 @@ func (c *Checker) replace(twin string, probes []model.Probe) (joinedRunningProbe
 		if p.twins == 0 {
 			p.stop()
 			delete(c.probers, p.Probe)
+			delete(c.waiting, p)
 		}
 	}
 	c.byTwin[twin] = wanted
@@ -112,6 +114,7 @@ func (c *Checker) Clear() {
 	}
 	clear(c.probers)
 	clear(c.byTwin)
+	clear(c.waiting)
 }
 
 // Checked returns the probes of the guests that have answered at least once.
@@ -126,22 +129,39 @@ func (c *Checker) Checked() (checked []model.Probe) {
 	return checked
 }
 
-// start runs a probe. One that is past the limit gets the result of a guest that is out of reach, so its VM
-// becomes ready when its warm-up has passed.
+// start runs a probe, or has it wait if the tenant is at its limit. It then has the result of a guest that is out
+// of reach, so its VM becomes ready when its warm-up has passed.
 func (c *Checker) start(probe model.Probe) *prober {
-	p := &prober{Probe: probe, ended: func() {}}
+	p := &prober{Probe: probe, ended: c.passOnTurn}
 	p.report = func(answer model.Answer, asked bool) { c.record(p, answer, asked) }
 	c.probers[probe] = p
-	if !probe.Kind.WatchesLiveness() {
-		if c.limited.Load() >= c.cacheBytes()/probeBytes {
-			p.result.Answer = model.NoAnswer
-			return p
+	switch {
+	case probe.Kind.WatchesLiveness():
+		p.ended = func() {}
+		p.start()
+	case c.servicePortProbes < c.cacheBytes()/probeBytes:
+		c.servicePortProbes++
+		p.start()
+	default:
+		if c.waiting == nil {
+			c.waiting = sets.New[*prober]()
+			logr.FromContextOrDiscard(c.ctx).Info("Some health checks must wait, because of limits.cacheBytes")
 		}
-		c.limited.Add(1)
-		p.ended = func() { c.limited.Add(-1) }
+		p.result.Answer = model.NoAnswer
+		c.waiting.Insert(p)
 	}
-	p.start()
 	return p
+}
+
+// passOnTurn starts a waiting probe in place of one that has ended.
+func (c *Checker) passOnTurn() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if next, found := c.waiting.PopAny(); found {
+		next.start()
+	} else {
+		c.servicePortProbes--
+	}
 }
 
 // record stores an answer. asked says that askNow wanted it, so the twins are told even if it is the same.

@@ -211,10 +211,9 @@ func TestProbesOfServicePortsAreLimited(t *testing.T) {
 	}
 
 	checker.Set("early", nil)
-	eventually(t, "ended probes make room", func() bool { return checker.limited.Load() == 0 })
-	checker.Set("late", nil)
-	checker.Set("late", []model.Probe{startup(third)})
-	eventually(t, "the probe runs once there is room", answers(startup(third), model.Unavailable))
+	eventually(t, "the waiting probe runs once there is room", answers(startup(third), model.Unavailable))
+	checker.Set("early", []model.Probe{startup(first)})
+	eventually(t, "the other place is free again", answers(startup(first), model.Unavailable))
 }
 
 func TestIdleConnectionsTakeNoGoroutineAndEndWithTheTenant(t *testing.T) {

@@ -24,6 +24,9 @@ const (
 	longestRetry = 30 * time.Second
 )
 
+// stopFunc cancels a call that was scheduled. It returns false if the call has begun, or was cancelled before.
+type stopFunc func() bool
+
 // prober runs one probe. It has a goroutine only during an attempt: each attempt ends by arranging for the next.
 type prober struct {
 	model.Probe
@@ -43,8 +46,8 @@ type prober struct {
 	mu sync.Mutex
 	// asked says that a fresh answer is wanted, and stopped that no more are.
 	asked, stopped bool
-	// cancelWait keeps the next attempt from starting, and reports whether it has. It is nil before the first wait.
-	cancelWait func() bool
+	// cancelWait keeps the next attempt from starting. It is nil before the first wait.
+	cancelWait stopFunc
 	// retrying says that the wait follows a failure. Asking for an answer does not shorten such a wait.
 	retrying bool
 }
@@ -84,14 +87,14 @@ func (p *prober) attempt() {
 	case p.Kind == model.Open && answer > model.Refused:
 		p.end()
 	case p.Kind == model.KeepAlive && p.guest.isOpen():
-		p.wait(func() func() bool { return whenReadable(p.guest.conn, p.endIdling) })
+		p.wait(func() stopFunc { return whenReadable(p.guest.conn, p.idleConnectionChanged) })
 	default:
 		p.sleep()
 	}
 }
 
-// endIdling goes on after something has happened on the idle connection.
-func (p *prober) endIdling() {
+// idleConnectionChanged is called when the idle connection has failed, been closed, or received data.
+func (p *prober) idleConnectionChanged() {
 	if timedOut := p.guest.readIdle(); timedOut {
 		// One new dial tells a silent guest from a connection that a host has forgotten.
 		p.failures = silentAfter - 1
@@ -109,7 +112,7 @@ func (p *prober) end() {
 // sleep starts the next attempt when it is due.
 func (p *prober) sleep() {
 	due := p.attempted.Add(p.delay())
-	p.wait(func() func() bool { return time.AfterFunc(time.Until(due), p.attempt).Stop })
+	p.wait(func() stopFunc { return time.AfterFunc(time.Until(due), p.attempt).Stop })
 }
 
 // delay returns the time from the start of one attempt to the start of the next.
@@ -131,17 +134,18 @@ func (p *prober) delay() time.Duration {
 	}
 }
 
-// wait calls begin, which arranges for the prober to go on later. It must be the last step of an attempt.
-func (p *prober) wait(begin func() (cancel func() bool)) {
+// wait calls schedule, which sets a timer or watches the connection. It must be the last step of an attempt.
+func (p *prober) wait(schedule func() stopFunc) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.retrying = p.failures > 0
-	p.cancelWait = begin()
-	p.hurry()
+	p.cancelWait = schedule()
+	p.endWaitIfAsked()
 }
 
-// hurry ends the wait if there is a reason to. It needs the lock.
-func (p *prober) hurry() {
+// endWaitIfAsked starts the next attempt at once, if the prober was stopped or asked for an answer.
+// It needs the lock.
+func (p *prober) endWaitIfAsked() {
 	wanted := p.stopped || p.asked && !p.retrying
 	if wanted && p.cancelWait != nil && p.cancelWait() {
 		go p.attempt()
@@ -152,7 +156,7 @@ func (p *prober) askNow() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.asked = true
-	p.hurry()
+	p.endWaitIfAsked()
 }
 
 // stop has the prober end after the attempt that is under way, or at once if there is none.
@@ -160,8 +164,8 @@ func (p *prober) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stopped = true
-	p.hurry()
+	p.endWaitIfAsked()
 }
 
 // afterInterval stands in for whenReadable where a connection cannot be waited for.
-func afterInterval(f func()) (stop func() bool) { return time.AfterFunc(interval, f).Stop }
+func afterInterval(f func()) stopFunc { return time.AfterFunc(interval, f).Stop }

@@ -31,9 +31,9 @@ type socketSet struct {
 	lastID    int32
 }
 
-// whenReadable calls f on a goroutine of its own once a read from conn would return, or possibly before. stop
-// reports whether it has prevented that call. conn must stay open until either has happened.
-func whenReadable(conn net.Conn, f func()) (stop func() bool) {
+// whenReadable calls f on a goroutine of its own once a read from conn would return, or possibly before. conn must
+// stay open until f is called or stopped.
+func whenReadable(conn net.Conn, f func()) (stop stopFunc) {
 	set, err := idleSockets()
 	if err == nil {
 		stop, err = set.add(conn.(syscall.Conn), f)
@@ -44,7 +44,7 @@ func whenReadable(conn net.Conn, f func()) (stop func() bool) {
 	return stop
 }
 
-func (s *socketSet) add(conn syscall.Conn, f func()) (stop func() bool, err error) {
+func (s *socketSet) add(conn syscall.Conn, f func()) (stop stopFunc, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
@@ -52,6 +52,9 @@ func (s *socketSet) add(conn syscall.Conn, f func()) (stop func() bool, err erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastID++
+	for s.callbacks[s.lastID] != nil { // the IDs wrap around, and a connection can be idle for months
+		s.lastID++
+	}
 	id := s.lastID
 	controlErr := raw.Control(func(fd uintptr) {
 		// A one-shot socket stays in the set, disabled, after its event. Closing it removes it.
