@@ -109,12 +109,13 @@ func (e *elector) resign() {
 
 // stop is resign, but also ends a round that is only waiting, so that run can return.
 func (e *elector) stop() {
-	e.resign()
+	e.wanted.Store(false)
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	if e.owned == nil && e.endRound != nil {
 		e.endRound()
 	}
+	e.mu.Unlock()
+	e.resign() // last, so that it sees an Ownership that began before the check above
 }
 
 // ownership returns nil unless the replica holds the Lease, or did until its last renewal lapsed.
