@@ -86,14 +86,13 @@ func Run(ctx context.Context, o Options) error {
 	cache.Divide(leases.Layout{Count: o.Shards}.Of)
 	var f *fleet.Fleet
 	var sliceLoad controller.Load
-	slicesBusy := func() bool { return sliceLoad != nil && sliceLoad.Busy() }
 	recorder := events.NewRecorder(o.DryRun)
 	reports := report.NewPublisher(report.Options{
 		Layout: leases.Layout{Instance: o.Instance, Count: o.Shards}, Replica: o.Replica,
 		Namespaces: o.Namespaces, LeaseNamespace: o.LeaseNamespace, Infra: infraClient, Management: managementClient,
 		Events:     recorder,
 		Tenants:    func(owned *shard.Ownership) []status.Tenant { return f.Statuses(owned) },
-		SlicesBusy: slicesBusy,
+		SlicesBusy: func() bool { return sliceLoad != nil && sliceLoad.Busy() },
 	})
 	gate := shard.New(shard.Options{
 		Annotations: reports.Annotations,
@@ -116,7 +115,7 @@ func Run(ctx context.Context, o Options) error {
 	})
 	tenants := tenantspec.NewProvider(provider.Options{
 		Namespaces: o.Namespaces, Selector: o.Selector, Client: managementClient, Gate: gate,
-		NewConnector: f.NewConnector, Busy: slicesBusy,
+		NewConnector: f.NewConnector, Busy: func() bool { return sliceLoad != nil && sliceLoad.Crowded() },
 	}, policies, o.Namespaces)
 	directory = tenants.Directory()
 

@@ -19,22 +19,22 @@ import (
 
 // setUpControllers adds the controllers that --controllers asks for. It returns the load of the slice
 // controller, or nil if the installation writes no slices.
-func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (slices controller.Load, err error) {
+func setUpControllers(ctx context.Context, f *fleet.Fleet, o Options) (sliceLoad controller.Load, err error) {
 	on := triggers.Setup(ctx, f)
 	if o.Twins || o.Slices {
-		slices = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
-		endpoints.Setup(ctx, f, slices)
-		service.Setup(ctx, f, on, slices)
+		sliceLoad = slice.Setup(ctx, f, on) // first, so that it is the first to hear of each change
+		endpoints.Setup(ctx, f, sliceLoad)
+		service.Setup(ctx, f, on, sliceLoad)
 	}
 	if o.Nodes {
 		node.Setup(f, on)
 	}
 	if !o.Twins {
-		return slices, nil
+		return sliceLoad, nil
 	}
 	twin.Setup(f, on)
 	finalizer.Setup(ctx, f, on, o.Grace)
 	release.Setup(f, on, o.Grace)
 	offboard.Setup(ctx, f, o.Grace)
-	return slices, address.Setup(ctx, f)
+	return sliceLoad, address.Setup(ctx, f)
 }

@@ -21,8 +21,8 @@ const (
 
 var retryBackoff = wait.Backoff{Duration: 25 * time.Millisecond, Factor: 2, Cap: 10 * time.Second, Steps: math.MaxInt}
 
-// A postponed key is looked at again every postponeStep, for at most maxPostponement.
-const postponeStep, maxPostponement = 100 * time.Millisecond, 2 * time.Second
+// postponeStep is how often a postponed key is looked at again.
+const postponeStep = 100 * time.Millisecond
 
 // item is the state of one key. It can be waiting, running and due later, all at once.
 type item[K comparable] struct {
@@ -114,7 +114,7 @@ func (q *Queue[T, K]) enqueueAt(l *lane[T, K], it *item[K], due time.Time) {
 			}
 			it.stopTimer()
 			switch now := time.Now(); {
-			case now.Before(it.postponeUntil) && q.options.PostponeWhile():
+			case it.failures == 0 && now.Before(it.postponeUntil) && q.options.PostponeWhile():
 				q.enqueueAt(l, it, now.Add(postponeStep))
 			case it.failures > 0 && it.unhandledChange.IsZero():
 				q.enqueue(l, it, retry)

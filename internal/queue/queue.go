@@ -38,8 +38,9 @@ type Options struct {
 	// ChangeTimeout, unless zero, replaces the 50 ms of Workers for the first attempt at a change.
 	ChangeTimeout time.Duration
 	// PostponeWhile, if set, keeps the keys from AddAfter waiting past their delay for as long as it returns true,
-	// but for at most 2 s. It must not use this queue.
-	PostponeWhile func() bool
+	// but for at most MaxPostponement. It must not use this queue.
+	PostponeWhile   func() bool
+	MaxPostponement time.Duration
 }
 
 // Attempt describes one run of a key.
@@ -102,8 +103,8 @@ func (q *Queue[T, K]) AddBacklog(tenant T, key K) {
 func (q *Queue[T, K]) AddAfter(tenant T, key K, delay time.Duration) {
 	q.update(tenant, key, func(l *lane[T, K], it *item[K]) {
 		due := time.Now().Add(delay)
-		if it.timer == nil && q.options.PostponeWhile != nil {
-			it.postponeUntil = due.Add(maxPostponement)
+		if it.postponeUntil.IsZero() && q.options.PostponeWhile != nil {
+			it.postponeUntil = due.Add(q.options.MaxPostponement)
 		}
 		q.enqueueAt(l, it, due)
 	})

@@ -266,7 +266,9 @@ func TestTheEarliestDelayCountsAndARunEndsIt(t *testing.T) {
 
 func TestADelayedKeyIsPostponedForALimitedTime(t *testing.T) {
 	var crowded atomic.Bool
-	withFixture(t, Options{Workers: 4, PerTenant: 4, PostponeWhile: crowded.Load}, func(f *fixture) {
+	const maxPostponement = 2 * time.Second
+	options := Options{Workers: 4, PerTenant: 4, PostponeWhile: crowded.Load, MaxPostponement: maxPostponement}
+	withFixture(t, options, func(f *fixture) {
 		crowded.Store(true)
 		f.queue.AddAfter(f.tenant("a"), "a1", time.Second)
 		time.Sleep(time.Second + postponeStep/2)
@@ -274,14 +276,16 @@ func TestADelayedKeyIsPostponedForALimitedTime(t *testing.T) {
 		f.add("a2")
 		f.expect("a2")
 		f.expectAfter(maxPostponement-postponeStep/2, "a1")
-		f.finish("a1", Result{RequeueAfter: time.Second}) // only AddAfter is postponed
-		f.expectAfter(time.Second, "a1")
 		f.finish("a1", Result{})
 
 		f.queue.AddAfter(f.tenant("a"), "a1", time.Second)
 		time.Sleep(time.Second + postponeStep/2)
 		crowded.Store(false)
 		f.expectAfter(postponeStep/2, "a1")
+
+		crowded.Store(true)
+		f.finish("a1", Result{RequeueAfter: time.Second}) // only AddAfter is postponed
+		f.expectAfter(time.Second, "a1")
 	})
 }
 

@@ -95,7 +95,7 @@ func (a *clusterAccessor) run() {
 func (a *clusterAccessor) reconcileSafely() (next time.Time) {
 	discovered := a.provider.directory.Lookup(a.name)
 	if a.ctx.Err() != nil {
-		// A stopped timer may keep the accessor in memory for a while, but not its connection.
+		// Let go of the connection, because a stopped timer may keep the accessor in memory for a while.
 		a.engaged.Store(nil)
 		a.dialer.conn, a.dialer.attempt = nil, nil
 		return time.Time{}

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func TestFirstConnectionsSlowDownOnlyWhileTheProgramIsBusy(t *testing.T) {
+func TestFirstConnectionsSlowDownBrieflyWhileTheProgramIsBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var busy atomic.Bool
 		var connected atomic.Int64
@@ -24,20 +24,19 @@ func TestFirstConnectionsSlowDownOnlyWhileTheProgramIsBusy(t *testing.T) {
 				connected.Add(1)
 			})
 		}
-		time.Sleep(time.Second) // uses up the burst
-
-		for _, step := range []struct {
+		// Each step takes 1 s, so the last one begins when the callers have waited for yieldFor.
+		for i, step := range []struct {
 			busy bool
 			want int64
-		}{{false, 200}, {true, 20}, {false, 200}} {
+		}{{false, 100}, {true, 10}, {false, 100}, {true, 100}} {
 			busy.Store(step.busy)
-			time.Sleep(100 * time.Millisecond) // the caller in front still has the earlier cost
+			time.Sleep(time.Second / 2) // uses up the burst, and the cost of the caller in front
 			synctest.Wait()
 			before := connected.Load()
-			time.Sleep(time.Second)
+			time.Sleep(time.Second / 2)
 			synctest.Wait()
 			if got := connected.Load() - before; got < step.want-1 || got > step.want+1 {
-				t.Errorf("busy %v: %d connections in a second, want %d", step.busy, got, step.want)
+				t.Errorf("step %d: %d connections in half a second, want %d", i, got, step.want)
 			}
 		}
 	})

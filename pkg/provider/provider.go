@@ -45,7 +45,7 @@ type Options struct {
 	// Gate, if set, limits the replica to the tenants of its shards. It is asked before connecting.
 	Gate *shard.Gate
 	// Busy, if set, reports whether the program has work that is more urgent than connecting. Meanwhile 20 tenants
-	// a second get their first connection, and not 200. It must not block.
+	// a second get their first connection, and not 200, which delays none by more than 3 s. It must not block.
 	Busy func() bool
 	// ClusterOptions apply to each ordinary cluster. Its scheme is the manager's, unless they set one.
 	ClusterOptions []cluster.Option

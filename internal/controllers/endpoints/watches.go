@@ -18,13 +18,13 @@ import (
 // delay merges the slice writes that one change causes. It is short, because some data planes read only Endpoints.
 const delay = 25 * time.Millisecond
 
-// Setup adds the controller, which watches until ctx ends. It waits for the slice controller during a drain.
-func Setup(ctx context.Context, f *fleet.Fleet, slices controller.Load) {
+// Setup adds the controller, which watches until ctx ends. In a drain, it gives the slices a short lead.
+func Setup(ctx context.Context, f *fleet.Fleet, sliceLoad controller.Load) {
 	twins := controller.New(controller.Options{
 		// With few workers these writes take little of the API server from the slices.
 		Queue: queue.Options{
 			Name: "endpoints", Workers: 2, PerTenant: 1, ChangeTimeout: 250 * time.Millisecond,
-			PostponeWhile: slices.Crowded,
+			PostponeWhile: sliceLoad.Crowded, MaxPostponement: 200 * time.Millisecond,
 		},
 		LogKey: "twin", IgnoresPolicy: true,
 	}, reconcile)

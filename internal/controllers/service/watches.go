@@ -21,10 +21,11 @@ import (
 const endpointsDelay = 250 * time.Millisecond
 
 // Setup adds the controller, which watches until ctx ends. It waits for the slice controller during a drain.
-func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers, slices controller.Load) {
+func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers, sliceLoad controller.Load) {
 	services := controller.New(controller.Options{
 		Queue: queue.Options{
-			Name: "service", Workers: 32, PerTenant: 2, MaxBacklog: 64, PostponeWhile: slices.Crowded,
+			Name: "service", Workers: 32, PerTenant: 2, MaxBacklog: 64,
+			PostponeWhile: sliceLoad.Crowded, MaxPostponement: 2 * time.Second,
 		},
 		LogKey: "service", MaxObjects: controller.MaxServices,
 	}, reconcile)

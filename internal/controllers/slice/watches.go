@@ -19,8 +19,9 @@ func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) controlle
 	r := &reconciler{}
 	twins := controller.New(controller.Options{
 		// While the infra cluster is slow, as in a drain, changes should wait in the queue and not at the API
-		// server: in the queue, all changes of one twin merge into one write.
-		Queue:  queue.Options{Name: "slice", Workers: 8, PerTenant: 4, ChangeTimeout: 250 * time.Millisecond},
+		// server: in the queue, all changes of one twin merge into one write. Fewer workers would merge more,
+		// but then two or three namespaces with slow webhooks could take them all.
+		Queue:  queue.Options{Name: "slice", Workers: 32, PerTenant: 4, ChangeTimeout: 250 * time.Millisecond},
 		LogKey: "twin", MaxObjects: controller.MaxServices, IgnoresPolicy: true,
 	}, r.reconcile)
 	addIfExists := func(namespace, twin string) { twins.Add(f.TenantOfTwinNamed(namespace, twin), twin) }
