@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// period is how often GOGC is adjusted, and the time between collections that it aims at.
+	// period is how often GOGC is adjusted.
 	period = time.Second
+	// collectionsPerPeriod is how often a busy process may collect before it is given more headroom.
+	collectionsPerPeriod = 2
 	// burstBytes is room for the start of a burst, such as a drain, which comes before any adjustment.
 	burstBytes = 24 << 20
 	// leastPercent and mostPercent bound GOGC.
@@ -41,6 +43,6 @@ func Adjust(ctx context.Context) {
 
 // percent returns GOGC for a process with so many live bytes, which has allocated so many in the last period.
 func percent(live, allocated uint64) int {
-	wanted := 100 * max(allocated, burstBytes) / max(live, 1)
+	wanted := 100 * max(allocated/collectionsPerPeriod, burstBytes) / max(live, 1)
 	return int(min(max(wanted, leastPercent), mostPercent))
 }

@@ -146,9 +146,31 @@ type watcher struct {
 }
 
 // Next implements reflector.Watcher.
+//
+// Each tenant has four goroutines that wait in it. The runtime shrinks their stacks from 8 KiB to 4 only if they use
+// under 1.2 KiB, so the functions in which they wait leave all other work to functions that they call.
 func (w *watcher) Next(timeout time.Duration) (watch.EventType, client.Object, error) {
+	var length [4]byte
+	w.body.setTimeout(timeout, errNoEvent)
+	_, err := io.ReadFull(w.body, length[:1])
+	if errors.Is(err, errNoEvent) {
+		return "", nil, io.EOF
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	return w.readEvent(&length)
+}
+
+// readEvent reads one event, which its length in four bytes precedes. The first of those has been read, and the
+// rest of the event must come within eventTimeout.
+func (w *watcher) readEvent(length *[4]byte) (watch.EventType, client.Object, error) {
 	defer w.body.releaseBuffer()
-	frame, err := w.readFrame(timeout)
+	w.body.setTimeout(eventTimeout, errStalled)
+	if _, err := io.ReadFull(w.body, length[1:]); err != nil {
+		return "", nil, noEOF(err)
+	}
+	frame, err := readSized(w.body, uint64(binary.BigEndian.Uint32(length[:])))
 	if err != nil {
 		return "", nil, err
 	}
@@ -169,25 +191,6 @@ func (w *watcher) Next(timeout time.Duration) (watch.EventType, client.Object, e
 	default:
 		return "", nil, errGarbage
 	}
-}
-
-// readFrame reads one event, which its length in four bytes precedes. The first byte must come within
-// timeout, and the rest within eventTimeout.
-func (w *watcher) readFrame(timeout time.Duration) ([]byte, error) {
-	var length [4]byte
-	w.body.setTimeout(timeout, errNoEvent)
-	_, err := io.ReadFull(w.body, length[:1])
-	if errors.Is(err, errNoEvent) {
-		return nil, io.EOF
-	}
-	if err != nil {
-		return nil, err
-	}
-	w.body.setTimeout(eventTimeout, errStalled)
-	if _, err := io.ReadFull(w.body, length[1:]); err != nil {
-		return nil, noEOF(err)
-	}
-	return readSized(w.body, uint64(binary.BigEndian.Uint32(length[:])))
 }
 
 // Stop implements reflector.Watcher.

@@ -81,12 +81,17 @@ func (b *responseBody) setTimeout(timeout time.Duration, err error) {
 
 func (b *responseBody) Read(into []byte) (int, error) {
 	n, err := b.raw.Read(into)
+	return n, b.afterRead(n, err)
+}
+
+// afterRead counts the bytes against the tenant's limits. It is apart from Read for the reason given at watcher.Next.
+func (b *responseBody) afterRead(n int, err error) error {
 	if err != nil {
-		return n, cmp.Or(context.Cause(b.ctx), err)
+		return cmp.Or(context.Cause(b.ctx), err)
 	}
 	b.buffered.Add(int64(n))
 	b.link.memory.add(int64(n))
-	return n, b.link.readLimiter.WaitN(b.link.ctx, n)
+	return b.link.readLimiter.WaitN(b.link.ctx, n)
 }
 
 // releaseBuffer says that the bytes read so far have been decoded and can be freed.
