@@ -17,7 +17,7 @@ import (
 func Setup(f *fleet.Fleet, on *triggers.Triggers) {
 	r := &reconciler{}
 	nodes := controller.New(controller.Options{
-		Queue:  queue.Options{Name: "node", Workers: 32, PerTenant: 2},
+		Queue:  queue.Options{Name: "node", Workers: 32, PerTenant: 2, MaxBacklog: 64},
 		LogKey: "node", MaxObjects: func(limits policy.Limits) int { return limits.Nodes },
 	}, r.reconcile)
 	on.OnNode(nodes.Add)
