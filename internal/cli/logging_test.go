@@ -19,7 +19,8 @@ func TestLoggersWithOneParentKeepTheirOwnFields(t *testing.T) {
 		t.Fatalf("%d lines were logged, want 2", logged.Len())
 	}
 	for _, line := range logged.All() {
-		if fields := line.ContextMap(); len(line.Context) != 2 || fields["tenant"] != "shop" || fields["twin"] != line.Message {
+		if fields := line.ContextMap(); len(line.Context) != 2 || fields["tenant"] != "shop" ||
+			fields["twin"] != line.Message {
 			t.Errorf("the line %q has the fields %v", line.Message, fields)
 		}
 	}

@@ -10,9 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
+	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
+	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/names"
 	"github.com/kvfleet/kvfleet/internal/testworld"
 	"github.com/kvfleet/kvfleet/internal/writer"
@@ -62,6 +64,23 @@ func TestATenantWithAFullCacheCanMoveAndShrinkButNotGrow(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOnlyATwinWhoseVMHasMovedHasMissedAMigration(t *testing.T) {
+	withServedTwin(t, func(r *testworld.Replica) {
+		cache := r.Caches.Infra
+		for _, step := range []struct {
+			moved *model.VMI
+			want  bool
+		}{{r.B, false}, {r.A, true}} { // the twin's only endpoint is A
+			vmi := *step.moved
+			vmi.Host = "elsewhere"
+			cache.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: &vmi})
+			if got := missedMigration(cache, r.Twin); got != step.want {
+				r.Errorf("after %s has moved: got %v, want %v", vmi.Key.Name, got, step.want)
+			}
+		}
+	})
 }
 
 func TestNoSliceIsWrittenAfterOneThatFailed(t *testing.T) {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
@@ -35,8 +37,29 @@ func Setup(ctx context.Context, f *fleet.Fleet, on *triggers.Triggers) controlle
 	})
 	f.OnResync(func(t *fleet.Tenant) {
 		for _, twin := range f.Infra.Held(t.InfraID) {
-			twins.AddBacklog(t, twin.Name)
+			if missedMigration(f.Infra, twin) {
+				twins.Add(t, twin.Name)
+			} else {
+				twins.AddBacklog(t, twin.Name)
+			}
 		}
 	})
 	return twins.Load()
+}
+
+// missedMigration reports whether one of the twin's endpoints names a VM on a host that it has left. A shard's new
+// owner writes such twins before it checks the others, because they are losing traffic.
+func missedMigration(cache *infra.Cache, twin *corev1.Service) bool {
+	for _, slice := range cache.SlicesOf(client.ObjectKeyFromObject(twin)) {
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.TargetRef == nil || endpoint.NodeName == nil {
+				continue
+			}
+			vmi := cache.VMIs.Get(store.Key{Namespace: slice.Namespace, Name: endpoint.TargetRef.Name})
+			if vmi != nil && vmi.Host != *endpoint.NodeName {
+				return true
+			}
+		}
+	}
+	return false
 }
