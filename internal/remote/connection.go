@@ -133,6 +133,13 @@ func Connect(
 	return c, nil
 }
 
+// WithoutServer returns a Connection that has only a cache, for tests of the controllers. It must send no request.
+func WithoutServer(ctx context.Context, standIn cluster.Cluster, cache Cache) *Connection {
+	c := &Connection{Cluster: standIn, Cache: cache, link: &link{}}
+	c.ctx, c.close = context.WithCancelCause(ctx)
+	return c
+}
+
 func (c *Connection) open(ctx context.Context, budget *memoryBudget, closeTransport func(), watchLease bool) error {
 	c.Cache, c.readLimiter = NewCache(), rate.NewLimiter(bytesPerSecond, byteBurst)
 	c.ctx, c.close = context.WithCancelCause(ctx)

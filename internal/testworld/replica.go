@@ -58,7 +58,7 @@ func WithReplica(t *testing.T, test func(*Replica)) {
 		r.InfraServer.Inject(r.Writes.Accept)
 		r.TenantServer.Inject(r.Writes.Accept)
 		gate, mgr := r.takeShard()
-		r.Conn = &remote.Connection{Cluster: mgr, Cache: *r.Caches.Remote}
+		r.Conn = remote.WithoutServer(t.Context(), mgr, *r.Caches.Remote)
 
 		toInfra := r.InfraServer.Client()
 		r.Fleet = fleet.New(fleet.Options{
