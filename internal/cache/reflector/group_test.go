@@ -142,15 +142,19 @@ func TestAShortOutageDoesNotShow(t *testing.T) {
 	})
 }
 
+func slowLists(delay time.Duration) apitest.Fault {
+	return apitest.Fault(func(request apitest.Request) *http.Response {
+		select {
+		case <-request.Context().Done():
+		case <-time.After(delay):
+		}
+		return nil
+	}).On("list", "services")
+}
+
 func TestASlowListSucceedsInTheEnd(t *testing.T) {
 	withFixture(t, nil, func(f *fixture) {
-		f.Inject(apitest.Fault(func(request apitest.Request) *http.Response {
-			select {
-			case <-request.Context().Done():
-			case <-time.After(40 * time.Second):
-			}
-			return nil
-		}).On("list", "services"))
+		f.Inject(slowLists(40 * time.Second))
 		f.start()
 		f.hasAfter(90*time.Second, "first")
 	})
@@ -190,6 +194,42 @@ func TestARestoredServerIsReadAgain(t *testing.T) {
 		f.hasAfter(0, "first", "second")
 		if f.Health()[0].Restored.IsZero() {
 			f.Error("the restore does not show")
+		}
+	})
+}
+
+func TestABurstIsFollowedThroughWatchesThatTheServerEnds(t *testing.T) {
+	withFixture(t, nil, func(f *fixture) {
+		f.start()
+		f.Inject(slowLists(50 * time.Millisecond))
+		want := []string{"first"}
+		for i := range 5 {
+			f.EndWatches()
+			synctest.Wait()
+			want = append(want, fmt.Sprint("more-", i))
+			f.Put(service(want[i+1]))
+			f.hasAfter(0, want...)
+			time.Sleep(200 * time.Millisecond)
+		}
+		for _, list := range f.Requests("list")[1:] {
+			if limit := list.URL.Query().Get("limit"); limit != "1" {
+				f.Errorf("it asked for a page of %s objects, want only the version", limit)
+			}
+		}
+	})
+}
+
+func TestAServerThatEndsEachWatchIsAskedAtMostTenTimesASecond(t *testing.T) {
+	withFixture(t, nil, func(f *fixture) {
+		f.start()
+		for range 1000 {
+			f.Put(service("first"))
+			synctest.Wait()
+			f.EndWatches()
+			time.Sleep(time.Millisecond)
+		}
+		if watches := len(f.Requests("watch")); watches > 12 {
+			f.Errorf("%d watches in a second", watches)
 		}
 	})
 }

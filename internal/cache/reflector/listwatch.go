@@ -22,8 +22,8 @@ const (
 	// server's own limit, so that a slow list succeeds in the end.
 	initialRequestTimeout = 15 * time.Second
 	maxRequestTimeout     = time.Minute
-	// minWatchDuration is how long a watch must stay open to count as working. client-go turns some
-	// failures to connect into a watch that is already closed.
+	// minWatchDuration is how long a watch that delivers no change must stay open to count as working. client-go
+	// turns some failures to connect into a watch that is already closed.
 	minWatchDuration = time.Second
 )
 
@@ -133,9 +133,9 @@ type clientWatcher struct {
 	cancel context.CancelFunc
 	events watch.Interface
 	status *status
-	// becameStable fires after minWatchDuration, and stable says that it has.
+	// becameStable fires after minWatchDuration. works says that it has, or that a change was delivered.
 	becameStable <-chan time.Time
-	stable       bool
+	works        bool
 }
 
 // Next implements Watcher.
@@ -146,22 +146,30 @@ func (w *clientWatcher) Next(timeout time.Duration) (watch.EventType, client.Obj
 		case <-w.ctx.Done():
 			return "", nil, w.ctx.Err()
 		case <-w.becameStable:
-			w.stable = true
-			w.status.recordWatching(w.ctx)
+			w.recordWorking()
 		case <-timedOut:
 			return "", nil, io.EOF
 		case event, open := <-w.events.ResultChan():
 			object, isObject := event.Object.(client.Object)
 			switch {
-			case !open && !w.stable:
+			case !open && !w.works:
 				return "", nil, errWatchClosedAtOnce
 			case !open:
 				return "", nil, io.EOF
 			case event.Type == watch.Error || !isObject:
 				return "", nil, apierrors.FromObject(event.Object)
+			case event.Type != watch.Bookmark:
+				w.recordWorking()
 			}
 			return event.Type, object, nil
 		}
+	}
+}
+
+func (w *clientWatcher) recordWorking() {
+	if !w.works {
+		w.works = true
+		w.status.recordWatching(w.ctx)
 	}
 }
 

@@ -135,7 +135,7 @@ func (r *Reflector) OpenWatch(ctx context.Context) error {
 		return err
 	}
 	if tries > 1 { // the server may have been restored while it refused the watch
-		if err := r.checkVersion(ctx); err != nil {
+		if err := r.checkVersion(ctx, r.Version()); err != nil {
 			watcher.Stop()
 			return err
 		}
@@ -149,26 +149,53 @@ func (r *Reflector) OpenWatch(ctx context.Context) error {
 // Run applies events to the Sink, and opens a new watch whenever one ends. It lists again when events
 // may have been missed. It returns only with an error.
 func (r *Reflector) Run(ctx context.Context) error {
-	for {
-		next, err := r.watch(ctx)
-		if err != nil {
+	for step := watchdog.Resume; ; {
+		var err error
+		if step, err = r.watch(ctx, step); err != nil {
 			return err
 		}
-		if err := r.prepareNextWatch(ctx, next); err != nil {
+		if err := r.prepareNextWatch(ctx, step); err != nil {
 			return err
 		}
 	}
 }
 
-// watch applies the events of one watch, and returns what must be done before the next.
-func (r *Reflector) watch(ctx context.Context) (watchdog.Step, error) {
-	var err error
+// watch applies the events of the watch that follows a step, and returns the next step.
+func (r *Reflector) watch(ctx context.Context, step watchdog.Step) (watchdog.Step, error) {
 	if r.watcher == nil {
-		err = r.OpenWatch(ctx)
+		if err := r.OpenWatch(ctx); err != nil {
+			return r.stepAfter(ctx, err)
+		}
 	}
-	if err == nil {
-		err = fmt.Errorf("watch %s: %w", r.Name, r.applyEvents())
+	var checked <-chan error
+	if step == watchdog.CheckVersion {
+		checked = r.checkVersionBesideWatch(ctx)
 	}
+	ended := r.applyEvents()
+	if checked != nil {
+		if err := <-checked; err != nil {
+			return 0, err
+		}
+	}
+	return r.stepAfter(ctx, fmt.Errorf("watch %s: %w", r.Name, ended))
+}
+
+// checkVersionBesideWatch starts checkVersion, which stops the open watch if it fails. Events need not wait for
+// the answer, because a server that is behind sends none. A busy server ends watches and answers slowly.
+func (r *Reflector) checkVersionBesideWatch(ctx context.Context) <-chan error {
+	watcher, version, checked := r.watcher, r.Version(), make(chan error, 1)
+	go func() {
+		err := metrics.Contain(func() error { return r.checkVersion(ctx, version) })
+		if err != nil {
+			watcher.Stop()
+		}
+		checked <- err
+	}()
+	return checked
+}
+
+// stepAfter returns how to go on after a watch that ended with err, or could not be opened.
+func (r *Reflector) stepAfter(ctx context.Context, err error) (watchdog.Step, error) {
 	switch {
 	case r.wantsRelist() && ctx.Err() == nil:
 		return watchdog.Relist, nil
@@ -191,10 +218,11 @@ func (r *Reflector) applyEvents() error {
 			return err
 		}
 		r.setVersion(object.GetResourceVersion())
-		r.watchdog.EventReceived()
 		if eventType == watch.Bookmark {
+			r.watchdog.BookmarkReceived()
 			continue
 		}
+		r.watchdog.ChangeReceived()
 		if err := r.Sink.Observe(object, eventType == watch.Deleted); err != nil {
 			return err
 		}
@@ -202,7 +230,7 @@ func (r *Reflector) applyEvents() error {
 	return io.EOF
 }
 
-// prepareNextWatch makes it safe to watch from the last version.
+// prepareNextWatch waits until the next request may be sent, and lists again if the step asks for it.
 func (r *Reflector) prepareNextWatch(ctx context.Context, step watchdog.Step) error {
 	if step == watchdog.ReplaceSilent {
 		metrics.SilentWatches.WithLabelValues(string(r.Target)).Inc()
@@ -214,22 +242,19 @@ func (r *Reflector) prepareNextWatch(ctx context.Context, step watchdog.Step) er
 	if err := kube.Sleep(ctx, r.watchdog.Backoff()); err != nil {
 		return err
 	}
-	if step == watchdog.Resume {
+	if step == watchdog.Resume || step == watchdog.CheckVersion {
 		return nil
 	}
-	if err := r.checkVersion(ctx); err != nil {
+	if err := r.checkVersion(ctx, r.Version()); err != nil {
 		return err
-	}
-	if step == watchdog.CheckVersion {
-		return nil
 	}
 	return r.List(ctx)
 }
 
-// checkVersion returns ErrRestored if the server is behind the last version that it sent.
-func (r *Reflector) checkVersion(ctx context.Context) error {
+// checkVersion returns ErrRestored if the server is behind a version that it has sent.
+func (r *Reflector) checkVersion(ctx context.Context, sent string) error {
 	page, err := r.listPage(ctx, metav1.ListOptions{Limit: 1}, func(client.Object) error { return nil })
-	if err == nil && watchdog.WentBack(r.Version(), page.ResourceVersion) {
+	if err == nil && watchdog.WentBack(sent, page.ResourceVersion) {
 		return ErrRestored
 	}
 	return err

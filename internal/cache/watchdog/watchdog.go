@@ -25,6 +25,9 @@ const (
 	maxEarly, maxLate = time.Second, 10 * time.Second
 	// minWatchInterval paces the requests to a server that ends each watch at once.
 	minWatchInterval = time.Second
+	// minIntervalAfterChanges replaces it after a watch that delivered changes. A server ends a watch that falls
+	// behind in a burst, such as a drain, and the rest of the burst is then waiting.
+	minIntervalAfterChanges = 100 * time.Millisecond
 )
 
 // Step is what to do before the next watch.
@@ -33,7 +36,7 @@ type Step int
 const (
 	// Resume watches from the last version.
 	Resume Step = iota
-	// CheckVersion resumes only if the server's version has not gone back. A restored server accepts
+	// CheckVersion resumes, and checks that the server's version has not gone back. A restored server accepts
 	// a watch from a version that it has yet to reach, and sends nothing until it gets there.
 	CheckVersion
 	// Relist lists the resource again.
@@ -48,7 +51,9 @@ type Watchdog struct {
 	lastProgress time.Time
 	// opened is when the last watch was requested, and deadline is when the server should end it.
 	opened, deadline time.Time
-	silent           atomic.Bool
+	// delivered says that the last watch has delivered a change.
+	delivered bool
+	silent    atomic.Bool
 }
 
 // Listed records a complete list.
@@ -60,7 +65,7 @@ func (w *Watchdog) Open() int64 {
 	if w.Silent() {
 		timeout = probeTimeout
 	}
-	w.opened = time.Now()
+	w.opened, w.delivered = time.Now(), false
 	w.deadline = w.opened.Add(timeout)
 	return int64(timeout / time.Second)
 }
@@ -68,8 +73,14 @@ func (w *Watchdog) Open() int64 {
 // Timeout returns how much longer to wait for the server to end the open watch.
 func (w *Watchdog) Timeout() time.Duration { return time.Until(w.deadline) + maxLate }
 
-// EventReceived records an event or a bookmark.
-func (w *Watchdog) EventReceived() { w.recordWorkingWatch() }
+// BookmarkReceived records a bookmark.
+func (w *Watchdog) BookmarkReceived() { w.recordWorkingWatch() }
+
+// ChangeReceived records any other event.
+func (w *Watchdog) ChangeReceived() {
+	w.recordWorkingWatch()
+	w.delivered = true
+}
 
 func (w *Watchdog) recordWorkingWatch() {
 	w.lastProgress = time.Now()
@@ -94,7 +105,12 @@ func (w *Watchdog) Ended() Step {
 }
 
 // Backoff returns how long to wait before the next request.
-func (w *Watchdog) Backoff() time.Duration { return minWatchInterval - time.Since(w.opened) }
+func (w *Watchdog) Backoff() time.Duration {
+	if w.delivered {
+		return minIntervalAfterChanges - time.Since(w.opened)
+	}
+	return minWatchInterval - time.Since(w.opened)
+}
 
 // Silent reports whether a watch has gone silent, and no later one has been seen to work.
 func (w *Watchdog) Silent() bool { return w.silent.Load() }

@@ -24,7 +24,7 @@ func TestHowAWatchEndsDecidesTheNextStep(t *testing.T) {
 		"never ended, but still sending": {
 			watch: func(dog *Watchdog, _ time.Duration) {
 				time.Sleep(dog.Timeout())
-				dog.EventReceived()
+				dog.BookmarkReceived()
 			},
 			want: []Step{Resume},
 		},
@@ -34,7 +34,7 @@ func TestHowAWatchEndsDecidesTheNextStep(t *testing.T) {
 		},
 		"ended early after an event": {
 			watch: func(dog *Watchdog, _ time.Duration) {
-				dog.EventReceived()
+				dog.BookmarkReceived()
 				time.Sleep(time.Minute)
 			},
 			want: []Step{CheckVersion, CheckVersion},
