@@ -182,27 +182,29 @@ func (e *elector) release(ctx context.Context, send func(context.Context) error)
 	return send(ctx)
 }
 
-func (e *elector) acquireOrRenew(ctx context.Context, send func(context.Context) error) error {
+func (e *elector) acquireOrRenew(round context.Context, send func(context.Context) error) error {
 	owned := e.ownership()
 	if owned == nil {
-		if err := e.beginAcquiring(ctx); err != nil {
+		if err := e.beginAcquiring(round); err != nil {
 			return err
 		}
 		defer e.endAcquiring()
 	}
 	// The end of the round must not abandon this write. The server would still carry it out, the release that
 	// follows would fail with a conflict, and the next owner would have to wait for the Lease to expire.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leases.RequestTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(round), leases.RequestTimeout)
 	defer cancel()
 	sent := time.Now()
 	if err := send(ctx); err != nil {
 		return err
 	}
 	if owned != nil {
-		extended := owned.extend(sent)
-		if extended || !e.wanted.Load() {
+		// If the Ownership has lapsed meanwhile, this write has acquired the Lease anew.
+		replaces := !owned.extend(sent) && e.beginAcquiring(round) == nil
+		if !replaces {
 			return nil
 		}
+		defer e.endAcquiring()
 		e.endOwnership()
 	}
 	owned = newOwnership(e.parent, e.index, sent)

@@ -160,6 +160,22 @@ func TestAShardThatIsFoundAvailableDuringItsAcquisitionIsKept(t *testing.T) {
 	})
 }
 
+func TestAShardThatIsTakenAgainAfterAFreezeCountsOneLapse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := startReplica(t, &sharedRecord{}, "a", true)
+		frozen := a.owned.Load()
+		_, finishWork, _ := frozen.Begin()
+		frozen.cancel()
+		time.Sleep(2 * renewPeriod) // the next renewal succeeds, and waits for the work
+		a.compete(true)
+		finishWork()
+		time.Sleep(time.Minute)
+		if !a.serves() || a.lapses.Load() != 1 {
+			t.Errorf("serves: %v, with %d lapses; want true and 1", a.serves(), a.lapses.Load())
+		}
+	})
+}
+
 func TestAReplicaThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease := &sharedRecord{}
