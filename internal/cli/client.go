@@ -15,7 +15,6 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kvfleet/kvfleet/internal/cli/fleetclient"
-	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/settings"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -123,15 +122,12 @@ func (cmd *clientCommand) open() (*fleetclient.Client, error) {
 		return nil, err
 	}
 	options := fleetclient.Options{
-		Installation:   cmd.installation(env.config, cmd.controllers),
+		Installation:   cmd.installation(env.infraCluster, env.config, cmd.controllers),
 		Config:         env.config,
 		Namespace:      env.namespace,
 		Named:          cmd.namedTenants(env.namespace),
 		LeaseNamespace: cmd.leaseNamespace,
 		TenantTimeout:  cmd.timeout / 3,
-	}
-	if options.InfraCluster, err = kube.ClusterID(env.infra); err != nil {
-		return nil, fmt.Errorf("the infra cluster: %w", err)
 	}
 	if cmd.tenantKubeconfig != "" {
 		if options.TenantConfig, err = loadTenantKubeconfig(cmd.tenantKubeconfig); err != nil {

@@ -179,11 +179,8 @@ func (f *runFlags) load(ctx context.Context, shared *sharedFlags) (environment, 
 
 // complete fills in the defaults, and applies the cloud config, which can only narrow what is served.
 func (f *runFlags) complete(shared *sharedFlags, env environment) (err error) {
-	f.Installation = shared.installation(env.config, f.controllers)
+	f.Installation = shared.installation(env.infraCluster, env.config, f.controllers)
 	f.HealthChecksOff = !f.healthChecks
-	if f.InfraCluster, err = kube.ClusterID(env.infra); err != nil {
-		return fmt.Errorf("the infra cluster: %w", err)
-	}
 	f.Sources, f.Config = shared.sources, env.config
 	f.Infra, f.Management = env.infra, env.management
 	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, env.namespace)

@@ -55,9 +55,7 @@ func (cmd *clientCommand) usePublished(c *fleetclient.Client) {
 	if cmd.Flags().Changed("controllers") {
 		controllers = cmd.controllers
 	}
-	installation := cmd.installation(&config, controllers)
-	installation.InfraCluster = c.InfraCluster
-	c.Config, c.Installation = &config, installation
+	c.Config, c.Installation = &config, cmd.installation(c.InfraCluster, &config, controllers)
 }
 
 func (cmd *clientCommand) noteMissingParts() {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kvfleet/kvfleet/internal/desired"
+	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/policy"
 )
 
@@ -42,6 +43,8 @@ type environment struct {
 	config *policy.Settings
 	// management is nil if it is the infra cluster.
 	infra, management *rest.Config
+	// infraCluster is the infra cluster's kube.ClusterID.
+	infraCluster string
 	// namespace is that of the kubeconfig's context, or the Pod's.
 	namespace string
 }
@@ -79,6 +82,9 @@ func (f *sharedFlags) environmentWith(config *policy.Settings, as caller) (env e
 	if env.infra, env.namespace, err = loadKubeconfig(kubeconfig, f.context); err != nil {
 		return env, fmt.Errorf("--kubeconfig: %w", err)
 	}
+	if env.infraCluster, err = kube.ClusterID(env.infra); err != nil {
+		return env, fmt.Errorf("--kubeconfig: %w", err)
+	}
 	if f.managementKubeconfig != "" {
 		if env.management, _, err = loadKubeconfig(f.managementKubeconfig, ""); err != nil {
 			return env, fmt.Errorf("--management-kubeconfig: %w", err)
@@ -107,12 +113,15 @@ func checkControllers(controllers []string) error {
 }
 
 // installation applies the cloud config, which can only turn controllers off.
-func (f *sharedFlags) installation(config *policy.Settings, controllers []string) desired.Installation {
+func (f *sharedFlags) installation(
+	infraCluster string, config *policy.Settings, controllers []string,
+) desired.Installation {
 	return desired.Installation{
-		Instance: f.instance,
-		Twins:    slices.Contains(controllers, "loadbalancer") && !config.LoadBalancersDisabled,
-		Slices:   slices.Contains(controllers, "endpoints") && !config.LoadBalancersDisabled,
-		Nodes:    slices.Contains(controllers, "node") && !config.NodesDisabled,
+		InfraCluster: infraCluster,
+		Instance:     f.instance,
+		Twins:        slices.Contains(controllers, "loadbalancer") && !config.LoadBalancersDisabled,
+		Slices:       slices.Contains(controllers, "endpoints") && !config.LoadBalancersDisabled,
+		Nodes:        slices.Contains(controllers, "node") && !config.NodesDisabled,
 	}
 }
 
