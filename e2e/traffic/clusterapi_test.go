@@ -131,16 +131,12 @@ func deletedCluster(c *servedCluster) {
 	for _, machine := range c.machines() {
 		c.annotateMachine(machine.Name, hook, true)
 	}
+	requests := c.startRequests()
 	c.tenant.DeleteCluster()
 	c.await(func() error {
 		stays := func(machine clusterv1.Machine) bool { return machine.DeletionTimestamp == nil }
 		return lab.Equal("a Machine is not being deleted", slices.ContainsFunc(c.machines(), stays), false)
 	})
-	// The Machines are deleted one by one, so the first VM is held until the last is too. The host's kube-proxy
-	// can take a second to undo that.
-	c.keep(settle)
-	c.await(c.isServed)
-	requests := c.startRequests()
 	c.keep(2*settle, c.isServed)
 	requests.failNone("a deletion, while the VMs run")
 

@@ -278,6 +278,7 @@ func TestHoldsByTheVMI(t *testing.T) {
 func TestHoldsOfALeavingVM(t *testing.T) {
 	const isExcluded, drained = "a ready, b NodeExcluded", "a ready, b MachineDeleting"
 	deleteMachine := func(vm string, is bool) action { return func(w *holdingWorld) { w.deleting[vm] = is } }
+	deleteCluster := func(w *holdingWorld) { w.BeingDeleted = true }
 	runSteps(t, map[string][]step{
 		"an excluded Node":           {gain, warm, {exclude("b"), isExcluded}, {tenantDown, isExcluded}},
 		"unless it has the only pod": {gain, warm, {exclude("b"), isExcluded}, {pods(ready("b")), "b ready"}},
@@ -292,6 +293,12 @@ func TestHoldsOfALeavingVM(t *testing.T) {
 			warm,
 			{deleteMachine("b", true), drained},
 			{restartKvfleet, drained},
+		},
+		"but not with its whole Cluster": {
+			gain, warm, {all(deleteCluster, deleteMachine("b", true)), bothReady},
+		},
+		"unless it was being deleted before": {
+			gain, warm, {deleteMachine("b", true), drained}, {all(deleteCluster, deleteMachine("a", true)), drained},
 		},
 		"it serves until its replacement is warm": {
 			gain, {deleteMachine("a", true), gain.want}, {wait(warmUp), "a MachineDeleting, b ready"},

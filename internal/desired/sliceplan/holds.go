@@ -235,9 +235,11 @@ func (s *endpointSet) holdByNode(c *choice) hold {
 	}
 }
 
+// holdByMachine starts no hold once the whole Cluster is being deleted. Its Machines then follow one by one, and the
+// last would end the hold of the first. That would move an announced address away and back, and lose requests.
 func (s *endpointSet) holdByMachine(c *choice) hold {
 	isDeleting, known := false, false
-	if s.Machines != nil {
+	if s.Machines != nil && !s.BeingDeleted {
 		isDeleting, known = s.Machines.Deleting(c.VM)
 	}
 	switch {
