@@ -19,6 +19,7 @@ import (
 	"github.com/kvfleet/kvfleet/internal/events"
 	"github.com/kvfleet/kvfleet/internal/kube"
 	"github.com/kvfleet/kvfleet/internal/leases"
+	"github.com/kvfleet/kvfleet/internal/pacer"
 	"github.com/kvfleet/kvfleet/internal/status"
 	"github.com/kvfleet/kvfleet/pkg/shard"
 )
@@ -57,7 +58,7 @@ type Publisher struct {
 	options Options
 	cache   *store.Store[cachedReport]
 	watches reflector.Group
-	pacer   *pacer
+	writes  *pacer.Pacer
 	backoff workqueue.TypedRateLimiter[types.NamespacedName]
 
 	// mu guards shards and all that is in it.
@@ -70,7 +71,7 @@ func NewPublisher(options Options) *Publisher {
 	p := &Publisher{
 		options: options,
 		cache:   store.New[cachedReport](),
-		pacer:   newPacer(options.SlicesBusy),
+		writes:  pacer.New(pacer.Options{PerSecond: 100, AtOnce: 2, Busy: options.SlicesBusy}),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](time.Second, maxBackoff),
 	}
 	resource := reflector.Resource{

@@ -29,7 +29,7 @@ func (p *Publisher) startWriting(s *shardState, due map[string][]types.Namespace
 		s.writing[namespace] = true
 		go func() {
 			for _, key := range keys {
-				p.pacer.do(s.owned.Context(), func() { p.writeIfDue(s, key) })
+				p.writes.Do(s.owned.Context(), func() { p.writeIfDue(s, key) })
 			}
 			p.mu.Lock()
 			defer p.mu.Unlock()

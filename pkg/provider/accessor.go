@@ -59,7 +59,7 @@ func startAccessor(parent context.Context, p *Provider, discovered *DiscoveredTe
 		a.Wake() // run stops the timer
 	})
 	go func() {
-		p.connects.wait(a.ctx) // run checks whether ctx has ended
+		p.connects.Wait(a.ctx) // run checks whether ctx has ended
 		a.run()
 	}()
 	return a

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,6 +26,7 @@ import (
 	"sigs.k8s.io/multicluster-runtime/pkg/multicluster"
 
 	"github.com/kvfleet/kvfleet/internal/kube"
+	"github.com/kvfleet/kvfleet/internal/pacer"
 	"github.com/kvfleet/kvfleet/pkg/shard"
 	"github.com/kvfleet/kvfleet/pkg/tenant"
 )
@@ -60,8 +62,12 @@ type Options struct {
 }
 
 // busy is also true during a handover, since nobody serves a shard between its release and its acquisition.
-func (o Options) busy() bool {
-	return o.Busy != nil && o.Busy() || o.Gate != nil && o.Gate.InHandover()
+// newConnectPacer paces the first connection to each tenant. With a limit on the number of attempts under way
+// instead, tenants that hang or are far away would delay the others. It yields only briefly, because a tenant's
+// changes are missed until it is connected.
+func (o Options) newConnectPacer() *pacer.Pacer {
+	busy := func() bool { return o.Busy != nil && o.Busy() || o.Gate != nil && o.Gate.InHandover() }
+	return pacer.New(pacer.Options{PerSecond: 200, AtOnce: 1, Busy: busy, YieldFor: 3 * time.Second})
 }
 
 // Provider implements multicluster.Provider and multicluster.ProviderRunnable.
@@ -69,7 +75,7 @@ type Provider struct {
 	options      Options
 	sources      []Source
 	directory    *Directory
-	connects     *connectPacer
+	connects     *pacer.Pacer
 	retryLimiter *rate.Limiter
 	// watched holds the kinds that the manager's controllers watch or index in ordinary clusters.
 	watched sync.Map
@@ -94,7 +100,7 @@ func New(source Source, options Options) *Provider {
 		options:      options,
 		sources:      []Source{source},
 		accessors:    map[tenant.ID]*clusterAccessor{},
-		connects:     newConnectPacer(options.busy),
+		connects:     options.newConnectPacer(),
 		retryLimiter: rate.NewLimiter(retriesPerSecond, retriesPerSecond),
 	}
 }
