@@ -18,7 +18,7 @@ func TestOrphansCountAgainstTheByteLimit(t *testing.T) {
 	f.Eventually(s.served)
 	s.Proxy.Inject(lab.Status(http.StatusServiceUnavailable).On("patch", "services"))
 	var orphan *lab.Service
-	for i := range 4 {
+	for i := range 2 {
 		orphan = s.NewService(fmt.Sprint("orphan-", i), withAnnotationOf(40<<10))
 		f.Eventually(func() error { _, err := orphan.Twin(); return err })
 		orphan.Delete()

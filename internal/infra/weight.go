@@ -27,10 +27,14 @@ func (c *Cache) Weight(infraID tenant.ID) int64 {
 	return int64(c.Services.Sum(twinWeights, infraID.String()) + c.Slices.Sum(sliceWeights, infraID.String()))
 }
 
-// WeighTwin estimates the bytes of heap that a twin takes in the cache.
+// WeighTwin estimates the bytes of heap that a twin causes. The values of its annotations count twice, because
+// large objects also enlarge the buffers of the connections and decoders that they pass through.
 func WeighTwin(twin *corev1.Service) int {
-	return objectBytes + twin.Size() + mapEntryBytes*(len(twin.Labels)+len(twin.Annotations)+len(twin.Spec.Selector)) +
-		portBytes*len(twin.Spec.Ports) + stringBytes*len(twin.Spec.LoadBalancerSourceRanges)
+	weight := objectBytes + twin.Size() + mapEntryBytes*(len(twin.Labels)+len(twin.Annotations)+len(twin.Spec.Selector))
+	for _, value := range twin.Annotations {
+		weight += len(value)
+	}
+	return weight + portBytes*len(twin.Spec.Ports) + stringBytes*len(twin.Spec.LoadBalancerSourceRanges)
 }
 
 func weighSlice(slice *discoveryv1.EndpointSlice) int {
