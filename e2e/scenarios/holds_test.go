@@ -35,6 +35,18 @@ func TestMigrationIsAvoidedAndFollowedWithTheTenantDownAcrossARestart(t *testing
 	s.Must(uninterrupted())
 }
 
+func TestMigratedVMComesBackWhileAnotherIsStillMigrating(t *testing.T) {
+	s := newScene(t)
+	s.vms[0].CreateLauncherPod()
+	s.vms[1].CreateLauncherPod()
+	s.serve().movePods(s.vms...)
+	first := s.vms[0].BeginMigration()
+	s.vms[1].BeginMigration()
+	s.Eventually(s.holds(s.vms[2:], s.vms[:2]))
+	first.Resume()
+	s.Eventually(s.holds([]*lab.VM{s.vms[0], s.vms[2]}, s.vms[1:2]))
+}
+
 func TestWarmUpOutlivesARestart(t *testing.T) {
 	s := newScene(t)
 	s.serve(defaults(s.Fleet, "endpoints: {warmUp: 1h}"))

@@ -46,7 +46,7 @@ func New() *World {
 		infra.NewCache(nil, nil), new(remote.NewCache()),
 	)}
 	w.Tenant, w.Key, w.TenantSeen = w.Caches.Tenant, key, true
-	w.A, w.B = w.join("a", "10.0.0.1"), w.join("b", "10.0.0.2")
+	w.A, w.B = w.Join("a", "10.0.0.1"), w.Join("b", "10.0.0.2")
 	w.Service = &model.Service{
 		Key:  key,
 		Twin: names.Twin("0123abcd-0000-4000-8000-00000000cafe"),
@@ -65,7 +65,8 @@ func New() *World {
 	return w
 }
 
-func (w *World) join(name, ip string) *model.VMI {
+// Join adds a running worker with a ready Node.
+func (w *World) Join(name, ip string) *model.VMI {
 	vmi := &model.VMI{
 		Key:      store.Key{Namespace: "infra", Name: name},
 		UID:      types.UID(name),

@@ -59,6 +59,9 @@ func (r *reconciler) reconcile(ctx context.Context, w *controller.Work, twin str
 	if !w.ToInfra.DryRun {
 		w.Tenant.Health.Set(twin, plan.Probes)
 	}
+	if wait := waitForNextMigration(w, twin, view, changes); wait > 0 {
+		return controller.Sooner(wait, plan.Recheck), nil
+	}
 	err := cmp.Or(r.apply(ctx, w, view, plan, changes), cacheFull)
 	if cause, settled := w.FailureCause(err); settled {
 		w.Tenant.SliceFailures.Set(twin, view.Service, cause)

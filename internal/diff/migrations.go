@@ -1,0 +1,42 @@
+package diff
+
+import (
+	"slices"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
+	"github.com/kvfleet/kvfleet/internal/names"
+)
+
+// PrecedesAnotherMigration reports whether the change does nothing but end the holds of VMs that have migrated,
+// while the slice has another VM that is still migrating. No traffic is lost while such a change waits.
+func (c Change) PrecedesAnotherMigration(written []*discoveryv1.EndpointSlice) bool {
+	migrating := heldForMigration(c.Slice)
+	i := slices.IndexFunc(written, func(s *discoveryv1.EndpointSlice) bool { return s.Name == c.Slice.Name })
+	if migrating.Len() == 0 || i < 0 || !c.IsFinal() {
+		return false
+	}
+	before := written[i]
+	migrated := heldForMigration(before).Difference(migrating)
+	otherEndpoints := func(slice *discoveryv1.EndpointSlice) []discoveryv1.Endpoint {
+		return slices.DeleteFunc(slices.Clone(slice.Endpoints), func(e discoveryv1.Endpoint) bool {
+			return migrated.Has(sliceplan.ReadEndpoint(&e).VM)
+		})
+	}
+	same := equality.Semantic.DeepEqual
+	return migrated.Len() > 0 && same(before.Labels, c.Slice.Labels) && same(before.Ports, c.Slice.Ports) &&
+		same(otherEndpoints(before), otherEndpoints(c.Slice))
+}
+
+func heldForMigration(slice *discoveryv1.EndpointSlice) sets.Set[string] {
+	vms := sets.New[string]()
+	for vm, cause := range sliceplan.StoredHolds(slice) {
+		if cause.Reason == names.VMMigrating {
+			vms.Insert(vm)
+		}
+	}
+	return vms
+}
