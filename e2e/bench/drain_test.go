@@ -74,25 +74,23 @@ func (d *drain) completeAtOnce() {
 }
 
 // againstBareWrites times the last slice, from the reports that the guests have resumed. The writes are counted
-// over all of KubeVirt's steps. It then stops kvfleet, and times the same reports with each slice
-// written once: by hand, and by a relay.
+// over all of KubeVirt's steps. Each round then stops kvfleet, and times the same reports with each slice written
+// once: by hand, and by a relay. The three times of a round are close together, because a machine's speed drifts.
 func (d *drain) againstBareWrites(b *testing.B) figures {
-	served := make([]figures, rounds(b))
-	for round := range served {
-		served[round] = d.byController()
-	}
-
-	d.stop()
-	d.begin()
 	relay := d.newRelay()
-	result := inRounds(b, func(round int) figures {
-		measured, bare, relayed := served[round], d.byHand().Seconds(), d.byRelay(relay).Seconds()
+	result := inRounds(b, func(int) figures {
+		measured := d.byController()
+		d.stop()
+		d.begin()
+		bare, relayed := d.byHand().Seconds(), d.byRelay(relay).Seconds()
+		d.complete()
+		d.rewriteSlices()
+		d.start()
+		d.awaitEngaged()
 		measured["bare-s"], measured["x-bare"] = bare, measured["drain-s"]/bare
 		measured["relay-s"], measured["x-relay"] = relayed, measured["drain-s"]/relayed
 		return measured
 	})
-	d.complete()
-	d.rewriteSlices()
 	result["vms"], result["slices"] = float64(len(d.vms)), float64(len(d.moved))
 	return result
 }
@@ -125,7 +123,7 @@ func (d *drain) byController() figures {
 }
 
 // resumeAgain returns the same requests as Resume makes, for yet another place. With no controller
-// running, one migration can so serve for every round.
+// running, one migration can so serve for both baselines.
 func (d *drain) resumeAgain() (resume func()) {
 	for _, vm := range d.vms {
 		expectAt(vm, vm.NextPlace(""))
