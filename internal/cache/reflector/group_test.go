@@ -219,6 +219,20 @@ func TestABurstIsFollowedThroughWatchesThatTheServerEnds(t *testing.T) {
 	})
 }
 
+func TestAVersionCheckThatHadToWaitLeavesNothingStale(t *testing.T) {
+	withFixture(t, nil, func(f *fixture) {
+		f.start()
+		f.Inject(apitest.Status(http.StatusTooManyRequests, 1).On("list", "services"))
+		f.EndWatches()
+		time.Sleep(3 * time.Second)
+		f.Put(service("second"))
+		f.hasAfter(0, "first", "second")
+		f.Inject(nil)
+		time.Sleep(10 * time.Second)
+		f.is(true, false)
+	})
+}
+
 func TestAServerThatEndsEachWatchIsAskedAtMostTenTimesASecond(t *testing.T) {
 	withFixture(t, nil, func(f *fixture) {
 		f.start()

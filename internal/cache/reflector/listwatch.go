@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,6 +41,8 @@ type clientListerWatcher struct {
 	// served is the element of Lists that the server last answered for.
 	served  client.ObjectList
 	timeout time.Duration
+	// watchWorks says that the open watch has lasted for minWatchDuration, or has delivered a change.
+	watchWorks atomic.Bool
 }
 
 // List implements ListerWatcher.
@@ -49,6 +52,9 @@ func (lw *clientListerWatcher) List(
 	page, err := lw.requestPage(ctx, options)
 	if err != nil {
 		return metav1.ListMeta{}, err
+	}
+	if lw.watchWorks.Load() { // this checks the version beside that watch, and may have had to wait
+		lw.status.recordWatching(ctx)
 	}
 	// Each item is copied, so that a store that keeps one object does not keep its whole page.
 	err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
@@ -87,7 +93,7 @@ func (lw *clientListerWatcher) requestPage(
 // Watch implements ListerWatcher.
 func (lw *clientListerWatcher) Watch(ctx context.Context, options metav1.ListOptions) (Watcher, error) {
 	request, cancel := context.WithCancel(ctx)
-	w := &clientWatcher{ctx: request, cancel: cancel, status: lw.status}
+	w := &clientWatcher{ctx: request, cancel: cancel, source: lw}
 	err := lw.withTimeout(cancel, func() (err error) {
 		empty := lw.served.DeepCopyObject().(client.ObjectList)
 		w.events, err = lw.Client.Watch(request, empty, lw.clientOptions(options))
@@ -132,10 +138,9 @@ type clientWatcher struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	events watch.Interface
-	status *status
-	// becameStable fires after minWatchDuration. works says that it has, or that a change was delivered.
+	source *clientListerWatcher
+	// becameStable fires after minWatchDuration.
 	becameStable <-chan time.Time
-	works        bool
 }
 
 // Next implements Watcher.
@@ -152,7 +157,7 @@ func (w *clientWatcher) Next(timeout time.Duration) (watch.EventType, client.Obj
 		case event, open := <-w.events.ResultChan():
 			object, isObject := event.Object.(client.Object)
 			switch {
-			case !open && !w.works:
+			case !open && !w.source.watchWorks.Load():
 				return "", nil, errWatchClosedAtOnce
 			case !open:
 				return "", nil, io.EOF
@@ -167,14 +172,14 @@ func (w *clientWatcher) Next(timeout time.Duration) (watch.EventType, client.Obj
 }
 
 func (w *clientWatcher) recordWorking() {
-	if !w.works {
-		w.works = true
-		w.status.recordWatching(w.ctx)
+	if !w.source.watchWorks.Swap(true) {
+		w.source.status.recordWatching(w.ctx)
 	}
 }
 
 // Stop implements Watcher.
 func (w *clientWatcher) Stop() {
+	w.source.watchWorks.Store(false)
 	w.cancel()
 	if w.events != nil {
 		w.events.Stop()

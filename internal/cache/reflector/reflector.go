@@ -181,7 +181,7 @@ func (r *Reflector) watch(ctx context.Context, step watchdog.Step) (watchdog.Ste
 }
 
 // checkVersionBesideWatch starts checkVersion, which stops the open watch if it fails. Events need not wait for
-// the answer, because a server that is behind sends none. A busy server ends watches and answers slowly.
+// the answer, because a server that is behind sends none. Only the watch after this one does.
 func (r *Reflector) checkVersionBesideWatch(ctx context.Context) <-chan error {
 	watcher, version, checked := r.watcher, r.Version(), make(chan error, 1)
 	go func() {
