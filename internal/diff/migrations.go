@@ -11,16 +11,20 @@ import (
 	"github.com/kvfleet/kvfleet/internal/names"
 )
 
-// PrecedesAnotherMigration reports whether the change does nothing but end the holds of VMs that have migrated,
-// while the slice has another VM that is still migrating. No traffic is lost while such a change waits.
+// PrecedesAnotherMigration reports whether the change only makes VMs ready that were held for their migrations,
+// while the slice holds another VM for the same reason. No traffic is lost while such a change waits.
 func (c Change) PrecedesAnotherMigration(written []*discoveryv1.EndpointSlice) bool {
-	migrating := heldForMigration(c.Slice)
 	i := slices.IndexFunc(written, func(s *discoveryv1.EndpointSlice) bool { return s.Name == c.Slice.Name })
-	if migrating.Len() == 0 || i < 0 || !c.IsFinal() {
+	if i < 0 || !c.IsFinal() || heldForMigration(c.Slice).Len() == 0 {
 		return false
 	}
-	before := written[i]
-	migrated := heldForMigration(before).Difference(migrating)
+	before, ready := written[i], sets.New[string]()
+	for j := range c.Slice.Endpoints {
+		if e := sliceplan.ReadEndpoint(&c.Slice.Endpoints[j]); e.Ready() {
+			ready.Insert(e.VM)
+		}
+	}
+	migrated := heldForMigration(before).Intersection(ready)
 	otherEndpoints := func(slice *discoveryv1.EndpointSlice) []discoveryv1.Endpoint {
 		return slices.DeleteFunc(slices.Clone(slice.Endpoints), func(e discoveryv1.Endpoint) bool {
 			return migrated.Has(sliceplan.ReadEndpoint(&e).VM)

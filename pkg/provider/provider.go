@@ -61,11 +61,11 @@ type Options struct {
 	NewConnector func(ctx context.Context, discovered *DiscoveredTenant, control Control) Connector
 }
 
-// busy is also true during a handover, since nobody serves a shard between its release and its acquisition.
 // newConnectPacer paces the first connection to each tenant. With a limit on the number of attempts under way
 // instead, tenants that hang or are far away would delay the others. It yields only briefly, because a tenant's
 // changes are missed until it is connected.
 func (o Options) newConnectPacer() *pacer.Pacer {
+	// busy is also true during a handover, since nobody serves a shard between its release and its acquisition.
 	busy := func() bool { return o.Busy != nil && o.Busy() || o.Gate != nil && o.Gate.InHandover() }
 	return pacer.New(pacer.Options{PerSecond: 200, AtOnce: 1, Busy: busy, YieldFor: 3 * time.Second})
 }

@@ -48,7 +48,8 @@ func TestAMigratedVMWaitsOnlyWhileNoTrafficIsAtStake(t *testing.T) {
 		"the other VM arrives":  {func(r *testworld.Replica) { editVMI(r, "b", arrive) }, false},
 		"the serving VM leaves": {func(r *testworld.Replica) { editVMI(r, "c", leave) }, false},
 		"the serving VM moves":  {func(r *testworld.Replica) { editVMI(r, "c", arrive) }, false},
-		"its pod goes":          {func(r *testworld.Replica) { r.CachePods("a", "b") }, false},
+		"its own pod goes":      {func(r *testworld.Replica) { r.CachePods("b", "c") }, false},
+		"the serving pod goes":  {func(r *testworld.Replica) { r.CachePods("a", "b") }, false},
 		"the node port changes": {changeNodePort, false},
 		"the window passes":     {func(*testworld.Replica) { time.Sleep(mergeWindow / 2) }, false},
 	} {
