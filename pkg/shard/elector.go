@@ -93,17 +93,15 @@ func (e *elector) compete(available bool) {
 	e.triedAtOnce = available
 }
 
-// resign makes the replica give the shard up if it holds it, and not take it. It does not wait.
+// resign makes the replica give the shard up if it holds it, and not take it. It does not wait. The election reads
+// the Lease before it releases it, and the shard is served until then.
 func (e *elector) resign() {
 	e.wanted.Store(false)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.triedAtOnce = false
-	if owned, endRound := e.owned, e.endRound; owned != nil {
-		go func() {
-			owned.drain()
-			endRound()
-		}()
+	if e.owned != nil {
+		e.endRound()
 	}
 }
 
@@ -111,11 +109,10 @@ func (e *elector) resign() {
 func (e *elector) stop() {
 	e.wanted.Store(false)
 	e.mu.Lock()
-	if e.owned == nil && e.endRound != nil {
+	defer e.mu.Unlock()
+	if e.endRound != nil {
 		e.endRound()
 	}
-	e.mu.Unlock()
-	e.resign() // last, so that it sees an Ownership that began before the check above
 }
 
 // ownership returns nil unless the replica holds the Lease, or did until its last renewal lapsed.

@@ -223,16 +223,11 @@ func (g *Gate) serve(owned *Ownership) {
 // holds a shard. Each replica acquires its Lease first and lists second, so of two replicas with different
 // counts at least one sees the other. It returns false if ctx ends first.
 func (g *Gate) waitForOtherShardCounts(ctx context.Context) bool {
-	acquiredAt := time.Now()
-	requested := false
-	return wait.PollUntilContextCancel(ctx, pollPeriod, false, func(context.Context) (bool, error) {
-		// The request waits for the first poll, so that the list's time is later on a coarse clock too.
-		if !requested {
-			g.requestRebalance()
-			requested = true
-		}
-		observed := g.observed.Load()
-		return observed.listedAt.After(acquiredAt) && !observed.hasOtherShardCount(g.layout.Count), nil
+	return wait.PollUntilContextCancel(ctx, rebalancePeriod, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
+		defer cancel()
+		observed, err := g.observeLeases(ctx) // not through rebalance, which may be busy with other requests
+		return err == nil && !observed.hasOtherShardCount(g.layout.Count), nil
 	}) == nil
 }
 

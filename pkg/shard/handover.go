@@ -103,6 +103,7 @@ func (g *Gate) rebalance(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	g.observed.Store(observed)
 	owners := assign(g.layout.Count, observed.live)
 	for index, owner := range owners {
 		g.updatePreload(ctx, index, owner == g.identity)

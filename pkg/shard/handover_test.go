@@ -24,7 +24,6 @@ import (
 
 const (
 	testShards = 6
-	latency    = 5 * time.Millisecond
 	// maxGap is how long a shard may go unserved when its next owner was ready for it.
 	maxGap = 400 * time.Millisecond
 )
@@ -33,6 +32,8 @@ const (
 type testCluster struct {
 	t       *testing.T
 	running sync.WaitGroup
+	// roundTrip is how long a request takes.
+	roundTrip time.Duration
 
 	mu      sync.Mutex
 	leases  map[string]*coordinationv1.Lease
@@ -57,7 +58,7 @@ type testReplica struct {
 
 func withCluster(t *testing.T, test func(*testCluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &testCluster{t: t, leases: map[string]*coordinationv1.Lease{}}
+		c := &testCluster{t: t, roundTrip: 10 * time.Millisecond, leases: map[string]*coordinationv1.Lease{}}
 		t.Cleanup(func() {
 			c.running.Wait()
 			time.Sleep(time.Minute)
@@ -123,11 +124,11 @@ func (r *testReplica) shardCount() (count int) {
 
 // request runs handle under the cluster's lock, halfway through a round trip.
 func (r *testReplica) request(ctx context.Context, handle func() error) error {
-	time.Sleep(latency)
+	time.Sleep(r.roundTrip / 2)
 	if r.cutOff.Load() || ctx.Err() != nil {
 		return errors.New("cut off, or cancelled")
 	}
-	defer time.Sleep(latency)
+	defer time.Sleep(r.roundTrip / 2)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return handle()
@@ -221,6 +222,31 @@ func TestARollingRestartLeavesNoShardWaitingForItsNextOwner(t *testing.T) {
 			}
 		})
 	})
+}
+
+// A shard goes unserved while it is released, listed, acquired and listed again. The list that finds it released
+// may have to wait for an earlier one, for the pause between them, and for a renewal of the membership.
+func TestAHandoverOnASlowServerTakesFewRoundTrips(t *testing.T) {
+	const roundTrip = 200 * time.Millisecond
+	for delay := time.Duration(0); delay < renewPeriod; delay += 70 * time.Millisecond {
+		withCluster(t, func(c *testCluster) {
+			c.roundTrip = roundTrip
+			old := c.start(0)
+			time.Sleep(10*time.Second + delay)
+			next := c.start(time.Second + delay/3)
+			time.Sleep(10 * time.Second)
+			old.shutDown()
+			time.Sleep(10 * time.Second)
+			if got := next.shardCount(); got != testShards {
+				t.Fatalf("the next owner serves %d shards", got)
+			}
+			c.locked(func() {
+				if c.longestGap > 6*roundTrip {
+					t.Errorf("with a delay of %v, a shard went unserved for %v", delay, c.longestGap)
+				}
+			})
+		})
+	}
 }
 
 func TestAShutdownWaitsOnlyForAReplicaThatMayTakeOver(t *testing.T) {

@@ -58,9 +58,7 @@ func (g *Gate) observeLeases(ctx context.Context) (*observedLeases, error) {
 	if err != nil {
 		return nil, err
 	}
-	observed := g.observed.Load().next(list.Items, listedAt)
-	g.observed.Store(observed)
-	return observed, nil
+	return g.observed.Load().next(list.Items, listedAt), nil
 }
 
 // deleteAbandoned deletes the Leases that nobody will use again. The next rebalance retries a failure.
