@@ -174,7 +174,8 @@ func (e *elector) release(ctx context.Context, send func(context.Context) error)
 	if e.lastHolder != e.Identity() {
 		return errNotOurs
 	}
-	ctx, cancel := context.WithTimeout(ctx, leases.RequestTimeout)
+	// The wait for the Ownership's work may have used up the library's deadline.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leases.RequestTimeout)
 	defer cancel()
 	return send(ctx)
 }

@@ -25,6 +25,12 @@ type sharedRecord struct {
 	writeTime time.Duration
 }
 
+func (r *sharedRecord) holder() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.record.HolderIdentity
+}
+
 // replica is an elector with its own connection to a sharedRecord, which can be cut.
 type replica struct {
 	*elector
@@ -61,6 +67,9 @@ func (l replicaLock) Create(ctx context.Context, record resourcelock.LeaderElect
 
 // Update is carried out even if the caller stops waiting for it, as by an API server.
 func (l replicaLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if err := ctx.Err(); err != nil {
+		return err // it is never sent
+	}
 	l.lease.mu.Lock()
 	read, writeTime := l.read, l.lease.writeTime
 	l.lease.mu.Unlock()
@@ -135,13 +144,27 @@ func TestAShardThatIsGivenUpDuringARenewalIsReleased(t *testing.T) {
 			time.Sleep(after)
 			a.resign()
 			time.Sleep(3 * writeTime)
-			lease.mu.Lock()
-			defer lease.mu.Unlock()
-			if holder := lease.record.HolderIdentity; holder != "" {
+			if holder := lease.holder(); holder != "" {
 				t.Errorf("given up after %v, the Lease is still held by %q", after, holder)
 			}
 		})
 	}
+}
+
+func TestAShardIsReleasedWhenItsWorkEndsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := &sharedRecord{}
+		a := startReplica(t, lease, "a", true)
+		_, finishWork, _ := a.owned.Load().Begin()
+		a.resign()
+		time.Sleep(writeWindow + time.Second)
+		during := lease.holder()
+		finishWork()
+		synctest.Wait()
+		if after := lease.holder(); during != "a" || after != "" {
+			t.Errorf("the holder is %q during the work and %q after it; want a, and then none", during, after)
+		}
+	})
 }
 
 func TestAShardThatIsFoundAvailableDuringItsAcquisitionIsKept(t *testing.T) {

@@ -48,8 +48,8 @@ func newOwnership(ctx context.Context, index int, renewed time.Time) *Ownership 
 // Context ends with the Ownership, which is before another replica can take the Lease.
 func (o *Ownership) Context() context.Context { return o.ctx }
 
-// Begin admits one piece of work that may write, unless the shard is being given up. The work must use
-// ctx, and the Lease is not released until done is called.
+// Begin admits one piece of work that may write, unless the Ownership is draining or has ended. The work must
+// use ctx, and the Lease is not released until done is called.
 func (o *Ownership) Begin() (ctx context.Context, done func(), admitted bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
