@@ -41,7 +41,7 @@ func TestNeighbourOfATenantWithThousandsOfLoadBalancers(t *testing.T) {
 	neighbour := newSite(f)
 	crowded := buildSite(f, lab.TenantOptions{})
 	inLanes(f, 8, count, func(int) { crowded.NewService(f.Lab.Unique("web")).RunOn(crowded.VMs...) })
-	replica := f.Run()
+	replica := f.Run(f.Config(manyTwinsPolicy))
 	f.Eventually(neighbour.served)
 
 	crowded.AnnounceByCluster()

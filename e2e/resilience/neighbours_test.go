@@ -14,6 +14,9 @@ import (
 	"github.com/kvfleet/kvfleet/e2e/internal/lab"
 )
 
+// manyTwinsPolicy lifts the default quota, which the Services that requireUnhurt adds would use up.
+const manyTwinsPolicy = "defaults: {services: {maxLoadBalancers: 10000, maxNodePorts: 50000}}"
+
 // neighbourLimit is the promised second. On a busy machine, staying below kvfleet's time-outs of 10 s
 // still shows that it waited for nobody.
 func neighbourLimit() time.Duration {
@@ -84,7 +87,7 @@ func TestNeighbourIsUnhurt(t *testing.T) {
 	neighbour, mute := newSite(f), f.BuildTenant(lab.TenantOptions{})
 	mute.Proxy.Inject(lab.Hang)
 	announceMany(mute, hanging, mute.Proxy.Kubeconfig())
-	f.Run()
+	f.Run(f.Config(manyTwinsPolicy))
 	f.Eventually(atLeast(1, mute.Proxy, lab.Request.IsRead))
 	f.Within(neighbourLimit(), neighbour.routed)
 	f.Eventually(neighbour.served)
