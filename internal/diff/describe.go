@@ -93,8 +93,7 @@ func sliceChanges(written []*discoveryv1.EndpointSlice, write Change) []Differen
 	case Create:
 		return Compare(object, nil, sliceFields(write.Slice))
 	default:
-		i := slices.IndexFunc(written, func(s *discoveryv1.EndpointSlice) bool { return s.Name == write.Slice.Name })
-		return Compare(object, sliceFields(written[i]), sliceFields(write.Slice))
+		return Compare(object, sliceFields(write.Before(written)), sliceFields(write.Slice))
 	}
 }
 

@@ -14,11 +14,11 @@ import (
 // PrecedesAnotherMigration reports whether the change only makes VMs ready that were held for their migrations,
 // while the slice holds another VM for the same reason. No traffic is lost while such a change waits.
 func (c Change) PrecedesAnotherMigration(written []*discoveryv1.EndpointSlice) bool {
-	i := slices.IndexFunc(written, func(s *discoveryv1.EndpointSlice) bool { return s.Name == c.Slice.Name })
-	if i < 0 || !c.IsFinal() || heldForMigration(c.Slice).Len() == 0 {
+	before := c.Before(written)
+	if before == nil || !c.IsFinal() || heldForMigration(c.Slice).Len() == 0 {
 		return false
 	}
-	before, ready := written[i], sets.New[string]()
+	ready := sets.New[string]()
 	for j := range c.Slice.Endpoints {
 		if e := sliceplan.ReadEndpoint(&c.Slice.Endpoints[j]); e.Ready() {
 			ready.Insert(e.VM)

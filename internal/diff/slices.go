@@ -40,6 +40,16 @@ func (c Change) IsFinal() bool {
 	return ownUpdate && !c.Empties && c.Slice.Annotations[names.PendingWritesAnnotation] == ""
 }
 
+// Before returns the written slice that the change is to, or nil if there is none.
+func (c Change) Before(written []*discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	for _, slice := range written {
+		if slice.Name == c.Slice.Name {
+			return slice
+		}
+	}
+	return nil
+}
+
 // Slices returns the next writes that carry out plan. They must be made in order, and none after one that
 // failed: endpoints are added before others are taken away, so the twin is never left without.
 //

@@ -85,9 +85,8 @@ func fitsCache(w *controller.Work, view desired.View, changes []diff.Change) boo
 	}
 	added := 0
 	for _, change := range changes {
-		sameName := func(s *discoveryv1.EndpointSlice) bool { return s.Name == change.Slice.Name }
-		if i := slices.IndexFunc(view.Written, sameName); i >= 0 {
-			added -= len(view.Written[i].Endpoints)
+		if before := change.Before(view.Written); before != nil {
+			added -= len(before.Endpoints)
 		}
 		if change.Verb != diff.Delete {
 			added += len(change.Slice.Endpoints)
