@@ -85,6 +85,14 @@ func (w *World) Join(name, ip string) *model.VMI {
 	return vmi
 }
 
+// EditVMI replaces a cached VMI with an edited copy.
+func (w *World) EditVMI(name string, edit func(*model.VMI)) {
+	vmi := new(*w.Inventory.VMI(name))
+	vmi.Labels = maps.Clone(vmi.Labels)
+	edit(vmi)
+	w.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: vmi})
+}
+
 // PodsOn gives the Service one ready pod on each of the Nodes, and no other.
 func (w *World) PodsOn(nodes ...string) {
 	slice := discoveryv1.EndpointSlice{

@@ -4,18 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
 	"github.com/kvfleet/kvfleet/internal/model"
 	"github.com/kvfleet/kvfleet/internal/testworld"
 )
-
-func editVMI(r *testworld.Replica, name string, edit func(*model.VMI)) {
-	vmi := new(*r.Inventory.VMI(name))
-	edit(vmi)
-	r.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: vmi})
-}
 
 func leave(vmi *model.VMI)  { vmi.Migration = model.Leaving }
 func arrive(vmi *model.VMI) { vmi.Migration, vmi.Host = model.Arrived, "elsewhere" }
@@ -31,8 +24,8 @@ func withTwoMigrations(t *testing.T, test func(*testworld.Replica)) {
 		r.Policy.Endpoints.WarmUp, r.Policy.Endpoints.AvoidMigrating = 0, new(true)
 		r.Join("c", "10.0.0.3")
 		r.CachePods("a", "b", "c")
-		editVMI(r, "a", leave)
-		editVMI(r, "b", leave)
+		r.EditVMI("a", leave)
+		r.EditVMI("b", leave)
 		held := diff.Slices(r.View, sliceplan.Compute(r.View))[0].Slice
 		r.CacheTwin(r.Twin, held)
 		test(r)
@@ -45,9 +38,9 @@ func TestAMigratedVMWaitsOnlyWhileNoTrafficIsAtStake(t *testing.T) {
 		waits bool
 	}{
 		"nothing else happens":  {func(*testworld.Replica) {}, true},
-		"the other VM arrives":  {func(r *testworld.Replica) { editVMI(r, "b", arrive) }, false},
-		"the serving VM leaves": {func(r *testworld.Replica) { editVMI(r, "c", leave) }, false},
-		"the serving VM moves":  {func(r *testworld.Replica) { editVMI(r, "c", arrive) }, false},
+		"the other VM arrives":  {func(r *testworld.Replica) { r.EditVMI("b", arrive) }, false},
+		"the serving VM leaves": {func(r *testworld.Replica) { r.EditVMI("c", leave) }, false},
+		"the serving VM moves":  {func(r *testworld.Replica) { r.EditVMI("c", arrive) }, false},
 		"its own pod goes":      {func(r *testworld.Replica) { r.CachePods("b", "c") }, false},
 		"the serving pod goes":  {func(r *testworld.Replica) { r.CachePods("a", "b") }, false},
 		"the node port changes": {changeNodePort, false},
@@ -55,7 +48,7 @@ func TestAMigratedVMWaitsOnlyWhileNoTrafficIsAtStake(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withTwoMigrations(t, func(r *testworld.Replica) {
-				editVMI(r, "a", arrive)
+				r.EditVMI("a", arrive)
 				wait, err := new(reconciler).reconcile(r.Context(), r.Work(), r.Twin.Name)
 				if err != nil || wait != mergeWindow {
 					r.Fatalf("it waits %v, with the error %v; want %v", wait, err, mergeWindow)

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kvfleet/kvfleet/internal/apitest"
-	"github.com/kvfleet/kvfleet/internal/cache/store"
 	"github.com/kvfleet/kvfleet/internal/controller"
 	"github.com/kvfleet/kvfleet/internal/desired/sliceplan"
 	"github.com/kvfleet/kvfleet/internal/diff"
@@ -73,11 +72,9 @@ func TestOnlyATwinWhoseVMHasMovedHasMissedAMigration(t *testing.T) {
 			moved *model.VMI
 			want  bool
 		}{{r.B, false}, {r.A, true}} { // the twin's only endpoint is A
-			vmi := *step.moved
-			vmi.Host = "elsewhere"
-			cache.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: &vmi})
+			r.EditVMI(step.moved.Key.Name, func(vmi *model.VMI) { vmi.Host = "elsewhere" })
 			if got := missedMigration(cache, r.Twin); got != step.want {
-				r.Errorf("after %s has moved: got %v, want %v", vmi.Key.Name, got, step.want)
+				r.Errorf("after %s has moved: got %v, want %v", step.moved.Key.Name, got, step.want)
 			}
 		}
 	})

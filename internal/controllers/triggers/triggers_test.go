@@ -1,7 +1,6 @@
 package triggers
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -68,12 +67,7 @@ func (f *fixture) expect(want ...string) {
 }
 
 func editVMI(name string, edit func(*model.VMI)) func(*fixture) {
-	return func(f *fixture) {
-		vmi := *f.Inventory.VMI(name)
-		vmi.Labels = maps.Clone(vmi.Labels)
-		edit(&vmi)
-		f.Caches.Infra.VMIs.Set(vmi.Key, store.Entry[model.VMI]{Value: &vmi})
-	}
+	return func(f *fixture) { f.EditVMI(name, edit) }
 }
 
 func editNode(name string, edit func(*model.Node)) func(*fixture) {
